@@ -1,0 +1,1 @@
+"""Supervise AI agents: every action is proposed, judged, and only then executed."""

@@ -1,0 +1,1 @@
+"""Setting up and checking a cluster: topics, ACLs and backups."""

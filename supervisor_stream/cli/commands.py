@@ -1,0 +1,92 @@
+"""The list of commands. Each is imported only when it is used, so that start-up stays quick."""
+
+import importlib
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup, TyperOption
+
+# Help section -> command -> `module:attribute`, where the attribute is a function or a `typer.Typer`.
+_COMMANDS = {
+    "Try it": {"demo": "local:demo", "dev": "local:dev"},
+    "Write a policy": {
+        "init": "policy:init",
+        "check": "policy:check",
+        "test": "policy:test",
+        "replay": "replay:replay",
+        "backtest": "backtest:backtest",
+    },
+    "Serve": {"run": "run:run", "console": "console:console", "sidecar": "sidecar:sidecar", "mcp": "mcp:app"},
+    "Review and intervene": {
+        "review": "review:app",
+        "halt": "operate:halt",
+        "resume": "operate:resume",
+        "budgets": "operate:budgets",
+        "adjust": "operate:adjust",
+        "resolve": "operate:resolve",
+    },
+    "See what happened": {"tail": "audit:tail", "explain": "audit:explain", "audit": "audit:app"},
+    "Set up a cluster": {
+        "topics": "cluster:topics",
+        "keys": "keys:app",
+        "acls": "cluster:acls",
+        "doctor": "cluster:doctor",
+        "state": "state:app",
+    },
+}
+_TARGETS = {name: (section, target) for section, names in _COMMANDS.items() for name, target in names.items()}
+
+
+class _LazyGroup(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_TARGETS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        return load(cmd_name) if cmd_name in _TARGETS else None
+
+
+def load(name: str) -> Any:
+    """The command or group called `name`."""
+    section, target = _TARGETS[name]
+    module, _, attribute = target.partition(":")
+    found = getattr(importlib.import_module(f"supervisor_stream.cli.{module}"), attribute)
+    parent = typer.Typer(add_completion=False)
+    if isinstance(found, typer.Typer):
+        parent.add_typer(found, name=name, rich_help_panel=section, no_args_is_help=True)
+    else:
+        parent.command(name, rich_help_panel=section)(found)
+    command = typer.main.get_group(parent).commands[name]
+    _read_environment(command)
+    return command
+
+
+def _read_environment(command: Any) -> None:
+    """Let every option also be given as `SUPERVISOR_<OPTION>`."""
+    for option in command.params:
+        if isinstance(option, TyperOption) and option.envvar is None:
+            option.envvar = "SUPERVISOR_" + max(option.opts, key=len).lstrip("-").replace("-", "_").upper()
+    for child in getattr(command, "commands", {}).values():
+        _read_environment(child)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("supervisor-stream"))
+        raise typer.Exit
+
+
+app = typer.Typer(cls=_LazyGroup, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Policy, budgets and human review between an agent's proposal and its execution.
+
+    Start with `supervisor-stream demo`. Every option also reads SUPERVISOR_<OPTION>.
+    Exit 0 is success, 1 is "the answer is no", 2 is bad usage or input.
+    """

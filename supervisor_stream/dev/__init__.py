@@ -1,0 +1,1 @@
+"""A local Kafka, and the demo that runs on it."""

@@ -1,0 +1,1 @@
+"""YAML in, a checked and compiled policy out."""

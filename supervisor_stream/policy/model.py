@@ -1,0 +1,180 @@
+"""A checked, compiled policy: all that the core knows about the policy file."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+from zoneinfo import ZoneInfo
+
+from supervisor_stream.policy.scope import Scope
+
+Objection = Literal["revise", "block", "escalate"]
+Risk = Literal["low", "medium", "high"]
+
+
+class Expression(Protocol):
+    """Compiled CEL. Values are None, bool, int, Decimal, str, list, dict, bytes, timestamps and durations."""
+
+    @property
+    def source(self) -> str: ...
+
+    @property
+    def evaluate(self) -> Callable[[Scope], Any]:
+        """Returns the value, or raises `ExpressionError` and nothing else."""
+
+    @property
+    def paths(self) -> frozenset[tuple[str, ...]]:
+        """The longest constant path of each variable read: `args.to[0]` gives `("args", "to")`."""
+
+    @property
+    def argument(self) -> str | None:
+        """`amount` if the whole expression is `args.amount`."""
+
+    def seen(self, scope: Scope) -> dict[str, Any]:
+        """The JSON value of each path that has one, shortened, by dotted name. Never raises."""
+
+
+class Template(Protocol):
+    """Text with `${expression}` in it."""
+
+    def render(self, scope: Scope) -> str:
+        """Never raises: a part that fails is shown as it was written."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    id: str
+    when: Expression | None
+    unless: Expression | None
+    then: Objection
+    queue: str
+    reason: Template | None
+    suggest: Mapping[str, Expression]
+    shadow: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    kind: Literal["rolling", "day", "week", "month", "never"]
+    length_ms: int = 0
+    timezone: ZoneInfo | None = None
+    """Set for the calendar kinds. Weeks start on Monday."""
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    id: str
+    when: Expression | None
+    unless: Expression | None
+    cost: Expression
+    settle: Expression | None
+    per: tuple[Expression, ...]
+    limit: Expression
+    window: Window
+    then: Objection
+    queue: str
+    reason: Template | None
+    shadow: bool
+    shape: str
+    """`per` and `window` in a canonical spelling. It is stored, and a reload may not change it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    name: str
+    per: tuple[Expression, ...] | None
+    """None means per run, and forgotten with the run."""
+    ttl_ms: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class ArgumentProblem:
+    argument: str
+    reason: str
+    """A sentence that names the argument. It never quotes a sensitive value."""
+    fix: Literal["none", "drop", "replace"] = "none"
+    replacement: Any = None
+    """What the worker most likely meant, such as 1100 for "1100.0"."""
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """Everything that applies to one action name. Rules and budgets are in file order, and only its own."""
+
+    listed: bool
+    """False for a name that `actions` does not match; the policy's `default` then applies too."""
+    scopes: tuple[str, ...]
+    executor: str
+    timeout_ms: int
+    risk: Risk
+    queue: str
+    check_args: Callable[[Mapping[str, Any]], list[ArgumentProblem]] | None
+    """None where `args` is not declared."""
+    optional: tuple[str, ...]
+    sensitive: tuple[str, ...]
+    remember: tuple[tuple[Memory, Expression], ...]
+    remember_result: tuple[tuple[Memory, Expression], ...]
+    max_repeats: int | None
+    """The action's own, else the policy's."""
+    stop_exempt: bool
+    rules: tuple[Rule, ...]
+    budgets: tuple[Budget, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    max_steps: int | None = None
+    max_repeats: int | None = None
+    max_refusals: int | None = None
+    max_duration_ms: int | None = None
+    idle_ms: int = 86_400_000
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    name: str
+    reviewers: tuple[str, ...]
+    """People, or `group:NAME`. Empty means any reviewer."""
+    approvals: int
+    timeout_ms: int
+
+
+@dataclass(frozen=True, slots=True)
+class Capacity:
+    """Caps per tenant, set under `capacity:`."""
+
+    proposals: int = 5_000_000
+    """Remembered ids, open or not."""
+    escalations: int = 10_000
+    unknown_steps: int = 10_000
+    runs: int = 1_000_000
+    budget_keys: int = 1_000_000
+    memories: int = 1_000_000
+    memory_values: int = 1_000
+    """In one memory."""
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    text: str
+    """The file, decoded, with LF line ends and no byte-order mark."""
+    hash: str
+    """`sha256:` and the hex digest of `text`."""
+    shadow: bool
+    default: Literal["block", "escalate", "approve"]
+    grant_ttl_ms: int
+    retention_ms: int
+    stop: Stop
+    tracks_runs: bool
+    """Whether any stop condition or per-run memory needs runs to be stored."""
+    capacity: Capacity
+    queues: Mapping[str, Queue]
+    """Always has `default`."""
+    rules: Mapping[str, Rule]
+    budgets: Mapping[str, Budget]
+    memories: Mapping[str, Memory]
+    """Every memory, whether declared or only remembered into."""
+    action: Callable[[str], Action]
+    vars_of: Callable[[str], Mapping[str, Any]]
+    """By tenant."""
+    scopes_of: Callable[[str], list[str]]
+    """By agent. Like the two above, it is cached within a bound, so do not change what it returns."""

@@ -1,0 +1,1 @@
+"""What travels: records, topic names, limits, signatures and the audit chain."""

@@ -1,0 +1,27 @@
+"""Showing other people's text so that it stays text."""
+
+import unicodedata
+
+# Controls, format characters (direction changes, zero widths, tags), surrogates, private use, line separators.
+_HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp"})
+# Letters, marks and symbols that draw nothing: fillers, the blank Braille cell and variation selectors.
+_BLANKS = frozenset(
+    {0x034F, 0x115F, 0x1160, 0x17B4, 0x17B5, 0x2800, 0x3164, 0xFFA0}
+    | {*range(0x180B, 0x1810), *range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0)}
+)
+
+
+def is_hidden(character: str) -> bool:
+    """Whether a reader would miss this character, or a terminal would obey it."""
+    return unicodedata.category(character) in _HIDDEN_CATEGORIES or ord(character) in _BLANKS
+
+
+def visible(text: str, *, keep: str = "") -> str:
+    """Spell each hidden character as `<U+202E>`, except those in `keep`."""
+    if text.isascii() and text.isprintable():
+        return text
+    return "".join(f"<U+{ord(c):04X}>" if is_hidden(c) and c not in keep else c for c in text)
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

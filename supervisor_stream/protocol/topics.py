@@ -1,0 +1,67 @@
+"""Topic, group and transactional names, and which partition a record belongs on."""
+
+import re
+import zlib
+from dataclasses import dataclass
+from functools import lru_cache
+
+from aiokafka.partitioner import murmur2
+
+from supervisor_stream.protocol.errors import SupervisorError
+
+PROPOSALS = "proposals"
+COMMANDS = "commands"
+OUTCOMES = "outcomes"
+APPROVED = "approved"
+REVISE = "revise"
+BLOCKED = "blocked"
+ESCALATIONS = "escalations"
+REPLIES = "replies"
+AUDIT = "audit"
+PROCESSOR_GROUP = "supervisor"
+# Faust names a table's changelog `<group>-<table>-changelog`.
+CHANGELOG = f"{PROCESSOR_GROUP}-state-changelog"
+
+INPUTS = (COMMANDS, OUTCOMES, PROPOSALS)
+VERDICTS = (APPROVED, REVISE, BLOCKED, ESCALATIONS)
+ALL = (*INPUTS, *VERDICTS, REPLIES, AUDIT, CHANGELOG)
+
+_PREFIX = re.compile(r"[A-Za-z0-9._-]{0,200}")
+
+
+@dataclass(frozen=True, slots=True)
+class Names:
+    """The broker's names for one deployment."""
+
+    prefix: str = ""
+
+    def __post_init__(self) -> None:
+        if not _PREFIX.fullmatch(self.prefix):
+            raise SupervisorError(
+                f"The prefix {self.prefix!r} cannot be part of a topic name.",
+                fix="use up to 200 letters, digits, `.`, `_` and `-`",
+            )
+
+    def topic(self, name: str) -> str:
+        return self.prefix + name
+
+    @property
+    def processor_group(self) -> str:
+        return self.prefix + PROCESSOR_GROUP
+
+    def executor_group(self, executor: str) -> str:
+        return self.prefix + executor
+
+    def transactional_id(self, partition: int) -> str:
+        return f"{self.processor_group}-{partition}"
+
+
+@lru_cache(maxsize=65_536)
+def home_partition(tenant: str, partitions: int) -> int:
+    """Where a tenant's state lives: the partition that Kafka's default partitioner gives its name."""
+    return int(murmur2(tenant.encode()) & 0x7FFFFFFF) % partitions
+
+
+def run_partition(key: bytes, partitions: int) -> int:
+    """Where a verdict keyed `tenant/run` goes. Any stable hash keeps a run in order, and CRC-32 is the cheapest."""
+    return zlib.crc32(key) % partitions

@@ -1,0 +1,1 @@
+"""The processor: batches, transactions, restore, reload and health."""

@@ -1,0 +1,1 @@
+"""What agents and tools import: the worker, the executor, adapters and the test kit."""

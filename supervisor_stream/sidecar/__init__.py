@@ -1,0 +1,1 @@
+"""The worker's calls over HTTP on localhost."""
