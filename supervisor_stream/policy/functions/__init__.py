@@ -1,0 +1,66 @@
+"""The functions that policy expressions call.
+
+Each one is pure, pays for its work in steps before doing it, and raises only `ExpressionError`.
+Where two programs could read an input differently, the function fails rather than pick a reading.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from supervisor_stream.policy.functions.emails import emails
+from supervisor_stream.policy.functions.pii import pii
+from supervisor_stream.policy.functions.sql import check_dialect, sql
+from supervisor_stream.policy.functions.total import total
+from supervisor_stream.policy.functions.url import url
+from supervisor_stream.policy.functions.values import require_text
+from supervisor_stream.policy.scope import Scope
+
+__all__ = ["FUNCTIONS", "Function"]
+
+
+def _any_constant(position: int, value: Any) -> str | None:
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    name: str
+    arity: int
+    call: Callable[..., Any]
+    """Called as `call(scope, *values)`. The result may be cached, so callers must not change it."""
+    returns: str
+    """`map`, `list` or `number`."""
+    fields: frozenset[str] = frozenset()
+    """The keys of the map it returns, or of each item of the list."""
+    check_constant: Callable[[int, Any], str | None] = _any_constant
+    """Given an argument's position (from 0) and its constant value, what is wrong with it, if anything."""
+
+
+def _scopes_of(scope: Scope, agent: Any) -> list[str]:
+    name = require_text("scopes_of", agent)
+    scope.spend(10 + len(name) // 10)
+    return scope.scopes_of(name)
+
+
+def _check_sql(position: int, value: Any) -> str | None:
+    return check_dialect(value) if position == 1 else _needs(str, "sql() needs a string")(position, value)
+
+
+def _needs(kind: type, problem: str) -> Callable[[int, Any], str | None]:
+    return lambda _, value: None if isinstance(value, kind) else problem
+
+
+_SQL_FIELDS = frozenset({"read_only", "kinds", "tables", "has_where", "limit"})
+
+FUNCTIONS: dict[str, Function] = {
+    function.name: function
+    for function in (
+        Function("sql", 2, sql, "map", _SQL_FIELDS, _check_sql),
+        Function("emails", 1, emails, "list", frozenset({"address", "domain"})),
+        Function("pii", 1, pii, "list"),
+        Function("url", 1, url, "map", frozenset({"scheme", "host", "path"}), _needs(str, "url() needs a string")),
+        Function("sum", 1, total, "number", check_constant=_needs(list, "sum() needs a list of numbers")),
+        Function("scopes_of", 1, _scopes_of, "list", check_constant=_needs(str, "scopes_of() needs a string")),
+    )
+}

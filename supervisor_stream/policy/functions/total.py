@@ -1,0 +1,27 @@
+"""`sum(list)`: exact, or an error."""
+
+from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation, Overflow
+from typing import Any
+
+from supervisor_stream.policy.functions.values import type_name
+from supervisor_stream.policy.scope import ExpressionError, Number, Scope
+
+MAX_DIGITS = 100
+"""Without a bound, `1e999999 + 1` would need a million digits."""
+
+_EXACT = Context(prec=MAX_DIGITS, traps=[Inexact, InvalidOperation, Overflow])
+
+
+def total(scope: Scope, items: Any) -> Number:
+    if not isinstance(items, list):
+        raise ExpressionError(f"sum() needs a list of numbers, not {type_name(items)}")
+    scope.spend(1 + len(items))
+    result = Decimal(0)
+    for index, item in enumerate(items):
+        if type(item) not in (int, Decimal):
+            raise ExpressionError(f"sum() needs numbers, but item {index} is {type_name(item)}")
+        try:
+            result = _EXACT.add(result, item)
+        except DecimalException:
+            raise ExpressionError(f"sum() cannot be exact within the limit of {MAX_DIGITS} digits") from None
+    return int(result) if all(type(item) is int for item in items) else result

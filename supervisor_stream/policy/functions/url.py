@@ -1,0 +1,112 @@
+"""`url(text)`: the scheme, host and path that every client would agree on.
+
+Browsers follow the WHATWG standard and most libraries RFC 3986. The differences between them are how
+allow-lists get bypassed, so whatever they read differently is an error here.
+"""
+
+import re
+from ipaddress import IPv4Address, IPv6Address
+from string import ascii_letters, digits
+from typing import Any
+
+from supervisor_stream.policy.functions.hosts import host_name, host_steps
+from supervisor_stream.policy.functions.values import excerpt, require_text
+from supervisor_stream.policy.scope import ExpressionError, Scope
+
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*+)://")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_USERINFO = re.compile(r"[A-Za-z0-9._~%!$&'()*+,=:-]*")
+_HOST_AND_PORT = re.compile(r"(\[[^\]]*+\]|[^:]*+)(?::([0-9]{0,5}))?")
+_NUMERIC_LABEL = re.compile(r"[0-9]+|0x[0-9a-f]*")
+_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+_HIDDEN_SEPARATOR = re.compile(r"/|;|%2F|%5C|%3B|%00")
+_UNRESERVED = frozenset(ascii_letters + digits + "-._~")
+# `tel:911` and `javascript:1` look like a host and a port.
+_HOSTLESS_SCHEMES = frozenset({"about", "blob", "data", "file", "ftp", "http", "https", "javascript", "sms", "tel"})
+
+
+def url(scope: Scope, value: Any) -> dict[str, str]:
+    text = require_text("url", value)
+    scope.spend(1 + len(text) // 1000)
+    if (known := scope.calls.get(("url", text))) is None:
+        scope.spend(20 + len(text) // 20 + text.count("%") + text.count("/") + host_steps(text))
+        try:
+            known = scope.calls["url", text] = _parse(text.strip(" \t\r\n"))
+        except ValueError as problem:
+            # The text is not quoted where it may hold a password or a token.
+            shown = "the address" if "@" in text else excerpt(text.partition("?")[0])
+            raise ExpressionError(f"url() cannot read {shown}: {problem}") from None
+    return dict(known)
+
+
+def _parse(text: str) -> dict[str, str]:
+    if _CONTROL.search(text):
+        raise ValueError("it has a control character")
+    text = text.partition("#")[0].partition("?")[0]
+    if "\\" in text:
+        raise ValueError("clients disagree about what a backslash means")
+    scheme = _SCHEME.match(text)
+    authority, slash, path = (text[scheme.end() :] if scheme else text.removeprefix("//")).partition("/")
+    userinfo, at, address = authority.rpartition("@")
+    if at and not (scheme and _USERINFO.fullmatch(userinfo)):
+        raise ValueError("clients disagree about which side of the @ is the host")
+    if not scheme and ":" in address and address.partition(":")[0].lower() in _HOSTLESS_SCHEMES:
+        raise ValueError("it has no host")
+    return {"scheme": scheme[1].lower() if scheme else "", "host": _host(address), "path": _path(slash + path)}
+
+
+def _host(address: str) -> str:
+    parts = _HOST_AND_PORT.fullmatch(address)
+    if parts is None or int(parts[2] or 0) > 65535:
+        raise ValueError("it is not a host with an optional port")
+    if not parts[1]:
+        raise ValueError("it has no host")
+    if "%" in parts[1]:
+        raise ValueError("clients disagree about a % in the host")
+    if parts[1].startswith("["):
+        return _ipv6(parts[1].removeprefix("[").removesuffix("]") if parts[1].endswith("]") else "")
+    name = host_name(parts[1])
+    if _NUMERIC_LABEL.fullmatch(name.rpartition(".")[2]):
+        try:
+            IPv4Address(name)
+        except ValueError:
+            raise ValueError("an IPv4 address must be four decimal numbers with no leading zeros") from None
+    return name
+
+
+def _ipv6(text: str) -> str:
+    try:
+        address = IPv6Address(text)
+    except ValueError:
+        raise ValueError("its IPv6 address is not valid") from None
+    # A mapped address reaches the IPv4 host, so a rule about that host must see it.
+    return str(address.ipv4_mapped or address)
+
+
+def _path(text: str) -> str:
+    kept: list[str] = []
+    segments = _ESCAPE.sub(_unescape, text).split("/")[1:]
+    if segments.count("..") != text.split("/").count("..") or _climbs_for_some_servers(segments):
+        raise ValueError("servers disagree about where its `..` leads")
+    for segment in segments:
+        if segment == "..":
+            del kept[-1:]
+        elif segment != ".":
+            kept.append(segment)
+    if segments and segments[-1] in (".", ".."):
+        kept.append("")
+    return "/" + "/".join(kept)
+
+
+def _climbs_for_some_servers(segments: list[str]) -> bool:
+    if ".." in segments and any(not part or _HIDDEN_SEPARATOR.search(part) for part in segments[:-1]):
+        return True  # Servers that merge or decode slashes climb from somewhere else.
+    twice_decoded = (
+        part.replace("%25", "%").replace("%2e", ".").replace("%2E", ".") for part in segments if part != ".."
+    )
+    return any(".." in _HIDDEN_SEPARATOR.split(part.upper()) for part in twice_decoded)
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    char = chr(int(escape[0][1:], 16))
+    return char if char in _UNRESERVED else escape[0].upper()
