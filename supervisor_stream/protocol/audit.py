@@ -1,0 +1,110 @@
+"""The audit record, and the chain that links a partition's records.
+
+Each record names the SHA-256 of the exact bytes of the one before it. The last record of each transaction
+is signed, which vouches for every record before it.
+"""
+
+import hashlib
+from typing import Any, Literal
+
+from msgspec import Raw
+
+from supervisor_stream.protocol.records import BudgetEffect, Finding, Record, State, Suggestion, Time, Verdict
+
+AUDIT_FORMAT = 1
+CHAIN_START = "0" * 64
+"""The `prev` of a partition's first record, whose `seq` is 0."""
+
+Kind = Literal["proposal", "status", "cancel", "command", "outcome", "invalid", "timer", "policy", "note"]
+"""`invalid` is an input that changed nothing: unreadable, badly signed, or undone after an error.
+`note` is something done to the state from outside, such as an import."""
+
+
+def link(record: bytes) -> str:
+    """The `prev` of the record that follows this one."""
+    return hashlib.sha256(record).hexdigest()
+
+
+class Seen(Record, kw_only=True):
+    """The values behind one finding. Only audit has them, since they may hold what a worker should not see."""
+
+    rule: str
+    step: int
+    values: dict[str, Any]
+
+
+class LiveGrant(Record, kw_only=True):
+    """A grant that was released before a halt."""
+
+    id: str
+    tenant: str
+    step: int
+    action: str
+    expires_at: Time
+
+
+class LiveGrants(Record, kw_only=True):
+    """The grants of one partition that a halt cannot call back."""
+
+    count: int
+    last_expires_at: Time | None
+    grants: list[LiveGrant]
+    """Those that expire last, up to a hundred."""
+
+
+class AuditRecord(Record, kw_only=True):
+    """One input, timer or policy text, and what came of it."""
+
+    v: int
+    partition: int
+    seq: int
+    prev: str
+    at: Time
+    kind: Kind
+    result: Literal["applied", "refused", "ignored"]
+    """Whether the input was acted on. A proposal that is judged is `applied` whatever its verdict."""
+    reason: str = ""
+    policy: str = ""
+    tenant: str | None = None
+    id: str | None = None
+    """The proposal that this record is about."""
+    agent: str | None = None
+    run: str | None = None
+    command: str | None = None
+    """The id of the command that this record acknowledges."""
+    repeated: bool = False
+    """The same proposal or command again. For a command, `result` and `reason` are the first answer's."""
+    source: str | None = None
+    """`topic/partition/offset` where the input was read, without the prefix."""
+    origin: str | None = None
+    """The same for where it first landed, if it was forwarded."""
+    key: str | None = None
+    """The name of the key that signed the input."""
+    input: Raw = Raw()
+    """The input with `sensitive` arguments hashed. For `invalid`: `sha256` and `size_bytes`. For `policy`:
+    `text`. For `timer`: `timer` (`review`, `outcome` or `sweep`) and `count`."""
+    timers_waiting: bool = False
+    """Timers were due but had not fired. A replay must not fire them first."""
+    verdict: Verdict | None = None
+    """Set if this record put something on a verdict topic."""
+    state: State | None = None
+    """The proposal's state afterwards."""
+    step: int | None = None
+    """The step that was granted."""
+    action: str | None = None
+    """The granted step's action, else the first action of the plan."""
+    digest: str | None = None
+    findings: list[Finding] = []
+    suggestion: Suggestion | None = None
+    shadow: list[Finding] = []
+    """Findings that were not enforced."""
+    would_be: Verdict | None = None
+    """The verdict had they been."""
+    seen: list[Seen] = []
+    budgets: list[BudgetEffect] = []
+    """For a refusal or an escalation, what an approval would have done."""
+    live_grants: LiveGrants | None = None
+    parent: str | None = None
+    """The `traceparent` that this record continues."""
+    traceparent: str | None = None
+    """The processor's own span for this record, if it traces."""

@@ -1,0 +1,172 @@
+"""Keys: the processor's keyring, and the keys derived from it for everyone else.
+
+A key's secret is an HMAC of its name, so the processor needs no list of keys, and nobody can widen a name
+without losing the secret that goes with it.
+"""
+
+import hmac
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self, TypeVar, cast, get_args
+from urllib.parse import quote, unquote
+
+import msgspec
+from msgspec import Struct
+from nacl.signing import SigningKey
+
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.globs import matches
+
+KEY_FORMAT = 1
+SECRET_BYTES = 32
+Role = Literal["worker", "executor", "console", "halt"]
+_File = TypeVar("_File", "Key", "Keyring")
+
+
+@dataclass(frozen=True, slots=True)
+class KeyName:
+    """A role and whom it speaks for, as in `worker;acme,bigco;support-*;1;9f2c01ab`."""
+
+    role: Role
+    tenants: tuple[str, ...]
+    names: tuple[str, ...]
+    """A worker's agents, an executor's names, or the people whom a console or halt key vouches for."""
+    generation: int
+    serial: str
+
+    def __str__(self) -> str:
+        tenants, names = (",".join(quote(p, safe="*@:/") for p in patterns) for patterns in (self.tenants, self.names))
+        return f"{self.role};{tenants};{names};{self.generation};{self.serial}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Raises ValueError."""
+        role, tenants, names, generation, serial = text.split(";")
+        if role not in get_args(Role):
+            raise ValueError("unknown role")
+        return cls(cast(Role, role), _patterns(tenants), _patterns(names), int(generation), serial)
+
+    def covers_tenant(self, tenant: str) -> bool:
+        return any(matches(pattern, tenant) for pattern in self.tenants)
+
+    def covers_name(self, name: str) -> bool:
+        return any(matches(pattern, name) for pattern in self.names)
+
+
+def _patterns(text: str) -> tuple[str, ...]:
+    return tuple(unquote(part) for part in text.split(","))
+
+
+class Key(Struct, frozen=True, kw_only=True):
+    """What a worker, an executor or the console holds."""
+
+    version: int
+    name: str
+    secret: bytes
+    public_keys: dict[int, bytes]
+    """The processor's, by generation."""
+
+    def __repr__(self) -> str:
+        return f"Key({self.name!r})"
+
+    @classmethod
+    def load(cls, role: Role, source: str | os.PathLike[str]) -> "Key":
+        """From a file, or from the file's text as a Secret puts it in the environment."""
+        key = _read(cls, source, f"{role} key")
+        if not key.name.startswith(f"{role};"):
+            raise SupervisorError(
+                f"The key `{key.name}` is not for the {role} role.", fix=f"run `supervisor-stream keys issue {role}`"
+            )
+        return key
+
+    @classmethod
+    def from_env(cls, role: Role) -> "Key | None":
+        source = os.environ.get(f"SUPERVISOR_{role.upper()}_KEY")
+        return cls.load(role, source) if source else None
+
+
+class Keyring(Struct, frozen=True, kw_only=True):
+    """What only the processor holds."""
+
+    version: int
+    generations: dict[int, bytes]
+    """The secrets whose keys are accepted."""
+    signing: int
+    """The generation that signs grants and audit records."""
+    state_secret: bytes
+    """Hashes and encrypts `sensitive` arguments. It is never rotated, since stored proposals depend on it."""
+    revoked: frozenset[str] = frozenset()
+    """Serials."""
+    retired_public_keys: dict[int, bytes] = {}
+    """Kept so that old audit records can still be verified."""
+
+    def __post_init__(self) -> None:
+        if self.signing not in self.generations:
+            raise ValueError("`signing` is not one of `generations`")
+        if any(len(secret) < SECRET_BYTES for secret in (self.state_secret, *self.generations.values())):
+            raise ValueError(f"a secret is shorter than {SECRET_BYTES} bytes")
+
+    def __repr__(self) -> str:
+        return f"Keyring(generations={sorted(self.generations)}, signing={self.signing})"
+
+    @classmethod
+    def create(cls) -> Self:
+        return cls(
+            version=KEY_FORMAT,
+            generations={1: os.urandom(SECRET_BYTES)},
+            signing=1,
+            state_secret=os.urandom(SECRET_BYTES),
+        )
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> "Keyring":
+        return _read(cls, source, "keyring")
+
+    def issue(self, role: Role, *, tenants: tuple[str, ...] = ("*",), names: tuple[str, ...] = ("*",)) -> Key:
+        """A new key of the newest generation."""
+        generation = max(self.generations)
+        name = str(KeyName(role, tenants, names, generation, os.urandom(6).hex()))
+        secret = self.secret_of(name.encode(), generation)
+        return Key(version=KEY_FORMAT, name=name, secret=secret, public_keys=self.public_keys())
+
+    def secret_of(self, name: bytes, generation: int) -> bytes:
+        return hmac.digest(self.generations[generation], b"key\0" + name, "sha256")
+
+    def signing_key(self, generation: int) -> SigningKey:
+        return SigningKey(hmac.digest(self.generations[generation], b"ed25519\0", "sha256"))
+
+    def public_keys(self) -> dict[int, bytes]:
+        return {generation: bytes(self.signing_key(generation).verify_key) for generation in self.generations}
+
+
+def save(key: Key | Keyring, path: Path) -> None:
+    """Readable by its owner alone, and replaced in one step so that a watcher never sees half a file."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(msgspec.json.encode(key) + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise SupervisorError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _read(kind: type[_File], source: str | os.PathLike[str], what: str) -> _File:
+    text = os.fspath(source)
+    inline = "{" in text[:8] or '"' in text
+    # Messages never quote inline text: it is the secret.
+    where = f"The {what}" if inline else f"The {what} {text}"
+    try:
+        raw = text.encode() if inline else Path(text).read_bytes()
+        found = msgspec.json.decode(raw.removeprefix(b"\xef\xbb\xbf"), type=kind)
+    except OSError as error:
+        raise SupervisorError(f"{where} cannot be read: {error.strerror}.") from None
+    except ValueError as error:
+        raise SupervisorError(
+            f"{where} is not a {what}: {error}.", fix="use the file that `supervisor-stream keys` wrote"
+        ) from None
+    if found.version > KEY_FORMAT:
+        raise SupervisorError(f"{where} has format {found.version}.", fix="upgrade supervisor-stream")
+    return found

@@ -1,0 +1,232 @@
+"""The records of a proposal's life: what workers send, what the processor answers, and what executors report."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from supervisor_stream.protocol.limits import MAX_ACTIONS, MAX_NAME_LENGTH
+
+DEFAULT_TENANT = "default"
+EVERY_TENANT = "*"
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+Time = Annotated[datetime, Meta(tz=True)]
+Step = Annotated[int, Meta(ge=0, lt=MAX_ACTIONS)]
+if TYPE_CHECKING:
+    Amount = int | Decimal
+else:  # msgspec would describe and accept a Decimal as a string
+    Amount = Annotated[Any, Meta(extra_json_schema={"type": "number"})]
+
+Verdict = Literal["approve", "escalate", "revise", "block"]
+Status = Literal["succeeded", "failed", "expired", "unknown"]
+State = Literal["escalated", "approved", "revise", "blocked", "succeeded", "failed", "expired", "unknown", "not_found"]
+
+OPEN_STATES = frozenset({"escalated", "approved"})
+
+
+class Record(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """Fields at their default are left out, and readers ignore fields that they do not know."""
+
+
+class Action(Record, kw_only=True, omit_defaults=False, forbid_unknown_fields=True):
+    """One call of a tool."""
+
+    name: Name
+    args: dict[str, Any] = {}
+
+
+Actions = Annotated[list[Action], Meta(min_length=1, max_length=MAX_ACTIONS)]
+
+
+class Proposal(Record, kw_only=True):
+    """A plan that a worker asks to have executed. Its actions are judged together."""
+
+    id: Name
+    tenant: Name = DEFAULT_TENANT
+    agent: Name
+    run: Name | None = None
+    """Defaults to `id`."""
+    branch: Name | None = None
+    intent: str | None = None
+    context: dict[str, Any] | None = None
+    created_at: Time | None = None
+    decide_by: Time | None = None
+    request: Name | None = None
+    """Any token. The direct reply echoes it; like the times, it is no part of the proposal's content."""
+    actions: Actions
+
+
+class Query(Record, kw_only=True):
+    """The proposing agent asks for its reply again, or withdraws what has not been released."""
+
+    op: Literal["status", "cancel"]
+    id: Name
+    tenant: Name = DEFAULT_TENANT
+    agent: Name
+    request: Name | None = None
+
+
+class Finding(Record, kw_only=True):
+    """One objection."""
+
+    rule: str
+    verdict: Literal["escalate", "revise", "block"]
+    step: int | None = None
+    reason: str
+    argument: str | None = None
+    queue: str | None = None
+    overspend: Amount | None = None
+    """By how much a budget's limit would be passed."""
+
+
+class Suggestion(Record, kw_only=True):
+    """The whole changed plan, which would have been approved when the verdict was given."""
+
+    actions: list[Action]
+
+
+class BudgetEffect(Record, kw_only=True):
+    """What one step does, or would do, to one key of a budget."""
+
+    budget: str
+    key: list[Any]
+    step: int | None = None
+    cost: Amount
+    limit: Amount | None
+    """With adjustments. Null if no proposal has been checked against this key yet."""
+    spent_before: Amount
+    held_before: Amount
+    spent: Amount
+    held: Amount
+
+
+class Approval(Record, kw_only=True, omit_defaults=False):
+    """A person's vote for a plan."""
+
+    by: str
+    comment: str | None = None
+
+
+class Quorum(Record, kw_only=True):
+    """What one queue needs before an escalation is approved."""
+
+    queue: str
+    reviewers: list[str]
+    """People, or `group:NAME`. Empty means any reviewer."""
+    approvals: int
+
+
+class Decision(Record, kw_only=True):
+    """A record on `revise`, `blocked` or `escalations`. Names are null where the input was unreadable."""
+
+    id: str | None
+    tenant: str | None
+    agent: str | None
+    run: str | None
+    branch: str | None = None
+    verdict: Literal["escalate", "revise", "block"]
+    reason: str
+    findings: list[Finding]
+    policy: str
+    decided_at: Time
+    actions: list[Action]
+    suggestion: Suggestion | None = None
+    standalone: bool = False
+    """It refuses one input, and says nothing about any proposal known under this id."""
+    source: str | None = None
+    """`topic/partition/offset` of a refused input."""
+    digest: str | None = None
+    expires_at: Time | None = None
+    intent: str | None = None
+    quorums: list[Quorum] = []
+    reviews: list[Approval] = []
+    budgets: list[BudgetEffect] = []
+
+
+class Grant(Record, kw_only=True):
+    """A record on `approved`: permission to start exactly one action before `expires_at`."""
+
+    id: str
+    tenant: str
+    agent: str
+    run: str
+    branch: str | None = None
+    verdict: Literal["approve"]
+    reason: str
+    findings: list[Finding]
+    """The objections to this step that people overruled."""
+    policy: str
+    decided_at: Time
+    action: Action
+    step: int
+    executor: str
+    idempotency_key: str
+    expires_at: Time
+    timeout_ms: int
+    """How long after `expires_at` the processor waits for the outcome before it assumes `unknown`."""
+    reviews: list[Approval] = []
+
+    @property
+    def args(self) -> dict[str, Any]:
+        return self.action.args
+
+
+class Outcome(Record, kw_only=True):
+    """An executor's report on one grant."""
+
+    id: Name
+    tenant: Name = DEFAULT_TENANT
+    step: Step
+    status: Status
+    result: Any = None
+    error: Any = None
+    idempotency_key: Name | None = None
+
+
+class StepResult(Record, kw_only=True, omit_defaults=False):
+    """How one step ended."""
+
+    step: int
+    status: Status
+    result: Any = None
+    error: Any = None
+
+
+class Reply(Record, kw_only=True):
+    """Where a proposal stands. A waiter trusts nothing until a reply echoes its `request`."""
+
+    id: str
+    tenant: str
+    agent: str
+    state: State
+    reason: str
+    findings: list[Finding]
+    suggestion: Suggestion | None = None
+    actions: list[Action]
+    """The plan as it stands, with any reviewer's changes. Empty for a plan that was refused outright."""
+    results: list[StepResult]
+    edited: bool = False
+    expires_at: Time | None = None
+    """When an open escalation times out."""
+    request: str | None = None
+    """Set on the direct answer to a proposal or query."""
+    standalone: bool = False
+    """It answers that one request, and says nothing about any proposal known under this id."""
+    forgotten: bool = False
+    """The proposal is older than the processor's memory, so it may have run before."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether every step ran and succeeded."""
+        return self.state == "succeeded"
+
+    @property
+    def final(self) -> bool:
+        return self.state not in OPEN_STATES
+
+    @property
+    def result(self) -> Any:
+        """What the last finished step returned."""
+        return self.results[-1].result if self.results else None
