@@ -1,0 +1,123 @@
+"""Reading one entry of `args`: a JSON Schema, or just a type."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jsonschema_rs
+
+from supervisor_stream.policy.diagnostics import Report, listing, quote, respell
+from supervisor_stream.policy.kinds import Kind, Mistake, wrong_type
+from supervisor_stream.policy.yaml_reader import Node
+from supervisor_stream.protocol.text import shorten
+
+TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
+_OTHER_SPELLINGS = {"float": "number", "decimal": "number", "list": "array", "dict": "object", "map": "object"}
+_OTHER_SPELLINGS |= {"text": "string", "str": "string", "int": "integer", "bool": "boolean"}
+ANNOTATIONS = frozenset(
+    {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly", "$comment"}
+)
+_HOLDS_SCHEMAS = frozenset(
+    {"items", "contains", "additionalProperties", "propertyNames", "unevaluatedItems", "unevaluatedProperties"}
+    | {"not", "if", "then", "else", "allOf", "anyOf", "oneOf", "prefixItems"}
+)
+_HOLDS_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
+_KEYWORDS = (
+    ANNOTATIONS
+    | _HOLDS_SCHEMAS
+    | _HOLDS_NAMED_SCHEMAS
+    | {"type", "enum", "const", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+    | {"minLength", "maxLength", "pattern", "format", "minItems", "maxItems", "uniqueItems", "minContains"}
+    | {"maxContains", "required", "dependentRequired", "minProperties", "maxProperties", "$ref", "$schema"}
+    | {"contentEncoding", "contentMediaType"}
+)
+_FIXES = {
+    "pattern": "correct it; patterns run in linear time, so they have no look-around or back-references",
+    "required": "list an object's required properties; an argument is required unless it is under `optional`",
+    "format": "use a standard format, such as `email`, `date-time`, `uri` or `uuid`, or a `pattern`",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ArgumentSchema:
+    schema: dict[str, Any]
+    is_valid: Callable[[Any], bool]
+    validate: Callable[[Any], None]
+
+
+def _refuse_retrieval(uri: str) -> Any:
+    raise ValueError("schemas are never fetched")
+
+
+def _read(node: Node, key: str, report: Report) -> ArgumentSchema | None:
+    if node.value is True or node.text == "any":
+        node = Node({}, node.line)
+    elif isinstance(node.value, str | list):
+        node = Node({"type": node}, node.line)
+    elif not isinstance(node.value, dict):
+        raise wrong_type(node, key, "a type or a JSON Schema", f"use one of {listing((*TYPES, 'any'))}")
+    mistakes = [found for part in _subschemas(node) for found in _check_keywords(part)]
+    for line, mistake in mistakes:
+        report.error(line, mistake.code, mistake.message, mistake.fix)
+    if mistakes:
+        return None
+    schema = node.plain()
+    try:
+        validator = jsonschema_rs.Draft202012Validator(
+            schema,
+            validate_formats=True,
+            ignore_unknown_formats=False,
+            retriever=_refuse_retrieval,
+            pattern_options=jsonschema_rs.RegexOptions(),
+            mask="the value",
+        )
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        path = [str(part) for part in getattr(error, "instance_path", ())]
+        cause = shorten(str(getattr(error, "message", error)), 200)
+        where = f" at {quote('.'.join(path))}" if path else ""
+        fix = _FIXES.get("".join(path[-1:]), "write it as JSON Schema 2020-12")
+        raise Mistake(f"the schema of {quote(key)} is wrong{where}: {cause}", fix, "bad-schema") from None
+    return ArgumentSchema(schema, validator.is_valid, validator.validate)
+
+
+def _subschemas(node: Node) -> Iterator[Node]:
+    if isinstance(node.value, list):
+        for child in node.value:
+            yield from _subschemas(child)
+    elif isinstance(node.value, dict):
+        yield node
+        for keyword, child in node.value.items():
+            if keyword in _HOLDS_SCHEMAS:
+                yield from _subschemas(child)
+            elif keyword in _HOLDS_NAMED_SCHEMAS and isinstance(child.value, dict):
+                for named in child.value.values():
+                    yield from _subschemas(named)
+
+
+def _check_keywords(schema: Node) -> Iterator[tuple[int, Mistake]]:
+    """JSON Schema ignores a keyword that it does not know, so `maximun` would be no limit at all."""
+    for keyword, node in schema.value.items():
+        if keyword not in _KEYWORDS and not keyword.startswith("x-"):
+            fix = respell(keyword, sorted(_KEYWORDS), "remove it; an object's fields go under `properties`")
+            yield node.line, Mistake(f"{quote(keyword)} is not a supported JSON Schema keyword", fix, "unknown-key")
+        elif keyword == "$ref" and not node.text.startswith("#"):
+            message = f"{quote(node.text)} is outside this schema, and nothing is ever fetched"
+            yield node.line, Mistake(message, "copy it here, or share it with a YAML anchor", "bad-schema")
+        elif keyword == "type":
+            yield from _check_types(node.value if isinstance(node.value, list) else [node])
+
+
+def _check_types(nodes: list[Node]) -> Iterator[tuple[int, Mistake]]:
+    for node in nodes:
+        if node.text == "null":
+            node.value = "null"  # Unquoted, YAML reads it as no value.
+        elif node.text not in TYPES:
+            meant = _OTHER_SPELLINGS.get(node.text.lower(), node.text)
+            fix = respell(meant, TYPES, f"use one of {listing(TYPES)}; allowed values go in `{{enum: [...]}}`")
+            yield node.line, Mistake(f"no type is named {quote(node.text)}", fix, "bad-schema")
+
+
+_TYPE_SCHEMA = {"anyOf": [{"enum": list(TYPES)}, {"type": "array", "items": {"enum": [*TYPES, None]}}]}
+ARGUMENT = Kind(
+    {"anyOf": [_TYPE_SCHEMA, {"enum": ["any", True]}, {"type": "object", "properties": {"type": _TYPE_SCHEMA}}]}, _read
+)

@@ -1,0 +1,155 @@
+"""Checking an action's arguments against what it declares, and repairing those with one possible meaning."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+
+from supervisor_stream.policy.argument_schema import ANNOTATIONS, ArgumentSchema
+from supervisor_stream.policy.diagnostics import listing, quote
+from supervisor_stream.policy.model import ArgumentProblem
+from supervisor_stream.protocol.text import shorten
+
+MAX_PROBLEMS = 10
+MAX_REASON_LENGTH = 400
+_MAX_NAME_LENGTH = 256
+_CLASSES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "number": (int, Decimal),
+    "integer": (int,),
+    "boolean": (bool,),
+    "array": (list,),
+    "object": (dict,),
+}
+_NOUNS = {name: f"{'an' if name[0] in 'aio' else 'a'} {name}" for name in _CLASSES} | {"null": "null"}
+_BOUNDS = frozenset({"minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"})
+# No exponents, separators or leading zeros: "1,100" and "007" have more than one reading.
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,10})?")
+_ABSENT = object()
+
+
+def argument_checker(
+    schemas: Mapping[str, ArgumentSchema], optional: Collection[str], sensitive: Collection[str]
+) -> Callable[[Mapping[str, Any]], list[ArgumentProblem]]:
+    tests = {name: _quick_test(argument, name in optional) for name, argument in schemas.items()}
+    required = frozenset(schemas.keys() - set(optional))
+
+    def problems(args: Mapping[str, Any]) -> Iterator[ArgumentProblem]:
+        for name, argument in schemas.items():
+            value = args.get(name, _ABSENT)
+            if value is None or value is _ABSENT:
+                if name in required and not (value is None and _admits_null(argument)):
+                    yield _missing(name, argument, "null" if value is None else "missing")
+            elif not argument.is_valid(value):
+                yield _mistyped(name, argument, value, name in sensitive)
+        for name in args:
+            if name not in schemas:
+                yield _undeclared(name, schemas)
+
+    def check(args: Mapping[str, Any]) -> list[ArgumentProblem]:
+        for name, value in args.items():
+            test = tests.get(name)
+            if test is None or not test(value):
+                break
+        else:
+            if len(args) == len(tests) or args.keys() >= required:
+                return []
+        return list(islice(problems(args), MAX_PROBLEMS))
+
+    return check
+
+
+def _quick_test(argument: ArgumentSchema, optional: bool) -> Callable[[Any], bool]:
+    """True only for a valid value. False decides nothing: the validator then has the last word."""
+    schema, is_valid = argument.schema, argument.is_valid
+    keywords = schema.keys() - ANNOTATIONS - {"type"}
+    classes = frozenset(cls for name in _types(schema) for cls in _CLASSES.get(name, ()))
+    if classes and not keywords:
+        accepted = classes | {type(None)} if optional else classes
+        return lambda value: type(value) in accepted
+    if classes and classes <= {int, Decimal} and keywords <= _BOUNDS:
+        least, above = schema.get("minimum"), schema.get("exclusiveMinimum")
+        most, below = schema.get("maximum"), schema.get("exclusiveMaximum")
+        return lambda value: (
+            type(value) in classes
+            and (least is None or value >= least)
+            and (above is None or value > above)
+            and (most is None or value <= most)
+            and (below is None or value < below)
+        )
+    return lambda value: optional if value is None else is_valid(value)
+
+
+def _types(schema: Mapping[str, Any]) -> list[str]:
+    declared = schema.get("type", [])
+    return [declared] if isinstance(declared, str) else list(declared)
+
+
+def _admits_null(argument: ArgumentSchema) -> bool:
+    # `{minimum: 0}` lets null through only because it says nothing about it.
+    deliberate = argument.schema.keys() & {"type", "enum", "const", "anyOf", "oneOf", "$ref"}
+    return bool(deliberate) and argument.is_valid(None)
+
+
+def _wanted(argument: ArgumentSchema) -> str:
+    return " or ".join(_NOUNS[name] for name in _types(argument.schema))
+
+
+def _missing(name: str, argument: ArgumentSchema, state: str) -> ArgumentProblem:
+    wanted = f"must be {_wanted(argument)}" if _types(argument.schema) else "is required"
+    return ArgumentProblem(name, f"The argument {quote(name)} {wanted}, but is {state}.")
+
+
+def _undeclared(name: str, declared: Collection[str]) -> ArgumentProblem:
+    reason = f"This action has no argument {quote(name)}. It takes {listing(declared) or 'none'}."
+    if len(name) > _MAX_NAME_LENGTH:
+        return ArgumentProblem(shorten(name, _MAX_NAME_LENGTH), shorten(reason, MAX_REASON_LENGTH))
+    return ArgumentProblem(name, shorten(reason, MAX_REASON_LENGTH), "drop")
+
+
+def _mistyped(name: str, argument: ArgumentSchema, value: Any, sensitive: bool) -> ArgumentProblem:
+    reason = shorten(f"The argument {quote(name)} {_objection(argument, value, sensitive)}.", MAX_REASON_LENGTH)
+    readings = [] if sensitive else [found for found in _readings(argument.schema, value) if argument.is_valid(found)]
+    return (
+        ArgumentProblem(name, reason, "replace", readings[0]) if len(readings) == 1 else ArgumentProblem(name, reason)
+    )
+
+
+def _objection(argument: ArgumentSchema, value: Any, sensitive: bool) -> str:
+    try:
+        argument.validate(value)
+    except jsonschema_rs.ValidationError as error:
+        if error.schema_path == ["type"]:
+            found = next((_NOUNS[name] for name, classes in _CLASSES.items() if type(value) in classes), "not")
+            return f"must be {_wanted(argument)}, but is {found}"
+        # The validator masks values, but its messages and paths still hold an object's keys.
+        if sensitive:
+            return f"does not fit its schema at {quote('.'.join(map(str, error.schema_path)))}"
+        if error.schema_path == ["enum"]:
+            return f"must be one of {listing(map(str, argument.schema['enum']))}"
+        where = f" at {quote('.'.join(map(str, error.instance_path)))}" if error.instance_path else ""
+        return f"is not valid{where}: {error.message}"
+    return "is not valid"
+
+
+def _readings(schema: Mapping[str, Any], value: Any) -> Iterator[Any]:
+    """What a worker could have meant by a value of the wrong type."""
+    types = _types(schema)
+    if type(value) is int and "string" in types:
+        yield str(value)
+    if type(value) in (int, Decimal, dict) and "array" in types:
+        yield [value]
+    if not isinstance(value, str):
+        return
+    word = value.strip().lower()
+    if ("number" in types or "integer" in types) and (number := _PLAIN_NUMBER.fullmatch(word)):
+        yield Decimal(word) if number[1] else int(word)
+    if "boolean" in types and word in ("true", "false"):
+        yield word == "true"
+    # "a, b" may be one item or two, and "[1]" may be a list written as text.
+    if "array" in types and word and not re.search(r"[,;\n]|^[\[{]", word):
+        yield [value]
+    yield from (option for option in schema.get("enum", ()) if isinstance(option, str) and option.lower() == word)

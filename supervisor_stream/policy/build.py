@@ -1,0 +1,214 @@
+"""From a checked outline to the `Policy` that the core runs."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from supervisor_stream.policy.arguments import argument_checker
+from supervisor_stream.policy.cel import compile_expression
+from supervisor_stream.policy.globs import NameIndex
+from supervisor_stream.policy.kinds import Section
+from supervisor_stream.policy.model import (
+    Action,
+    Budget,
+    Capacity,
+    Expression,
+    Memory,
+    Policy,
+    Queue,
+    Rule,
+    Stop,
+    Window,
+)
+from supervisor_stream.policy.outline import Outline
+
+CACHED_NAMES = 4096
+"""Workers choose the names that are looked up, so the caches must forget."""
+_MINUTE_MS = 60_000
+_HOUR_MS = 60 * _MINUTE_MS
+_DAY_MS = 24 * _HOUR_MS
+
+Judge = TypeVar("Judge", Rule, Budget)
+
+
+def build_policy(text: str, outline: Outline) -> Policy:
+    root = outline.root
+    memories = {name: _memory(name, root.section("memory").section(name)) for name in _memory_names(outline)}
+    rules = [_rule(section) for section in outline.rules]
+    budgets = [_budget(section) for section in outline.budgets]
+    stop = _stop(root.section("stop"))
+    queues = root.section("queues")
+    return Policy(
+        text=text,
+        hash="sha256:" + hashlib.sha256(text.encode()).hexdigest(),
+        shadow=root.get("mode") == "shadow",
+        default=root.get("default", "block"),
+        grant_ttl_ms=root.get("grant_ttl", 5 * _MINUTE_MS),
+        retention_ms=root.get("retention", _HOUR_MS),
+        stop=stop,
+        tracks_runs=stop != Stop(idle_ms=stop.idle_ms)
+        or any("max_repeats" in action.values for _, action in outline.actions.items())
+        or any(memory.per is None for memory in memories.values()),
+        capacity=Capacity(**root.section("capacity").values),
+        queues={name: _queue(name, queues.section(name)) for name in ("default", *queues.values)},
+        rules={rule.id: rule for rule in rules},
+        budgets={budget.id: budget for budget in budgets},
+        memories=memories,
+        action=_action_finder(outline, rules, budgets, memories),
+        vars_of=_vars_finder(root),
+        scopes_of=scopes_finder(root),
+    )
+
+
+def _compiled(section: Section, key: str) -> Any:
+    return section.get(key).compiled if key in section.values else None
+
+
+def _shared(section: Section) -> dict[str, Any]:
+    return {
+        "id": section.get("id"),
+        "when": _compiled(section, "when"),
+        "unless": _compiled(section, "unless"),
+        "then": section.get("then", "block"),
+        "queue": section.get("queue", "default"),
+        "reason": _compiled(section, "reason"),
+        "shadow": section.get("mode") == "shadow",
+    }
+
+
+def _rule(section: Section) -> Rule:
+    return Rule(**_shared(section), suggest={name: code.compiled for name, code in section.section("suggest").items()})
+
+
+def _budget(section: Section) -> Budget:
+    per = tuple(code.compiled for code in section.get("per", ()))
+    window = section.get("window", Window("never"))
+    if not isinstance(window, Window):
+        window = Window(window, timezone=section.get("timezone", ZoneInfo("UTC")))
+    spelled = f"{window.length_ms}ms" if window.kind == "rolling" else f"{window.kind} {window.timezone or ''}".strip()
+    return Budget(
+        **_shared(section),
+        cost=_compiled(section, "cost") or compile_expression("1"),
+        settle=_compiled(section, "settle"),
+        per=per,
+        limit=_compiled(section, "limit"),
+        window=window,
+        # Stored with the state: a change to this spelling would make every reload look like a change of shape.
+        shape=json.dumps({"per": [expression.canonical for expression in per], "window": spelled}),
+    )
+
+
+def _memory_names(outline: Outline) -> list[str]:
+    return [*outline.root.section("memory").values, *outline.writers]
+
+
+def _memory(name: str, section: Section) -> Memory:
+    per = tuple(code.compiled for code in section.get("per")) if "per" in section.values else None
+    return Memory(name, per, section.get("ttl"))
+
+
+def _stop(section: Section) -> Stop:
+    return Stop(
+        max_steps=section.get("max_steps"),
+        max_repeats=section.get("max_repeats"),
+        max_refusals=section.get("max_refusals"),
+        max_duration_ms=section.get("max_duration"),
+        idle_ms=section.get("idle", _DAY_MS),
+    )
+
+
+def _queue(name: str, section: Section) -> Queue:
+    return Queue(name, section.texts("reviewers"), section.get("approvals", 1), section.get("timeout", _DAY_MS))
+
+
+def _action_finder(
+    outline: Outline, rules: list[Rule], budgets: list[Budget], memories: Mapping[str, Memory]
+) -> Callable[[str], Action]:
+    stop = outline.root.section("stop")
+    listed = {name: _action(section, stop, memories, listed=True) for name, section in outline.actions.items()}
+    unlisted = _action(Section(), stop, memories, listed=False)
+    exempt = NameIndex((text, True) for text in stop.texts("exempt"))
+    index = outline.action_index
+    rules_of, budgets_of = _judge_finder(outline.rules, rules), _judge_finder(outline.budgets, budgets)
+
+    @lru_cache(maxsize=CACHED_NAMES)
+    def find(name: str) -> Action:
+        entries = index.find(name)
+        action = listed[entries[0]] if entries else unlisted
+        return replace(
+            action,
+            stop_exempt=bool(exempt.find(name)),
+            rules=rules_of(name, action.queue),
+            budgets=budgets_of(name, action.queue),
+        )
+
+    return find
+
+
+def _judge_finder(sections: list[Section], judges: list[Judge]) -> Callable[[str, str], tuple[Judge, ...]]:
+    index = NameIndex((text, at) for at, section in enumerate(sections) for text in section.texts("action") or ("*",))
+    names_queue = ["queue" in section.values for section in sections]
+
+    @lru_cache(maxsize=CACHED_NAMES)
+    def in_queue(at: int, queue: str) -> Judge:
+        return replace(judges[at], queue=queue)
+
+    def find(name: str, queue: str) -> tuple[Judge, ...]:
+        # Otherwise a rule without a queue would let any reviewer approve an action that has its own reviewers.
+        found = sorted(set(index.find(name)))
+        return tuple(judges[at] if names_queue[at] or queue == "default" else in_queue(at, queue) for at in found)
+
+    return find
+
+
+def _action(section: Section, stop: Section, memories: Mapping[str, Memory], *, listed: bool) -> Action:
+    def remembered(key: str) -> tuple[tuple[Memory, Expression], ...]:
+        return tuple((memories[name], code.compiled) for name, code in section.section(key).items())
+
+    optional, sensitive, args = section.texts("optional"), section.texts("sensitive"), section.get("args")
+    return Action(
+        listed=listed,
+        scopes=section.texts("scopes"),
+        executor=section.get("executor", "default"),
+        timeout_ms=section.get("timeout", 10 * _MINUTE_MS),
+        risk=section.get("risk", "low"),
+        queue=section.get("queue", "default"),
+        check_args=None if args is None else argument_checker(args.values, optional, sensitive),
+        optional=optional,
+        sensitive=sensitive,
+        remember=remembered("remember"),
+        remember_result=remembered("remember_result"),
+        max_repeats=section.get("max_repeats", stop.get("max_repeats")),
+        stop_exempt=False,
+        rules=(),
+        budgets=(),
+    )
+
+
+def _vars_finder(root: Section) -> Callable[[str], Mapping[str, Any]]:
+    def values(holder: Section) -> dict[str, Any]:
+        return {name: node.plain() for name, node in holder.section("vars").items()}
+
+    defaults = values(root)
+    overrides = {tenant: values(entry) for tenant, entry in root.section("tenants").items()}
+
+    @lru_cache(maxsize=CACHED_NAMES)
+    def find(tenant: str) -> Mapping[str, Any]:
+        return defaults | overrides[tenant] if tenant in overrides else defaults
+
+    return find
+
+
+def scopes_finder(root: Section) -> Callable[[str], list[str]]:
+    index = NameIndex((name, entry.texts("scopes")) for name, entry in root.section("agents").items())
+
+    def find(agent: str) -> list[str]:
+        return list(dict.fromkeys(scope for scopes in index.find(agent) for scope in scopes))
+
+    cached = lru_cache(maxsize=CACHED_NAMES)(find)
+    # `scopes_of(args.x)` can pass text of any length, which the cache would keep alive.
+    return lambda agent: cached(agent) if len(agent) <= 256 else find(agent)

@@ -1,0 +1,200 @@
+"""Kinds of value in a YAML file. Each both reads a node and describes itself in JSON Schema, so the two agree."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from supervisor_stream.policy.diagnostics import Report, listing, nearest, quote, respell
+from supervisor_stream.policy.times import parse_duration
+from supervisor_stream.policy.yaml_reader import Node
+from supervisor_stream.protocol.errors import SupervisorError
+
+
+class Mistake(Exception):
+    """Raised by a kind; reported at the node that it was reading."""
+
+    def __init__(self, message: str, fix: str, code: str = "bad-value") -> None:
+        super().__init__(message)
+        self.message, self.fix, self.code = message, fix, code
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    schema: Mapping[str, Any]
+    convert: Callable[[Node, str, Report], Any]
+    """Takes the node and its key, which is for messages."""
+
+    def read(self, node: Node, key: str, report: Report) -> Any:
+        """The value, or None after reporting why there is none."""
+        if node.broken:
+            return None
+        try:
+            return self.convert(node, key, report)
+        except Mistake as mistake:
+            report.error(node.line, mistake.code, mistake.message, mistake.fix)
+            return None
+
+
+class Name(NamedTuple):
+    text: str
+    line: int
+
+
+@dataclass(slots=True)
+class Section:
+    """A mapping that has been read. A key with a bad value is in `lines` but not in `values`."""
+
+    line: int = 1
+    values: dict[str, Any] = field(default_factory=dict)
+    lines: dict[str, int] = field(default_factory=dict)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.values.get(key, default)
+
+    def section(self, key: str) -> "Section":
+        return self.values.get(key) or Section(self.line)
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name.text for name in self.values.get(key, ())))
+
+    def items(self) -> Iterator[tuple[str, Any]]:
+        return iter(self.values.items())
+
+    def read(self, key: str, kind: Kind, node: Node, report: Report) -> None:
+        self.lines[key] = node.line
+        if (value := kind.read(node, key, report)) is not None:
+            self.values[key] = value
+
+
+def wrong_type(node: Node, key: str, wanted: str, fix: str) -> Mistake:
+    found = {dict: "a mapping", list: "a list", type(None): "empty"}.get(type(node.value), quote(node.text))
+    return Mistake(f"{quote(key)} must be {wanted}, but is {found}", fix)
+
+
+def scalar_text(node: Node, key: str, wanted: str, fix: str) -> str:
+    if node.value is None or isinstance(node.value, list | dict) or not node.text.strip():
+        raise wrong_type(node, key, wanted, fix)
+    return node.text
+
+
+def text(pattern: str, allowed: str) -> Kind:
+    compiled = re.compile(pattern)
+
+    def convert(node: Node, key: str, report: Report) -> str:
+        if not compiled.fullmatch(scalar_text(node, key, "a name", f"use {allowed}")):
+            raise Mistake(f"{quote(node.text)} cannot be used as a name in {quote(key)}", f"use {allowed}", "bad-name")
+        return node.text
+
+    return Kind({"type": ["string", "number"], "pattern": f"^{pattern}$"}, convert)
+
+
+def located(kind: Kind) -> Kind:
+    """Text with its line."""
+    return Kind(kind.schema, lambda node, key, report: Name(kind.convert(node, key, report), node.line))
+
+
+def choice(*options: str) -> Kind:
+    def convert(node: Node, key: str, report: Report) -> str:
+        if node.text not in options:
+            fix = respell(node.text, options, "use one of those")
+            raise wrong_type(node, key, f"one of {listing(options)}", fix)
+        return node.text
+
+    return Kind({"enum": list(options)}, convert)
+
+
+def whole_number(least: int, most: int = 10**12) -> Kind:
+    def convert(node: Node, key: str, report: Report) -> int:
+        value = node.value
+        if type(value) not in (int, Decimal) or value != int(value) or not least <= value <= most:
+            raise wrong_type(node, key, "a whole number", f"write one from {least} to {most:,}, without quotes")
+        return int(value)
+
+    return Kind({"type": "integer", "minimum": least, "maximum": most}, convert)
+
+
+def _duration_ms(node: Node, key: str, report: Report) -> int:
+    try:
+        length_ms = parse_duration(scalar_text(node, key, "a duration", "write it like `90s`, `5m` or `7d`"))
+    except SupervisorError as error:
+        raise Mistake(f"{quote(key)}: {error.message}", error.fix or "", "bad-duration") from None
+    if length_ms == 0:
+        raise Mistake(f"{quote(key)} must be longer than zero", "write it like `90s`, `5m` or `7d`", "bad-duration")
+    return length_ms
+
+
+DURATION = Kind({"type": "string", "pattern": "[0-9].*[A-Za-z]", "examples": ["90s", "5m", "24h", "7d"]}, _duration_ms)
+ANYTHING = Kind({}, lambda node, key, report: node)
+
+
+def list_of(item: Kind, *, if_empty: str | None = None) -> Kind:
+    """A list, or one item by itself. `if_empty` is the fix where an empty list could mean all or none."""
+
+    def convert(node: Node, key: str, report: Report) -> list[Any]:
+        nodes = node.value if isinstance(node.value, list) else [] if node.value is None else [node]
+        if if_empty and not nodes:
+            raise Mistake(f"{quote(key)} is empty", if_empty)
+        return [value for child in nodes if (value := item.read(child, key, report)) is not None]
+
+    many = {"type": "array", "minItems": 1} if if_empty else {"type": ["array", "null"]}
+    return Kind({"anyOf": [{**many, "items": item.schema}, item.schema]}, convert)
+
+
+def map_of(item: Kind, keys: Kind, *, if_null: str | None = None) -> Kind:
+    """A mapping whose keys the author chooses."""
+
+    def convert(node: Node, key: str, report: Report) -> Section:
+        if if_null and node.value is None:
+            raise Mistake(f"{quote(key)} is empty", if_null)
+        section = Section(node.line)
+        for name, child in _entries(node, key).items():
+            if keys.read(Node(name, child.line, name), key, report) is not None:
+                section.read(name, item, child, report)
+        return section
+
+    types = "object" if if_null else ["object", "null"]
+    names = {"pattern": keys.schema["pattern"]}
+    return Kind({"type": types, "propertyNames": names, "additionalProperties": item.schema}, convert)
+
+
+def record(fields: Mapping[str, tuple[Kind, str]], required: Mapping[str, str] | None = None) -> Kind:
+    """A mapping with fixed keys, each with its description. `required` gives an example value for each it needs."""
+    needed = required or {}
+
+    def convert(node: Node, key: str, report: Report) -> Section:
+        section = Section(node.line)
+        entries = _entries(node, key)
+        for name, child in entries.items():
+            if name in fields:
+                section.read(name, fields[name][0], child, report)
+                continue
+            meant = nearest(name, fields.keys() - entries.keys())
+            fix = f"change it to {quote(meant)}" if meant else f"remove it, or use one of {listing(fields)}"
+            if child.value is None and not meant and " " in name:
+                fix = "inside `{ }` a comma ends a value, so put the text before this in quotes"
+            report.error(child.line, "unknown-key", f"{quote(name)} is not a key of {quote(key)}", fix)
+            if meant:
+                # One slip should not be reported again as a missing key, or as every name declared under it.
+                section.read(meant, fields[meant][0], child, report)
+        for name, example in needed.items():
+            if name not in section.lines:
+                message = f"this entry of {quote(key)} has no `{name}`"
+                report.error(node.line, "missing-key", message, f"add one, such as `{name}: {example}`")
+        return section
+
+    schema = {
+        "type": "object" if needed else ["object", "null"],
+        "properties": {name: {"description": about, **kind.schema} for name, (kind, about) in fields.items()},
+        "additionalProperties": False,
+    }
+    return Kind({**schema, "required": list(needed)} if needed else schema, convert)
+
+
+def _entries(node: Node, key: str) -> dict[str, Node]:
+    if node.value is None:
+        return {}
+    if not isinstance(node.value, dict):
+        raise wrong_type(node, key, "a mapping", "write `key: value` pairs, with a space after each colon")
+    return node.value

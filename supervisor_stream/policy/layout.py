@@ -1,0 +1,239 @@
+"""Every key of the policy file, with its kind and its description. Both the loader and the JSON Schema read this."""
+
+import copy
+from collections.abc import Callable
+from decimal import Decimal
+from functools import cache
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
+
+from supervisor_stream.policy.argument_schema import ARGUMENT
+from supervisor_stream.policy.cel import CompileError, compile_expression, compile_template
+from supervisor_stream.policy.diagnostics import Report, quote, respell
+from supervisor_stream.policy.kinds import (
+    ANYTHING,
+    DURATION,
+    Kind,
+    Mistake,
+    choice,
+    list_of,
+    located,
+    map_of,
+    record,
+    scalar_text,
+    text,
+    whole_number,
+    wrong_type,
+)
+from supervisor_stream.policy.model import Window
+from supervisor_stream.policy.yaml_reader import Node
+
+_CALENDAR = ("day", "week", "month")
+
+
+class Code(NamedTuple):
+    """A compiled expression or template, with its line."""
+
+    compiled: Any
+    line: int
+
+
+def _compile(compiler: Callable[[], Any], node: Node, key: str) -> Code:
+    try:
+        return Code(compiler(), node.line)
+    except CompileError as error:
+        raise Mistake(
+            f"{quote(key)}: {error.message}", error.fix or "correct the expression", "bad-expression"
+        ) from None
+
+
+def _expression(gives: str | None = None, *, with_result: bool = False) -> Kind:
+    def convert(node: Node, key: str, report: Report) -> Code:
+        source = scalar_text(node, key, "an expression", "write one, in quotes if it starts with `[` or `{`")
+        if not isinstance(node.value, str):
+            source = format(node.value, "f") if isinstance(node.value, Decimal) else str(node.value).lower()
+        code = _compile(lambda: compile_expression(source, with_result=with_result), node, key)
+        if gives == "bool" and code.compiled.kind not in (None, "bool"):
+            message = f"{quote(key)} must be true or false, but {quote(source)} is of type {code.compiled.kind}"
+            raise Mistake(message, "compare it with something; do not quote the expression twice", "bad-expression")
+        if gives == "number":
+            constant = code.compiled.constant
+            if code.compiled.kind not in (None, "number") or (constant and not is_amount(constant[0])):
+                raise wrong_type(node, key, "a number, zero or more", "write one, or an expression that gives one")
+        return code
+
+    types = {"bool": ["string", "boolean"], "number": ["string", "number"], None: ["string", "number", "boolean"]}
+    return Kind({"type": types[gives], "minimum": 0} if gives == "number" else {"type": types[gives]}, convert)
+
+
+def is_amount(value: Any) -> bool:
+    return type(value) in (int, Decimal) and value >= 0
+
+
+def _template(node: Node, key: str, report: Report) -> Code:
+    source = scalar_text(node, key, "text", "write a sentence, in quotes if it has `: ` in it").strip()
+    return _compile(lambda: compile_template(source), node, key)
+
+
+def _window(node: Node, key: str, report: Report) -> Any:
+    word = scalar_text(node, key, "a duration, `day`, `week` or `month`", "leave it out if it never resets").lower()
+    if word in _CALENDAR:
+        return word
+    if word.isalpha():
+        fix = respell(word, _CALENDAR, "write a duration such as `1h`, or leave it out if it never resets")
+        raise wrong_type(node, key, "a duration, `day`, `week` or `month`", fix)
+    return Window("rolling", DURATION.convert(node, key, report))
+
+
+@cache
+def _zone_names() -> frozenset[str]:
+    # `localtime` differs from one machine to the next, and replicas must agree.
+    return frozenset(available_timezones() - {"localtime"})
+
+
+def _timezone(node: Node, key: str, report: Report) -> ZoneInfo:
+    fix = "use an IANA name, such as `UTC` or `Europe/Paris`"
+    if scalar_text(node, key, "a time zone", fix) not in _zone_names():
+        raise Mistake(f"no time zone is named {quote(node.text)}", respell(node.text, sorted(_zone_names()), fix))
+    return ZoneInfo(node.text)
+
+
+def _version(node: Node, key: str, report: Report) -> int:
+    if node.value != "1" and (node.value != 1 or node.value is True):
+        raise wrong_type(node, key, "1", "write `version: 1`, or upgrade supervisor-stream to read a newer file")
+    return 1
+
+
+_NAME = text(r"\S(?:.{0,254}\S)?", "1 to 256 characters on one line, with no space at either end")
+_NAMES = list_of(located(_NAME))
+_ID = text(r"[^\s\x00-\x1f](?:[^\x00-\x1f]{0,126}[^\s\x00-\x1f])?", "1 to 128 characters on one line")
+_EXECUTOR = text(r"[A-Za-z0-9._-]{1,100}", "up to 100 letters, digits, `.`, `_` and `-`: it names a consumer group")
+_MODE = choice("enforce", "shadow")
+_OBJECTION = choice("revise", "block", "escalate")
+_VALUE = _expression()
+_VARS = map_of(ANYTHING, _NAME)
+_COUNT = whole_number(0)
+_CAP = whole_number(1)
+
+_ACTION = record(
+    {
+        "scopes": (_NAMES, "The agent needs all of these."),
+        "executor": (_EXECUTOR, "Who runs it. Default: `default`."),
+        "timeout": (DURATION, "How long after its grant expires a silent step becomes `unknown`. Default: 10m."),
+        "risk": (choice("low", "medium", "high"), "`high` always escalates. Default: `low`."),
+        "queue": (_ID, "Where its escalations go, unless a rule or budget names another. Default: `default`."),
+        "args": (
+            map_of(ARGUMENT, _NAME, if_null="write `args: {}` for no arguments, or leave it out to accept any"),
+            "Each argument's type or JSON Schema. Without this, any arguments are accepted.",
+        ),
+        "optional": (_NAMES, "Arguments that may be absent or null."),
+        "sensitive": (_NAMES, "Arguments that only the executor may see."),
+        "remember": (map_of(_VALUE, _ID), "Memory name: expression. Added on approval."),
+        "remember_result": (
+            map_of(_expression(with_result=True), _ID),
+            "Memory name: expression, which may read `result`. Added on success.",
+        ),
+        "max_repeats": (_COUNT, "Replaces `stop.max_repeats` for this action."),
+    }
+)
+_SHARED = {
+    "id": (_ID, "Names it in findings and metrics. Unique among rules and budgets."),
+    "action": (
+        list_of(located(_NAME), if_empty="name an action, or leave it out to mean every action"),
+        "A name, a glob or a list of them. Default: every action.",
+    ),
+    "when": (_expression("bool"), "It applies if this is true. Default: always."),
+    "unless": (_expression("bool"), "It does not apply if this is true."),
+    "queue": (_ID, "Who reviews its escalations. Default: the action's queue."),
+    "reason": (Kind({"type": "string"}, _template), "Told to the agent and the reviewer. May hold `${expression}`."),
+    "mode": (_MODE, "`shadow` records its findings without enforcing them. Default: `enforce`."),
+}
+_RULE = record(
+    {
+        **_SHARED,
+        "then": (_OBJECTION, "The verdict when it fires."),
+        "suggest": (map_of(_VALUE, _NAME), "Argument: expression. The change to offer with `revise`."),
+    },
+    required={"id": "refund-limit", "then": "block"},
+)
+_BUDGET = record(
+    {
+        **_SHARED,
+        "cost": (_expression("number"), "Held on approval. Default: 1, which makes a rate limit."),
+        "settle": (_expression("number", with_result=True), "The true cost, from `result`."),
+        "per": (list_of(_VALUE), "Expressions; each combination of values has its own total. Default: the tenant."),
+        "limit": (_expression("number"), "The most that may be held and spent in a window."),
+        "window": (
+            Kind({"anyOf": [{"enum": list(_CALENDAR)}, DURATION.schema]}, _window),
+            "A rolling duration, or the calendar's `day`, `week` or `month`. Default: it never resets.",
+        ),
+        "timezone": (Kind({"type": "string"}, _timezone), "The IANA zone of a calendar window. Default: UTC."),
+        "then": (_OBJECTION, "The verdict when the cost does not fit. Default: `block`."),
+    },
+    required={"id": "daily-refunds", "limit": "1000"},
+)
+_MEMORY = record(
+    {
+        "per": (list_of(_VALUE), "Expressions; each combination of values has its own memory. Default: the run."),
+        "ttl": (DURATION, "How long a value is remembered."),
+    }
+)
+_STOP = record(
+    {
+        "max_steps": (_COUNT, "Proposals that a run may make."),
+        "max_repeats": (_COUNT, "Proposals with the same names and arguments that a run may make."),
+        "max_refusals": (_COUNT, "`revise` and `block` verdicts and rejections that a run may get."),
+        "max_duration": (DURATION, "How long a run may last, not counting waits for people."),
+        "exempt": (_NAMES, "Actions that a stopped run may still take."),
+        "idle": (DURATION, "A run with nothing open is forgotten after this long. Default: 24h."),
+    }
+)
+_QUEUE = record(
+    {
+        "reviewers": (
+            list_of(located(_NAME), if_empty="name someone, or leave it out to allow any reviewer"),
+            "People, or `group:NAME`. Default: any reviewer.",
+        ),
+        "approvals": (whole_number(1, 100), "How many different people must approve. Default: 1."),
+        "timeout": (DURATION, "An escalation is blocked after this long. Default: 24h."),
+    }
+)
+_CAPACITY = record(
+    {
+        "proposals": (_CAP, "Remembered proposal ids, open or not."),
+        "escalations": (_CAP, "Open escalations."),
+        "unknown_steps": (_CAP, "Steps whose outcome is `unknown`, kept until resolved."),
+        "runs": (_CAP, "Tracked runs."),
+        "budget_keys": (_CAP, "Budget totals: one for each budget and value of its `per`."),
+        "memories": (_CAP, "Memories: one for each name and value of its `per`."),
+        "memory_values": (_CAP, "Values in one memory."),
+    }
+)
+POLICY = record(
+    {
+        "version": (Kind({"enum": [1, "1"]}, _version), "The format of this file."),
+        "mode": (_MODE, "`shadow` approves nearly everything and audits what would have been. Default: `enforce`."),
+        "default": (choice("block", "escalate", "approve"), "For an action that is not listed. Default: `block`."),
+        "grant_ttl": (DURATION, "An executor must start an approved action within this long. Default: 5m."),
+        "retention": (DURATION, "How long a finished proposal's id is remembered. Default: 1h."),
+        "vars": (_VARS, "Values that expressions read as `vars.NAME`."),
+        "tenants": (map_of(record({"vars": (_VARS, "Replaces these vars.")}), _NAME), "Overrides, by exact name."),
+        "agents": (
+            map_of(record({"scopes": (_NAMES, "What the agent may do.")}), _NAME),
+            "By name or glob. The scopes of all matching entries add up.",
+        ),
+        "actions": (map_of(_ACTION, _NAME), "By exact name, else the first matching glob."),
+        "memory": (map_of(_MEMORY, _ID), "Memories that are not simply per run."),
+        "rules": (list_of(_RULE), "Conditions under which an action is revised, blocked or escalated."),
+        "budgets": (list_of(_BUDGET), "Limits on spending and rates."),
+        "stop": (_STOP, "When to stop a run. Each is off unless set."),
+        "queues": (map_of(_QUEUE, _ID), "Who reviews escalations. `default` always exists."),
+        "capacity": (_CAPACITY, "Caps on each tenant's state."),
+    }
+)
+
+
+def policy_schema() -> dict[str, Any]:
+    """A self-contained JSON Schema of the policy file, for editors. It cannot check names or expressions."""
+    head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "supervisor-stream policy"}
+    return copy.deepcopy({**head, **POLICY.schema, "type": "object", "minProperties": 1})

@@ -1,0 +1,243 @@
+"""YAML 1.2 with line numbers, exact numbers and bounds.
+
+The tree is built from the parser's events, so no tag constructs anything, and an alias is weighed before
+anything expands it. Values are what JSON has: dates stay text, and so do `yes` and `no`.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from supervisor_stream.policy.diagnostics import PolicyError, Report, quote
+from supervisor_stream.policy.encoding import MAX_FILE_BYTES, check_size
+
+MAX_DEPTH = 32
+MAX_NODES = 100_000
+"""With aliases expanded. A policy of 1,000 actions and 1,000 rules has about 30,000."""
+MAX_EXPANDED_CHARACTERS = 8 * MAX_FILE_BYTES
+_MAX_DIGITS = 100
+
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_DIGITS = r"[0-9]+(?:_[0-9]+)*"
+_INTEGER = re.compile(rf"[-+]?{_DIGITS}")
+_BASED = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
+_FRACTION = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?([0-9]+))?")
+_NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_UNCARRIABLE = re.compile("[\x00\ud800-\udfff]")
+# A key whose unquoted value YAML would read as something other than the text that was meant.
+_NEEDS_QUOTES = re.compile(r"""\s*(?:- )?([\w-]+): +([!*@`%].*|[^\s"'\[{|>&].*: .*|(["']).*\3 *[^\s#,}\]].*)""")
+_STANDARD_TAG = "tag:yaml.org,2002:"
+
+
+@dataclass(slots=True)
+class Node:
+    value: Any
+    """None, bool, int, Decimal, str, `list[Node]` or `dict[str, Node]`."""
+    line: int
+    """Of its key, if it has one."""
+    text: str = ""
+    """A scalar as it was written."""
+    broken: bool = False
+    """Its mistake has been reported, so readers should say no more about it."""
+    size: int = 1
+    characters: int = 0
+    height: int = 1
+
+    def plain(self) -> Any:
+        """The value without line numbers."""
+        if isinstance(self.value, dict):
+            return {key: node.plain() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.plain() for node in self.value]
+        return self.value
+
+
+def read_yaml(text: str, report: Report, max_bytes: int = MAX_FILE_BYTES) -> Node:
+    """The one document in normalized `text`; its value is None if there is none.
+
+    Raises `PolicyError` if reading cannot go on. Lesser mistakes are added to `report`.
+    """
+    check_size(text, report.file, max_bytes)
+    if found := _UNPRINTABLE.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise report.fatal(line, "syntax", f"YAML cannot hold the character U+{ord(found[0]):04X}", "remove it")
+    reader = _Reader(text, report)
+    try:
+        return reader.document()
+    except MarkedYAMLError as error:
+        raise reader.syntax_error(error) from None
+    # The parser asserts on a `%YAML` version that it does not know, and overflows on an escape such as \UFFFFFFFF.
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:
+        raise report.fatal(reader.line, "syntax", f"this is not YAML 1.2: {error}", "correct or remove it") from None
+
+
+class _Reader:
+    def __init__(self, text: str, report: Report) -> None:
+        self.report = report
+        self.lines = text.split("\n")
+        self.events: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
+        self.anchors: dict[str, Node] = {}
+        self.line = 1
+        self.size = 0
+        self.characters = 0
+
+    def document(self) -> Node:
+        root = Node(None, 1)
+        for event in self.events:
+            if isinstance(event, events.DocumentStartEvent):
+                node = self.node(next(self.events), 1)
+                if root.value is None:
+                    root = node
+                elif node.value is not None:
+                    message = "the file holds a second YAML document"
+                    raise self.report.fatal(node.line, "syntax", message, "remove the `---` and join the two")
+        return root
+
+    def node(self, event: Any, depth: int) -> Node:
+        line = self.line = event.start_mark.line + 1
+        if isinstance(event, events.AliasEvent):
+            return self.alias(event.anchor, depth)
+        if isinstance(event, events.ScalarEvent):
+            self.weigh(1, len(event.value), depth)
+            node = self.scalar(event)
+        else:
+            size, characters = self.size, self.characters
+            self.weigh(1, 0, depth)
+            value = self.mapping(depth) if isinstance(event, events.MappingStartEvent) else self.sequence(depth)
+            children = value.values() if isinstance(value, dict) else value
+            height = 1 + max((child.height for child in children), default=0)
+            node = Node(value, line, "", False, self.size - size, self.characters - characters, height)
+        if event.ctag is not None and not self.is_redundant(str(event.tag), node):
+            fix = self.quoting_fix(line) or "put the whole value in quotes"
+            self.report.error(line, "yaml-tag", "YAML reads an unquoted value that starts with `!` as a tag", fix)
+            node.broken = True
+        if event.anchor is not None:
+            self.anchors[event.anchor] = node
+        return node
+
+    @staticmethod
+    def is_redundant(tag: str, node: Node) -> bool:
+        names = {str: "str", int: "int", Decimal: "float", bool: "bool", list: "seq", dict: "map"}
+        return tag == _STANDARD_TAG + names.get(type(node.value), "null")
+
+    def alias(self, anchor: str, depth: int) -> Node:
+        if (target := self.anchors.get(anchor)) is None:
+            message = f"YAML reads {quote('*' + anchor)} as an alias, and no finished anchor has that name"
+            raise self.report.fatal(self.line, "syntax", message, "put a glob in quotes, or define the anchor above")
+        self.weigh(target.size, target.characters, depth + target.height - 1)
+        return replace(target, line=self.line)
+
+    def weigh(self, size: int, characters: int, depth: int) -> None:
+        self.size += size
+        self.characters += characters
+        if depth > MAX_DEPTH:
+            raise self.report.fatal(
+                self.line, "too-deep", f"nesting passes the limit of {MAX_DEPTH} levels", "flatten it"
+            )
+        if self.size > MAX_NODES or self.characters > MAX_EXPANDED_CHARACTERS:
+            limit = f"{MAX_NODES:,} values" if self.size > MAX_NODES else f"{MAX_EXPANDED_CHARACTERS:,} characters"
+            message = f"with its aliases expanded, the file passes the limit of {limit}"
+            raise self.report.fatal(self.line, "too-large", message, "use fewer values, or fewer aliases of aliases")
+
+    def sequence(self, depth: int) -> list[Node]:
+        items = []
+        while not isinstance(event := next(self.events), events.SequenceEndEvent):
+            items.append(self.node(event, depth + 1))
+        return items
+
+    def mapping(self, depth: int) -> dict[str, Node]:
+        entries: dict[str, Node] = {}
+        written: dict[str, int] = {}
+        while not isinstance(event := next(self.events), events.MappingEndEvent):
+            key, node = self.node(event, depth + 1), self.node(next(self.events), depth + 1)
+            node.line = key.line
+            if isinstance(key.value, list | dict):
+                fix = "put text that starts with `{` or `[` in quotes; if this is a template, render it first"
+                raise self.report.fatal(key.line, "syntax", "a list or mapping cannot be a key", fix)
+            if key.text in written:
+                message = f"{quote(key.text)} is already set on line {written[key.text]}"
+                self.report.error(key.line, "duplicate-key", message, "remove one of them, or join the two")
+                continue
+            written[key.text] = key.line
+            if key.text == "<<" and not getattr(event, "style", None):
+                self.merge(node, entries)
+            else:
+                entries[key.text] = node
+        return entries
+
+    def merge(self, node: Node, entries: dict[str, Node]) -> None:
+        for source in node.value if isinstance(node.value, list) else [node]:
+            if isinstance(source.value, dict):
+                for key, child in source.value.items():
+                    entries.setdefault(key, child)
+            else:
+                self.report.error(node.line, "syntax", "`<<` can only merge mappings", "write `<<: *anchor`")
+
+    def scalar(self, event: Any) -> Node:
+        text: str = event.value
+        if event.style == '"' and _UNCARRIABLE.search(text):
+            # JSON writers spell an emoji as two escapes.
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+            if _UNCARRIABLE.search(text):
+                raise self.report.fatal(self.line, "syntax", "text cannot hold NUL or a lone surrogate", "remove it")
+        node = Node(text, self.line, text, characters=len(text))
+        if event.style is None and (event.ctag is None or event.tag != _STANDARD_TAG + "str"):
+            try:
+                node.value = _resolve(text)
+            except ValueError as error:
+                fix = "write an ordinary number, or put it in quotes if it is text"
+                self.report.error(self.line, "bad-number", f"{quote(text)} {error}", fix)
+                node.broken = True
+        return node
+
+    def quoting_fix(self, line: int) -> str | None:
+        found = _NEEDS_QUOTES.fullmatch("".join(self.lines[line - 1 : line])[:300].rstrip())
+        if found is None:
+            return None
+        escaped = found[2].split(" #")[0].rstrip().replace("\\", "\\\\").replace('"', '\\"')
+        return f'put the whole value in quotes: `{found[1]}: "{escaped}"`'
+
+    def syntax_error(self, error: MarkedYAMLError) -> PolicyError:
+        mark = error.problem_mark or error.context_mark
+        line = min(mark.line + 1, len(self.lines)) if mark else self.line
+        message = str(error.problem or error.context)
+        if error.context and error.context_mark and error.context_mark.line + 1 != line:
+            message += f", {error.context} that starts on line {error.context_mark.line + 1}"
+        if "tag" in str(error.context):
+            message = "YAML reads an unquoted value that starts with `!` as a tag"
+            return self.report.fatal(
+                line, "yaml-tag", message, self.quoting_fix(line) or "put the whole value in quotes"
+            )
+        fix = self.quoting_fix(line) or "check the indentation, and put text that has `: `, `*`, `{` or `[` in quotes"
+        if "'\\t'" in message:
+            fix = "use spaces, not tabs"
+        elif "escape" in message:
+            fix = "double each backslash, or use single quotes"
+        return self.report.fatal(line, "syntax", f"this is not valid YAML: {message}", fix)
+
+
+def _resolve(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if text[0] not in "+-.0123456789":
+        return text
+    if _NOT_FINITE.fullmatch(text):
+        raise ValueError("is not a finite number")
+    number = _FRACTION.fullmatch(text)
+    if number is None and not _BASED.fullmatch(text):
+        return text
+    if len(text) > _MAX_DIGITS or (number and int(number[1] or 0) > _MAX_DIGITS):
+        raise ValueError(f"passes the limit of {_MAX_DIGITS} digits")
+    if number is None:
+        return int(text, 0)
+    return int(text) if _INTEGER.fullmatch(text) else Decimal(text)
