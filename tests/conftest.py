@@ -57,3 +57,12 @@ def make_connection(kafka):
 def connection(make_connection):
     """A deployment of this test's own, whose topics have 4 partitions."""
     return make_connection()
+
+
+@pytest.fixture(scope="session")
+def secured_kafka(tmp_path_factory):
+    """One shared broker with TLS, SASL and ACLs. `secured_kafka.deploy()` gives a connection for each role."""
+    from tests.support.kafka_secured import SecuredKafka
+
+    with SecuredKafka(tmp_path_factory.mktemp("secured-kafka")) as broker:
+        yield broker

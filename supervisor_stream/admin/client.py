@@ -16,6 +16,7 @@ from supervisor_stream.protocol.connection_failures import unreachable
 from supervisor_stream.protocol.errors import SupervisorError
 
 TIMEOUT_S = 30
+_ADMIN_FIX = "use the admin role's credentials; `supervisor-stream acls --role admin` prints its ACLs"
 _REFUSALS = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 _SILENCES = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN, KafkaError.REQUEST_TIMED_OUT)
 
@@ -51,7 +52,7 @@ def code_of(error: KafkaException) -> int:
 
 
 @contextmanager
-def explaining(connection: Connection, action: str) -> Iterator[None]:
+def explaining(connection: Connection, action: str, *, needs: str | None = None) -> Iterator[None]:
     """Raise a failure in the block as a `SupervisorError`. `action` completes "is not allowed to …"."""
     try:
         yield
@@ -60,7 +61,7 @@ def explaining(connection: Connection, action: str) -> Iterator[None]:
         if code_of(error) in _REFUSALS:
             raise NotAuthorized(
                 f"{connection.principal} is not allowed to {action} at {connection.broker}.",
-                fix="use an administrator's credentials; `supervisor-stream acls` prints what the admin role needs",
+                fix=f"use a user that has {needs}" if needs else _ADMIN_FIX,
             ) from error
         if code_of(error) in _SILENCES:
             raise unreachable(connection.broker, f"could not {action} ({cause})") from error

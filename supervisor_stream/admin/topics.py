@@ -10,7 +10,13 @@ from confluent_kafka.cimpl import NewTopic
 
 from supervisor_stream.admin.client import TIMEOUT_S, code_of, connect, explaining
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.connection import MAX_INPUT_BYTES, MAX_OUTPUT_BYTES, BrokerUnreachable, Connection
+from supervisor_stream.protocol.connection import (
+    MAX_INPUT_BYTES,
+    MAX_OUTPUT_BYTES,
+    BrokerUnreachable,
+    Connection,
+    NotAuthorized,
+)
 from supervisor_stream.protocol.errors import SupervisorError
 
 DEFAULT_PARTITIONS = 12
@@ -101,6 +107,18 @@ def create_topics(
         warnings.append(f"`{names[topics.AUDIT]}` already exists, so its retention was left as it is.")
     kept = [name for name in names.values() if name not in created]
     return TopicsReport(partitions, replicas, min_isr, created, kept, warnings)
+
+
+def partitions_to_expect(connection: Connection, wanted: int | None) -> int:
+    """The count that the topics have, or will get. Someone who manages only ACLs may not see them, and must say."""
+    name = connection.names.topic(topics.PROPOSALS)
+    try:
+        layout = describe(connect(connection), connection, name)
+    except NotAuthorized as error:
+        if wanted is None:
+            raise NotAuthorized(error.message, fix="say how many partitions it has, with --partitions") from error
+        layout = None
+    return _agreed_partitions({name: layout} if layout else {}, wanted)
 
 
 def describe(admin: AdminClient, connection: Connection, name: str) -> Layout | None:

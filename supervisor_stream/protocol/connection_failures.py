@@ -85,11 +85,15 @@ def not_authorized(peer: Peer, resource: str, names: Iterable[str]) -> NotAuthor
 
 
 def topics_missing(peer: Peer, names: Iterable[str]) -> TopicsMissing:
-    prefix = f" --prefix {peer.prefix}" if peer.prefix else ""
     return TopicsMissing(
         f"Kafka at {peer.broker} does not have {_listed('topic', names)}.",
-        fix=f"check the prefix, or run: supervisor-stream topics create --broker {peer.broker}{prefix}",
+        fix=topics_missing_fix(peer.broker, peer.prefix),
     )
+
+
+def topics_missing_fix(broker: str, prefix: str) -> str:
+    options = f"--broker {broker}" + (f" --prefix {prefix}" if prefix else "")
+    return f"check the prefix, or run: supervisor-stream topics create {options}"
 
 
 def unreachable(address: str, cause: str) -> BrokerUnreachable:
