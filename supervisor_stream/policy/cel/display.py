@@ -1,0 +1,148 @@
+"""Values as text for people and as JSON for records.
+
+A few steps can build a list that holds the same list a billion times, so each walk here has its own bound.
+"""
+
+import base64
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from supervisor_stream.policy.cel import numbers
+from supervisor_stream.policy.cel.values import a_kind, keys_of, type_name
+from supervisor_stream.policy.scope import ExpressionError
+from supervisor_stream.protocol.text import shorten
+
+MAX_JSON_BYTES = 512 * 1024
+"""Twice the largest input, so that whatever arrived can be written out again."""
+MAX_JSON_DEPTH = 64
+_PREVIEW_CHARACTERS = 200
+_PREVIEW_ITEMS = 20
+
+
+def scalar_text(value: Any) -> str:
+    """Anything but a list or a map, with no quotes."""
+    match type_name(value):
+        case "null":
+            return "null"
+        case "bool":
+            return "true" if value else "false"
+        case "number":
+            return numbers.plain(value)
+        case "bytes":
+            return bytes(value).decode(errors="backslashreplace")
+        case "type":
+            return str(value.kind)
+    return str(value)
+
+
+def pieces(value: Any) -> Iterator[str]:
+    """The text of any value, lazily, so that the caller can stop."""
+    kind = type_name(value)
+    if kind == "list":
+        yield "["
+        yield from _items(value)
+        yield "]"
+    elif kind == "map":
+        yield "{"
+        for position, (key, item) in enumerate(zip(keys_of(value), value.values(), strict=True)):
+            yield f"{', ' if position else ''}{scalar_text(key)}: "
+            yield from pieces(item)
+        yield "}"
+    else:
+        yield scalar_text(value)
+
+
+def _items(items: list[Any]) -> Iterator[str]:
+    for position, item in enumerate(items):
+        if position:
+            yield ", "
+        yield from pieces(item)
+
+
+def readable(value: Any, limit: int) -> str:
+    """As part of a sentence: a list is `a, b, c`."""
+    if type_name(value) != "list":
+        parts = pieces(value)
+    elif value:
+        parts = _items(value)
+    else:
+        return "(none)"
+    text = ""
+    for part in parts:
+        text += part[: limit + 1]
+        if len(text) > limit:
+            break
+    return shorten(text, limit)
+
+
+def describe(value: Any) -> str:
+    """For an error message: `the string '5'`, `null`, `a list`."""
+    kind = type_name(value)
+    if kind == "string":
+        return f"the string {shorten(value, 40)!r}"
+    if kind == "number":
+        return f"the number {shorten(numbers.plain(value), 40)}"
+    return scalar_text(value) if kind == "bool" else a_kind(kind)
+
+
+def _scalar_json(value: Any) -> Any:
+    match kind := type_name(value):
+        case "null" | "bool" | "string":
+            return value
+        case "number" if isinstance(value, int) or value.is_finite():
+            return numbers.simplest(value)
+        case "timestamp" | "duration":
+            return str(value)
+        case "bytes":
+            return base64.b64encode(value).decode()
+    raise ExpressionError(f"{a_kind(kind)} cannot be written as JSON")
+
+
+def to_json(value: Any) -> Any:
+    """A copy as JSON data, in which equal numbers are spelt alike (7.0 is 7).
+
+    Timestamps are RFC 3339, durations are seconds (`90s`) and bytes are base64.
+    """
+    if type(value) is int or (type(value) is str and len(value) < MAX_JSON_BYTES):
+        return value
+    room_bytes = MAX_JSON_BYTES
+
+    def convert(item: Any, depth: int) -> Any:
+        nonlocal room_bytes
+        kind = type_name(item)
+        room_bytes -= 2 + len(item) if kind == "string" or kind == "bytes" else 2
+        if room_bytes < 0:
+            raise ExpressionError(f"the value is over the limit of {MAX_JSON_BYTES // 1024} KiB")
+        if depth > MAX_JSON_DEPTH:
+            raise ExpressionError(f"the value is nested past the limit of {MAX_JSON_DEPTH} levels")
+        if kind == "list":
+            return [convert(each, depth + 1) for each in item]
+        if kind != "map":
+            return _scalar_json(item)
+        if not all(isinstance(key, str) for key in item):
+            raise ExpressionError("a map cannot be written as JSON unless its keys are strings")
+        return {convert(key, depth): convert(each, depth + 1) for key, each in item.items()}
+
+    return convert(value, 0)
+
+
+def preview(value: Any) -> Any:
+    """A small JSON likeness of a value, with `…` where something was left out."""
+    items_left = _PREVIEW_ITEMS
+
+    def convert(item: Any) -> Any:
+        nonlocal items_left
+        kind = type_name(item)
+        if kind != "list" and kind != "map":
+            scalar = _scalar_json(item)
+            return shorten(scalar, _PREVIEW_CHARACTERS) if isinstance(scalar, str) else scalar
+        shown = min(len(item), items_left)
+        items_left -= shown
+        rest = f"… {len(item) - shown:,} more" if shown < len(item) else None
+        if kind == "list":
+            return [convert(each) for each in item[:shown]] + ([rest] if rest else [])
+        entries = {shorten(str(key), _PREVIEW_CHARACTERS): convert(each) for key, each in islice(item.items(), shown)}
+        return entries | ({"…": rest} if rest else {})
+
+    return convert(value)

@@ -1,0 +1,193 @@
+"""Logic, comparison and membership."""
+
+import operator
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from supervisor_stream.policy.cel.code import Code, Frame, Run, absorb, combine
+from supervisor_stream.policy.cel.errors import CompileError
+from supervisor_stream.policy.cel.syntax import Node
+from supervisor_stream.policy.cel.values import (
+    CHARACTERS_PER_STEP,
+    ITEMS_PER_STEP,
+    ORDERED,
+    a_kind,
+    equal,
+    to_key,
+    type_name,
+)
+from supervisor_stream.policy.scope import ExpressionError, Scope
+
+TRUTH = "true or false"
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def _logic(node: Node, *operands: Code) -> Code:
+    """One operand that decides the answer outweighs errors in the others, on whichever side they stand."""
+    for operand in operands:
+        operand.require({"bool"}, TRUTH)
+    decisive = node.name == "||"
+    neutral = not decisive
+
+    def run(scope: Scope, frame: Frame) -> bool:
+        failure = None
+        for operand in operands:
+            try:
+                value = operand.run(scope, frame)
+                if value is decisive:
+                    return decisive
+                if value is not neutral:
+                    raise operand.mistyped(value, TRUTH)
+            except ExpressionError as error:
+                message = absorb(scope, error)
+                failure = failure or message
+        if failure is not None:
+            raise ExpressionError(failure)
+        return neutral
+
+    return combine(node, run, "bool", *operands, steps=len(operands))
+
+
+def _not(node: Node, operand: Code) -> Code:
+    operand.require({"bool"}, TRUTH)
+    read = operand.run
+
+    def run(scope: Scope, frame: Frame) -> bool:
+        if type(value := read(scope, frame)) is bool:
+            return not value
+        raise operand.mistyped(value, TRUTH)
+
+    return combine(node, run, "bool", operand)
+
+
+def _choice(node: Node, condition: Code, then: Code, otherwise: Code) -> Code:
+    condition.require({"bool"}, TRUTH)
+
+    def run(scope: Scope, frame: Frame) -> Any:
+        if type(value := condition.run(scope, frame)) is bool:
+            return (then if value else otherwise).run(scope, frame)
+        raise condition.mistyped(value, TRUTH)
+
+    return combine(node, run, then.kind if then.kind == otherwise.kind else None, condition, then, otherwise)
+
+
+def _refuse_mixed_kinds(left: Code, right: Code) -> None:
+    if left.kind and right.kind and left.kind != right.kind:
+        raise CompileError(
+            f"cannot compare `{left.node.label}`, {a_kind(left.kind)}, with `{right.node.label}`, {a_kind(right.kind)}",
+            "convert one side with `double(…)`, `string(…)`, `timestamp(…)` or `duration(…)`",
+        )
+
+
+def _ordering(node: Node, left: Code, right: Code) -> Code:
+    if left.node.form == "operator" and left.node.name in _ORDERINGS and right.kind != "bool":
+        raise CompileError(f"`{node.label}` chains two comparisons", "write `a < b && b < c`")
+    for operand in (left, right):
+        operand.require(ORDERED, f"something that `{node.name}` can compare")
+    _refuse_mixed_kinds(left, right)
+    holds, read_left, read_right = _ORDERINGS[node.name], left.run, right.run
+
+    def compare(scope: Scope, a: Any, b: Any) -> Any:
+        kind = type_name(a)
+        if kind != type_name(b) or kind not in ORDERED:
+            raise ExpressionError(f"cannot compare {left.named(a)} with {right.named(b)}")
+        if kind == "string" or kind == "bytes":
+            scope.spend(min(len(a), len(b)) // CHARACTERS_PER_STEP)
+        return holds(a, b)
+
+    def run(scope: Scope, frame: Frame) -> Any:
+        a, b = read_left(scope, frame), read_right(scope, frame)
+        if (type(a) is int or type(a) is Decimal) and (type(b) is int or type(b) is Decimal):
+            return holds(a, b)
+        return compare(scope, a, b)
+
+    limit = right.constant[0] if right.constant else None
+
+    def run_with_limit(scope: Scope, frame: Frame) -> Any:
+        a = read_left(scope, frame)
+        return holds(a, limit) if type(a) is int or type(a) is Decimal else compare(scope, a, limit)
+
+    return combine(node, run_with_limit if type_name(limit) == "number" else run, "bool", left, right, steps=2)
+
+
+def _equality(node: Node, left: Code, right: Code) -> Code:
+    if (left.reads or right.reads) and "null" not in (left.kind, right.kind):
+        _refuse_mixed_kinds(left, right)
+    if left.constant:
+        left, right = right, left
+    wanted, read_left, read_right = node.name == "==", left.run, right.run
+    if right.constant and (run := _equality_with(right.constant[0], read_left, wanted)):
+        return combine(node, run, "bool", left)
+
+    def run_any(scope: Scope, frame: Frame) -> bool:
+        return equal(read_left(scope, frame), read_right(scope, frame), scope.spend) is wanted
+
+    return combine(node, run_any, "bool", left, right, steps=2)
+
+
+def _equality_with(value: Any, read: Run, wanted: bool) -> Run | None:
+    """For the constants on which Python and CEL agree."""
+    if value is None or type(value) is bool:
+        return lambda scope, frame: (read(scope, frame) is value) is wanted
+    if type(value) is str and len(value) <= CHARACTERS_PER_STEP:
+        return lambda scope, frame: (read(scope, frame) == value) is wanted
+    if type_name(value) == "number":
+        return lambda scope, frame: ((other := read(scope, frame)) == value and type(other) is not bool) is wanted
+    return None
+
+
+def _membership(node: Node, needle: Code, container: Code) -> Code:
+    if container.kind == "string":
+        raise CompileError("`in` looks in a list or a map, not in a string", "write `text.contains(part)`")
+    container.require({"list", "map"}, "a list or a map")
+    if container.kind == "list" and container.fields and needle.kind not in (None, "map"):
+        fix = f"compare a field of each item: `.exists(x, x.{min(container.fields)} == …)`"
+        raise CompileError(
+            f"the items of `{container.node.label}` are maps, so `{needle.node.label}` is never one", fix
+        )
+    read_needle, read_container = needle.run, container.run
+    if container.kind == "list" and container.constant and all(type(item) is str for item in container.constant[0]):
+        strings = frozenset(container.constant[0])
+
+        def run_with_strings(scope: Scope, frame: Frame) -> bool:
+            return isinstance(item := read_needle(scope, frame), str) and item in strings
+
+        return combine(node, run_with_strings, "bool", needle)
+
+    def run(scope: Scope, frame: Frame) -> bool:
+        item, items = read_needle(scope, frame), read_container(scope, frame)
+        kind = "list" if type(items) is list else type_name(items)
+        if kind == "list":
+            if type(item) is str and len(item) <= CHARACTERS_PER_STEP:
+                scope.spend(len(items) // ITEMS_PER_STEP)
+                return item in items
+            return _holds(scope, items, item)
+        if kind != "map":
+            raise container.mistyped(items, "a list or a map")
+        if type(item) is str:
+            scope.spend(len(item) // CHARACTERS_PER_STEP)
+        return to_key(item) in items
+
+    return combine(node, run, "bool", needle, container, steps=2)
+
+
+def _holds(scope: Scope, items: list[Any], wanted: Any) -> bool:
+    spend = scope.spend
+    for item in items:
+        spend(1)
+        if equal(item, wanted, spend):
+            return True
+    return False
+
+
+OPERATORS: dict[str, Callable[..., Code]] = {
+    "&&": _logic,
+    "||": _logic,
+    "!": _not,
+    "?:": _choice,
+    "==": _equality,
+    "!=": _equality,
+    "in": _membership,
+    **dict.fromkeys(_ORDERINGS, _ordering),
+}

@@ -1,0 +1,51 @@
+"""Regular expressions, on RE2, whose time is linear in the text."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import re2
+
+from supervisor_stream.policy.cel.values import CHARACTERS_PER_STEP
+from supervisor_stream.policy.scope import ExpressionError, Scope
+from supervisor_stream.protocol.text import shorten
+
+MAX_CHARACTERS = 4096
+MAX_MEMORY_BYTES = 1 << 20
+# A pattern that is not a literal pays these whether or not RE2's cache has it, so that a replay spends the same.
+_COMPILE_STEPS = 100
+_REFUSAL_STEPS = 50_000
+
+_OPTIONS = re2.Options()
+_OPTIONS.max_mem = MAX_MEMORY_BYTES
+_OPTIONS.log_errors = False
+_OPTIONS.never_capture = True
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    regex: Any
+    states: int
+    """At worst, RE2 visits this many for each byte."""
+
+
+def read_pattern(scope: Scope, source: str) -> Pattern:
+    if len(source) > MAX_CHARACTERS:
+        raise ExpressionError(f"the pattern is over the limit of {MAX_CHARACTERS:,} characters")
+    try:
+        regex = re2.compile(source.encode(), _OPTIONS)
+    except re2.error as error:
+        scope.spend(_REFUSAL_STEPS)
+        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        if "too large" in cause:
+            cause = f"it needs more than the limit of {MAX_MEMORY_BYTES >> 20} MiB"
+        raise ExpressionError(f"{shorten(source, 60)!r} is not a usable RE2 pattern: {shorten(cause, 80)}") from None
+    size = regex.programsize
+    scope.spend(_COMPILE_STEPS + size + len(source))
+    # A Unicode class is a thousand states of which few are live at once. Only `{n}` makes more live than was written.
+    return Pattern(regex, size if "{" in source else min(size, len(source) + 1))
+
+
+def matches(scope: Scope, text: str, pattern: Pattern) -> bool:
+    data = text.encode()
+    scope.spend(len(data) * pattern.states // CHARACTERS_PER_STEP)
+    return pattern.regex.search(data) is not None

@@ -1,0 +1,205 @@
+"""CEL's string functions and its strings extension. Each pays before it builds anything."""
+
+import re
+from collections.abc import Callable, Iterable
+from decimal import ROUND_HALF_EVEN, Decimal, localcontext
+from typing import Any
+
+from supervisor_stream.policy.cel import numbers
+from supervisor_stream.policy.cel.display import describe, pieces
+from supervisor_stream.policy.cel.values import CHARACTERS_PER_STEP, ITEMS_PER_STEP, type_name
+from supervisor_stream.policy.scope import ExpressionError, Number, Scope
+
+# Unicode's White_Space. Python's `strip` would also take the four ASCII separators.
+_SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_ESCAPES = {ord(raw): "\\" + letter for raw, letter in zip('\a\b\f\n\r\t\v\\"', 'abfnrtv\\"', strict=True)}
+_CLAUSE = re.compile(r"%(?:\.([0-9]{1,2}))?(.?)", re.DOTALL)
+_CLAUSE_STEPS = 12
+
+
+def pay(scope: Scope, characters: int) -> None:
+    scope.spend(characters // CHARACTERS_PER_STEP)
+
+
+def _pay_for_search(scope: Scope, text: str, part: str) -> None:
+    # Python's search takes the product of the lengths at worst, until they are long enough for its linear method.
+    scope.spend(len(text) * (1 + min(len(part), 1024) // 8) // CHARACTERS_PER_STEP)
+
+
+def _position(text: str, number: Number) -> int:
+    if not 0 <= number <= len(text):
+        raise ExpressionError(f"position {numbers.plain(number)} is outside a string of size {len(text)}")
+    return numbers.whole(number)
+
+
+def _count(number: Number, most: int) -> int:
+    """A negative count means no limit."""
+    count = numbers.whole(number)
+    return most if count < 0 else min(count, most)
+
+
+def concatenate(scope: Scope, left: Any, right: Any) -> Any:
+    pay(scope, len(left) + len(right))
+    return left + right
+
+
+def contains(scope: Scope, text: str, part: str) -> bool:
+    if len(text) >= CHARACTERS_PER_STEP:
+        _pay_for_search(scope, text, part)
+    return part in text
+
+
+def starts_with(scope: Scope, text: str, part: str) -> bool:
+    if len(part) >= CHARACTERS_PER_STEP:
+        pay(scope, len(part))
+    return text.startswith(part)
+
+
+def ends_with(scope: Scope, text: str, part: str) -> bool:
+    if len(part) >= CHARACTERS_PER_STEP:
+        pay(scope, len(part))
+    return text.endswith(part)
+
+
+def char_at(scope: Scope, text: str, at: Number) -> str:
+    position = _position(text, at)
+    return text[position : position + 1]
+
+
+def index_of(scope: Scope, text: str, part: str, start: Number = 0) -> int:
+    _pay_for_search(scope, text, part)
+    return text.find(part, _position(text, start))
+
+
+def last_index_of(scope: Scope, text: str, part: str, start: Number | None = None) -> int:
+    _pay_for_search(scope, text, part)
+    pay(scope, len(text) + len(part))
+    head = text if start is None else text[: _position(text, start) + len(part)]
+    # Unlike `find`, `rfind` never changes to a linear method.
+    found = head[::-1].find(part[::-1])
+    return -1 if found < 0 else len(head) - found - len(part)
+
+
+def lower_ascii(scope: Scope, text: str) -> str:
+    pay(scope, len(text) if text.isascii() else 4 * len(text))
+    return text.encode().lower().decode()
+
+
+def upper_ascii(scope: Scope, text: str) -> str:
+    pay(scope, len(text) if text.isascii() else 4 * len(text))
+    return text.encode().upper().decode()
+
+
+def replace(scope: Scope, text: str, old: str, new: str, limit: Number = -1) -> str:
+    _pay_for_search(scope, text, old)
+    count = _count(limit, text.count(old))
+    pay(scope, len(text) + count * (len(new) + 4))
+    return text.replace(old, new, count)
+
+
+def split(scope: Scope, text: str, separator: str, limit: Number = -1) -> list[str]:
+    _pay_for_search(scope, text, separator)
+    count = _count(limit, text.count(separator) + 1 if separator else len(text))
+    scope.spend(count // ITEMS_PER_STEP + len(text) // CHARACTERS_PER_STEP)
+    if count == 0:
+        return []
+    return text.split(separator, count - 1) if separator else [*text[: count - 1], text[count - 1 :]]
+
+
+def substring(scope: Scope, text: str, start: Number, end: Number | None = None) -> str:
+    first, stop = _position(text, start), len(text) if end is None else _position(text, end)
+    if first > stop:
+        raise ExpressionError(f"the start, {first}, is after the end, {stop}")
+    pay(scope, stop - first)
+    return text[first:stop]
+
+
+def trim(scope: Scope, text: str) -> str:
+    pay(scope, 4 * len(text))
+    return text.strip(_SPACES)
+
+
+def reverse(scope: Scope, text: str) -> str:
+    pay(scope, len(text))
+    return text[::-1]
+
+
+def quote(scope: Scope, text: str) -> str:
+    pay(scope, 16 * len(text))
+    return f'"{text.translate(_ESCAPES)}"'
+
+
+def join(scope: Scope, items: list[Any], separator: str = "") -> str:
+    scope.spend(len(items) // ITEMS_PER_STEP)
+    for item in items:
+        if not isinstance(item, str):
+            raise ExpressionError(f"an item is {describe(item)}, not a string")
+    pay(scope, sum(map(len, items)) + len(separator) * len(items))
+    return separator.join(items)
+
+
+def format_text(scope: Scope, text: str, values: list[Any]) -> str:
+    pay(scope, len(text))
+    used = 0
+
+    def fill(clause: re.Match[str]) -> str:
+        nonlocal used
+        scope.spend(_CLAUSE_STEPS)
+        if clause[0] == "%%":
+            return "%"
+        if used == len(values):
+            raise ExpressionError(f"no value is left for {clause[0]}")
+        used += 1
+        return _paid_for(scope, _clause(clause[2], int(clause[1] or 6), values[used - 1]))
+
+    return _CLAUSE.sub(fill, text)
+
+
+def _paid_for(scope: Scope, parts: Iterable[str]) -> str:
+    kept = []
+    for part in parts:
+        scope.spend(3 + len(part) // CHARACTERS_PER_STEP)
+        kept.append(part)
+    return "".join(kept)
+
+
+def _clause(letter: str, precision: int, value: Any) -> Iterable[str]:
+    kind = type_name(value)
+    if letter == "s":
+        return pieces(value)
+    if letter == "d" and kind == "number":
+        return [numbers.plain(value)]
+    if letter in ("f", "e") and kind == "number" and numbers.in_range(value):
+        return [_rounded(Decimal(value), precision, letter)]
+    if (letter in ("b", "o", "x", "X") and kind == "number") or (letter == "b" and kind == "bool"):
+        return [format(numbers.whole(value), letter)]
+    if letter in ("x", "X") and kind in ("string", "bytes"):
+        digits = (value.encode() if kind == "string" else value).hex()
+        return [digits.upper() if letter == "X" else digits]
+    raise ExpressionError(f"%{letter} cannot format {describe(value)}")
+
+
+def _rounded(number: Decimal, precision: int, letter: str) -> str:
+    with localcontext(rounding=ROUND_HALF_EVEN):
+        digits, _, exponent = format(number, f".{precision}{letter}").partition("e")
+    return f"{digits}e{int(exponent) if number else 0:+03}" if exponent else digits
+
+
+METHODS: dict[str, tuple[Callable[..., Any], str, tuple[str, ...]]] = {
+    "contains": (contains, "bool", ("string string",)),
+    "startsWith": (starts_with, "bool", ("string string",)),
+    "endsWith": (ends_with, "bool", ("string string",)),
+    "charAt": (char_at, "string", ("string number",)),
+    "indexOf": (index_of, "number", ("string string", "string string number")),
+    "lastIndexOf": (last_index_of, "number", ("string string", "string string number")),
+    "lowerAscii": (lower_ascii, "string", ("string",)),
+    "upperAscii": (upper_ascii, "string", ("string",)),
+    "replace": (replace, "string", ("string string string", "string string string number")),
+    "split": (split, "list", ("string string", "string string number")),
+    "substring": (substring, "string", ("string number", "string number number")),
+    "trim": (trim, "string", ("string",)),
+    "reverse": (reverse, "string", ("string",)),
+    "join": (join, "string", ("list", "list string")),
+    "format": (format_text, "string", ("string list",)),
+}
+"""By name: what does it, the kind that it returns, and the kinds that it takes."""
