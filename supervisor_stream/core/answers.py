@@ -1,0 +1,135 @@
+"""The records that tell others about a proposal: grants, decisions and replies."""
+
+from datetime import timedelta
+from typing import Literal
+
+from supervisor_stream.core.context import Context
+from supervisor_stream.core.entries import ProposalEntry
+from supervisor_stream.policy import model
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.records import Action, Approval, Decision, Finding, Grant, Reply, State
+from supervisor_stream.protocol.times import from_ms
+
+_TOPICS = {"escalate": topics.ESCALATIONS, "revise": topics.REVISE, "block": topics.BLOCKED}
+
+
+def _publish(ctx: Context, topic: str, record: Grant | Decision) -> None:
+    ctx.record.verdict, ctx.record.reason = record.verdict, record.reason
+    if record.tenant is None or record.run is None:
+        ctx.send(topic, ctx.partition, None, record)
+    else:
+        key = f"{record.tenant}/{record.run}".encode()
+        ctx.send(topic, topics.run_partition(key, ctx.partitions), key, record)
+
+
+def grant(ctx: Context, entry: ProposalEntry, action: Action, spec: model.Action) -> None:
+    step = ctx.record.step = entry.step
+    ctx.record.action = action.name
+    record = Grant(
+        id=entry.id,
+        tenant=entry.tenant,
+        agent=entry.agent,
+        run=entry.run,
+        branch=entry.branch,
+        verdict="approve",
+        reason=entry.reason,
+        findings=[finding for finding in entry.findings if finding.step == step] if entry.findings else [],
+        policy=ctx.policy.hash,
+        decided_at=ctx.now,
+        action=action,
+        step=step,
+        executor=spec.executor,
+        idempotency_key=entry.idempotency_key(step),
+        expires_at=ctx.now + timedelta(0, 0, 0, entry.expires_ms - ctx.now_ms),
+        timeout_ms=spec.timeout_ms,
+        reviews=entry.reviews,
+    )
+    _publish(ctx, topics.APPROVED, record)
+
+
+def decision(ctx: Context, entry: ProposalEntry, verdict: Literal["escalate", "revise", "block"]) -> None:
+    record = Decision(
+        id=entry.id,
+        tenant=entry.tenant,
+        agent=entry.agent,
+        run=entry.run,
+        branch=entry.branch,
+        verdict=verdict,
+        reason=entry.reason,
+        findings=entry.findings,
+        policy=ctx.policy.hash,
+        decided_at=ctx.now,
+        actions=entry.actions,
+        suggestion=entry.suggestion,
+    )
+    if verdict == "escalate":
+        escalation = entry.escalation
+        assert escalation is not None and entry.due_ms is not None
+        record.digest = ctx.record.digest = escalation.digest
+        record.expires_at, record.intent = from_ms(entry.due_ms), entry.intent
+        record.quorums, record.budgets = escalation.quorums, escalation.budgets
+        record.reviews = [Approval(by=vote.by, comment=vote.comment) for vote in escalation.votes]
+    ctx.record.findings, ctx.record.suggestion = entry.findings, entry.suggestion
+    if entry.actions:
+        ctx.record.action = entry.actions[0].name
+    _publish(ctx, _TOPICS[verdict], record)
+
+
+def reply(ctx: Context, entry: ProposalEntry, request: str | None = None) -> None:
+    record = Reply(
+        id=entry.id,
+        tenant=entry.tenant,
+        agent=entry.agent,
+        state=entry.state,
+        reason=entry.reason,
+        findings=entry.findings,
+        suggestion=entry.suggestion,
+        actions=entry.actions,
+        results=entry.results,
+        edited=entry.edited,
+        expires_at=from_ms(entry.due_ms) if entry.state == "escalated" and entry.due_ms else None,
+        request=request,
+        forgotten=entry.forgotten,
+    )
+    ctx.record.state = entry.state
+    ctx.send(topics.REPLIES, ctx.partition, entry.tenant.encode(), record)
+
+
+def standalone_block(ctx: Context, finding: Finding, actions: list[Action]) -> None:
+    """Block the input in hand, under the names in its audit record, without touching any proposal."""
+    about = ctx.record
+    about.result, about.findings = "refused", [finding]
+    record = Decision(
+        id=about.id,
+        tenant=about.tenant,
+        agent=about.agent,
+        run=about.run,
+        verdict="block",
+        reason=finding.reason,
+        findings=[finding],
+        policy=ctx.policy.hash,
+        decided_at=ctx.now,
+        actions=actions,
+        standalone=True,
+        source=about.source,
+    )
+    _publish(ctx, topics.BLOCKED, record)
+
+
+def standalone_reply(ctx: Context, state: State, request: str | None) -> None:
+    """Answer the input in hand as its audit record says."""
+    about = ctx.record
+    assert about.id and about.tenant and about.agent
+    record = Reply(
+        id=about.id,
+        tenant=about.tenant,
+        agent=about.agent,
+        state=state,
+        reason=about.reason,
+        findings=about.findings,
+        actions=[],
+        results=[],
+        request=request,
+        standalone=True,
+    )
+    ctx.send(topics.REPLIES, topics.home_partition(about.tenant, ctx.partitions), about.tenant.encode(), record)

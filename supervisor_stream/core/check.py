@@ -1,0 +1,261 @@
+"""Checking a plan against the policy, budgets and halts.
+
+A check changes nothing until `accept`. The same check judges a new proposal, a reviewer's approval, a
+suggestion and a step that is about to be released. Whatever fails to evaluate blocks.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from supervisor_stream.core import budgets, halts, runs
+from supervisor_stream.core.context import Context
+from supervisor_stream.core.entries import BUDGET, Hold, ProposalEntry
+from supervisor_stream.core.findings import MAX_FINDINGS, Findings, failure, fires
+from supervisor_stream.core.memory import MemoryFull, Recollection
+from supervisor_stream.core.sensitive import Plan, is_stand_in
+from supervisor_stream.policy import model
+from supervisor_stream.policy.cel import to_json
+from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Number, Scope
+from supervisor_stream.protocol.records import Action, BudgetEffect, Finding
+
+
+def enter(scope: Scope, action: Action, spec: model.Action, hidden: Sequence[str]) -> None:
+    """Move a scope to one step."""
+    args = action.args
+    if spec.optional:
+        args = dict.fromkeys(spec.optional) | args
+    if hidden or spec.sensitive:
+        args = {name: value for name, value in args.items() if name not in hidden and name not in spec.sensitive}
+    scope.action, scope.args, scope.risk = action.name, args, spec.risk
+
+
+class Check:
+    __slots__ = (
+        *("_ctx", "_entry", "_holds", "_memory", "_new_keys", "_pending", "_plan", "_scope", "_shadow_steps", "_step"),
+        *("effects", "findings", "repairs"),
+    )
+
+    def __init__(self, ctx: Context, entry: ProposalEntry, plan: Plan, *, steps: int = MAX_STEPS) -> None:
+        self._ctx, self._entry, self._plan = ctx, entry, plan
+        self._scope = ctx.scope(entry, self._recall)
+        self._scope.steps_left = self._shadow_steps = steps
+        self._step = 0
+        self._memory: Recollection | None = None
+        self._holds: list[tuple[bytes, Hold, Number]] = []
+        self._pending: dict[bytes, Number] = {}
+        self._new_keys = 0
+        self.findings = Findings(ctx.policy.shadow)
+        self.effects: list[BudgetEffect] = []
+        self.repairs: list[tuple[int, model.ArgumentProblem]] = []
+        """Changes to arguments that would answer `revise` findings."""
+
+    @property
+    def steps_left(self) -> int:
+        return self._scope.steps_left
+
+    def whole_plan(self) -> "Check":
+        self._run(range(len(self._plan.real)), self._plan.real)
+        return self
+
+    def next_step(self, step: int) -> "Check":
+        """Check a step that already holds its costs, as it was first checked: before itself and later steps."""
+        for hold in self._entry.holds:
+            key = budgets.key_for(self._entry.tenant, hold.budget, hold.key)
+            self._pending[key] = self._pending.get(key, 0) - hold.cost
+        self._run((step,), [self._plan.real[step]])
+        return self
+
+    def accept(self) -> None:
+        """Hold the costs and remember what the steps say to."""
+        for key, hold, limit in self._holds:
+            budgets.take(self._ctx, self._entry.tenant, key, hold, limit)
+            self._entry.holds.append(hold)
+        if self._memory is not None:
+            self._memory.save()
+
+    def _run(self, steps: Iterable[int], actions: list[Action]) -> None:
+        ctx, entry = self._ctx, self._entry
+        if stopped := runs.objection(ctx, entry, actions):
+            self.findings.add(stopped)
+        in_force = halts.in_force(ctx, entry.tenant)
+        for self._step in steps:
+            action = self._plan.real[self._step]
+            if in_force and (halted := halts.objection(in_force, entry, action.name, self._step)):
+                self.findings.add(halted)
+            self._action(action, ctx.policy.action(action.name))
+        # The scope refers back to this check, and a cycle would leave both to the garbage collector.
+        del self._scope.memory
+
+    def _action(self, action: Action, spec: model.Action) -> None:
+        scope, step = self._scope, self._step
+        hidden = self._plan.hidden[step] if self._plan.hidden else ()
+        if not spec.listed and (default := self._ctx.policy.default) != "approve":
+            reason = f"The policy does not list the action `{action.name}`."
+            self._object("action.unknown", default, reason, spec.queue)
+        if missing := [name for name in spec.scopes if name not in scope.scopes]:
+            reason = f"`{action.name}` needs the scope {', '.join(missing)}, which {scope.agent} does not have."
+            self._object("action.scopes", "block", reason)
+        if spec.risk == "high":
+            self._object("action.risk", "escalate", f"`{action.name}` is high-risk, so a person decides.", spec.queue)
+        fit = not (spec.check_args or hidden) or self._arguments(action, spec, hidden)
+        if not fit and not self._ctx.policy.shadow:
+            return
+
+        enter(scope, action, spec, hidden)
+        for rule in spec.rules if fit else ():
+            if rule.shadow:
+                self._in_shadow(self._rule, rule)
+            else:
+                self._rule(rule)
+        for budget in spec.budgets:
+            if budget.shadow:
+                self._in_shadow(self._budget, budget)
+            else:
+                self._budget(budget)
+        for memory, expression in spec.remember:
+            self._remember(memory, expression)
+
+    def _in_shadow(self, check: Callable[[Any], None], subject: model.Rule | model.Budget) -> None:
+        """Shadow rules have their own step limit, or a costly one could make an enforced one fail."""
+        scope = self._scope
+        enforced_steps, scope.steps_left = scope.steps_left, self._shadow_steps
+        check(subject)
+        self._shadow_steps, scope.steps_left = scope.steps_left, enforced_steps
+
+    def _arguments(self, action: Action, spec: model.Action, hidden: Sequence[str]) -> bool:
+        problems = spec.check_args(action.args) if spec.check_args else []
+        if stand_ins := [name for name in hidden if is_stand_in(action.args[name])]:
+            problems = [problem for problem in problems if problem.argument not in stand_ins]
+            problems += self._stand_in_problems(stand_ins)
+        for problem in problems:
+            self.findings.add(
+                Finding(
+                    rule="action.args",
+                    verdict="revise",
+                    step=self._step,
+                    reason=problem.reason,
+                    argument=problem.argument,
+                )
+            )
+            self.repairs.append((self._step, problem))
+        return not problems
+
+    def _stand_in_problems(self, names: list[str]) -> list[model.ArgumentProblem]:
+        if not self._ctx.vault.rerun:
+            reason = "`{}` is the hash that stands in for a sensitive value. Send the value itself."
+            return [model.ArgumentProblem(name, reason.format(name)) for name in names]
+        # The values are gone, so only the first check can say whether they fitted.
+        recorded = self._ctx.recorded
+        return [
+            model.ArgumentProblem(finding.argument, finding.reason)
+            for finding in ([*recorded.findings, *recorded.shadow] if recorded else [])
+            if finding.step == self._step and finding.argument is not None and finding.argument in names
+        ]
+
+    def _rule(self, rule: model.Rule) -> None:
+        scope = self._scope
+        try:
+            if not fires(rule, scope):
+                return
+        except ExpressionError as error:
+            self._fail(rule, error)
+            return
+        reason = rule.reason.render(scope) if rule.reason else f"The rule {rule.id} objects to `{scope.action}`."
+        self._object(rule.id, rule.then, reason, rule.queue, rule)
+        for argument, expression in rule.suggest.items() if not rule.shadow else ():
+            try:
+                self._repair(argument, to_json(expression.evaluate(scope)))
+            except ExpressionError:
+                continue  # the verdict stands, with no suggestion
+
+    def _budget(self, budget: model.Budget) -> None:
+        ctx, scope, tenant = self._ctx, self._scope, self._entry.tenant
+        try:
+            if not fires(budget, scope):
+                return
+            cost = budgets.amount_of(budget.cost.evaluate(scope), "its cost")
+            limit = budgets.amount_of(budget.limit.evaluate(scope), "its limit")
+            values = [to_json(expression.evaluate(scope)) for expression in budget.per]
+            key = budgets.key_for(tenant, budget.id, values)
+        except ExpressionError as error:
+            self._fail(budget, error)
+            return
+
+        stored = budgets.find(ctx, key)
+        if stored is None and key not in self._pending and not self._room_for_key(budget):
+            return
+        spent, held, allowed = (stored.spent, stored.held, limit + stored.extra) if stored else (0, 0, limit)
+        pending = self._pending.get(key, 0)
+        held += pending
+        self._pending[key] = pending + cost
+        self._holds.append((key, Hold(step=self._step, budget=budget.id, key=values, cost=cost), limit))
+        self.effects.append(
+            BudgetEffect(
+                budget=budget.id,
+                key=values,
+                step=self._step,
+                cost=cost,
+                limit=allowed,
+                spent_before=spent,
+                held_before=held,
+                spent=spent,
+                held=held + cost,
+            )
+        )
+        if cost > (free := allowed - spent - held):
+            self._overspend(budget, cost, free, allowed)
+
+    def _room_for_key(self, budget: model.Budget) -> bool:
+        most = self._ctx.policy.capacity.budget_keys
+        if self._ctx.state.counts[BUDGET, self._entry.tenant] + self._new_keys < most:
+            self._new_keys += 1
+            return True
+        self._object("capacity", "block", f"The tenant is at its cap of {most:,} budget keys.", source=budget)
+        return False
+
+    def _overspend(self, budget: model.Budget, cost: Number, free: Number, limit: Number) -> None:
+        if budget.reason:
+            reason = budget.reason.render(self._scope)
+        else:
+            cost_text, free_text, limit_text = map(budgets.spell, (cost, max(free, 0), limit))
+            reason = f"This costs {cost_text}, and the budget {budget.id} has {free_text} of {limit_text} left."
+        self._object(budget.id, budget.then, reason, budget.queue, budget, overspend=cost - free)
+        if budget.then == "revise" and not budget.shadow and budget.cost.argument and free > 0:
+            self._repair(budget.cost.argument, free)
+
+    def _remember(self, memory: model.Memory, expression: model.Expression) -> None:
+        try:
+            self._recollection().add(memory, expression.evaluate(self._scope), self._scope, self._step)
+        except ExpressionError as error:
+            self._object(f"memory.{memory.name}", "block", f"Nothing could be remembered in {memory.name}: {error}.")
+        except MemoryFull as full:
+            self._object("capacity", "block", f"There is no room to remember this: {full}.")
+
+    def _recollection(self) -> Recollection:
+        if self._memory is None:
+            self._memory = Recollection(self._ctx, self._entry)
+        return self._memory
+
+    def _recall(self, name: str) -> list[Any]:
+        return self._recollection().read(name, self._scope, self._step)
+
+    def _repair(self, argument: str, value: Any) -> None:
+        self.repairs.append((self._step, model.ArgumentProblem(argument, "", "replace", value)))
+
+    def _fail(self, source: model.Rule | model.Budget, error: ExpressionError) -> None:
+        self._object(source.id, "block", failure(source, error), source=source)
+
+    def _object(
+        self,
+        rule: str,
+        verdict: model.Objection,
+        reason: str,
+        queue: str | None = None,
+        source: model.Rule | model.Budget | None = None,
+        overspend: Number | None = None,
+    ) -> None:
+        queue = queue if verdict == "escalate" else None
+        finding = Finding(rule=rule, verdict=verdict, step=self._step, reason=reason, queue=queue, overspend=overspend)
+        self.findings.add(finding, shadow=source is not None and source.shadow)
+        if source is not None and len(self.findings.seen) < MAX_FINDINGS:
+            self.findings.witness(source, self._step, self._scope)

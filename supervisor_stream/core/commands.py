@@ -1,0 +1,121 @@
+"""Applying people's commands once each, and acknowledging them on audit."""
+
+from typing import Literal
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from supervisor_stream.core import budgets, halts, outcomes, reviews
+from supervisor_stream.core.context import Context, Refused
+from supervisor_stream.core.entries import (
+    BUDGET,
+    COMMAND,
+    PROPOSAL,
+    STATE_FORMAT,
+    CommandEntry,
+    ProposalEntry,
+    forget_at,
+    key_of,
+)
+from supervisor_stream.core.sensitive import is_stand_in
+from supervisor_stream.policy.scope import ExpressionError
+from supervisor_stream.protocol.codec import encode, fingerprint
+from supervisor_stream.protocol.commands import Adjust, Command, Halt, Resolve, Resume, Review
+from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS, MAX_REASON_LENGTH
+from supervisor_stream.protocol.records import EVERY_TENANT, Action
+from supervisor_stream.protocol.text import shorten
+from supervisor_stream.protocol.times import spell, to_ms
+
+REMEMBERED_MS = 7 * 86_400_000
+"""How long a command's id is kept. It is a broker's default retention, so any copy in the log is still known."""
+MAX_ADJUSTMENTS = 100
+
+
+def command(ctx: Context, command: Command) -> None:
+    record = ctx.record
+    record.tenant, record.command = command.tenant, command.id
+    if isinstance(command, Review | Resolve):
+        record.id = command.proposal
+    shown = command
+    if isinstance(command, Review) and command.actions is not None:
+        shown = replace(command, actions=_hidden_edit(ctx, command, command.actions))
+        record.input = Raw(encode(shown))
+
+    key, content = key_of(COMMAND, command.tenant, command.id), fingerprint(replace(shown, created_at=None))
+    if (earlier := ctx.state.get(key, CommandEntry)) is not None:
+        if earlier.fingerprint == content:
+            record.repeated = True
+            ctx.conclude(earlier.result, earlier.reason)
+        else:
+            ctx.conclude("refused", "This id already belongs to a command with other content.")
+        return
+
+    result: Literal["applied", "refused"]
+    try:
+        result, reason = "applied", _apply(ctx, command)
+    except Refused as refusal:
+        result, reason = "refused", str(refusal)
+    ctx.conclude(result, shorten(reason, MAX_REASON_LENGTH))
+    due_ms = forget_at(ctx.now_ms + REMEMBERED_MS + MAX_CLOCK_SKEW_MS)
+    entry = CommandEntry(v=STATE_FORMAT, due_ms=due_ms, fingerprint=content, result=result, reason=record.reason)
+    ctx.state.add(key, entry, COMMAND, command.tenant)
+
+
+def _hidden_edit(ctx: Context, command: Review, actions: list[Action]) -> list[Action]:
+    """A reviewer cannot set a sensitive value, but may have typed one."""
+    entry = ctx.state.get(key_of(PROPOSAL, command.tenant, command.proposal), ProposalEntry)
+    once_hidden = {name for names in entry.hidden for name in names} if entry else set()
+    hidden = []
+    for action in actions:
+        names = once_hidden.union(ctx.policy.action(action.name).sensitive)
+        args = {
+            name: ctx.vault.stand_in(command.tenant, value)
+            for name, value in action.args.items()
+            if name in names and value is not None and not is_stand_in(value)
+        }
+        hidden.append(Action(name=action.name, args=action.args | args))
+    return hidden
+
+
+def _apply(ctx: Context, command: Command) -> str:
+    if isinstance(command, Halt):
+        return halts.halt(ctx, command)  # whatever its age: stopping is always safe
+    if command.created_at and not -MAX_CLOCK_SKEW_MS <= ctx.now_ms - to_ms(command.created_at) < REMEMBERED_MS:
+        raise Refused("Its `created_at` is over a week old, or minutes ahead of the processor's clock.")
+    if isinstance(command, Resume):
+        return halts.resume(ctx, command)
+    if command.tenant == EVERY_TENANT:
+        raise Refused("Only `halt` and `resume` take the tenant `*`.")
+    if isinstance(command, Review):
+        return reviews.review(ctx, command)
+    if isinstance(command, Resolve):
+        return outcomes.resolve(ctx, command)
+    return _adjust(ctx, command)
+
+
+def _adjust(ctx: Context, command: Adjust) -> str:
+    budget, until_ms = ctx.policy.budgets.get(command.budget), to_ms(command.until)
+    if budget is None:
+        raise Refused(f"The policy has no budget `{command.budget}`.")
+    if len(command.key) != len(budget.per):
+        wanted = ", ".join(expression.source for expression in budget.per)
+        raise Refused(f"The key of {budget.id} is [{wanted}], so it takes {len(budget.per)}, not {len(command.key)}.")
+    if until_ms <= ctx.now_ms:
+        raise Refused("Its `until` has already passed.")
+    try:
+        amount = budgets.amount_of(command.amount, "its amount", signed=True)
+        key = budgets.key_for(command.tenant, budget.id, command.key)
+    except ExpressionError as error:
+        raise Refused(f"The adjustment is not valid: {error}.") from None
+    found = budgets.find(ctx, key)
+    if found is None and ctx.state.counts[BUDGET, command.tenant] >= ctx.policy.capacity.budget_keys:
+        raise Refused(f"The tenant is at its cap of {ctx.policy.capacity.budget_keys:,} budget keys.")
+    if found is not None and len(found.adjustments) >= MAX_ADJUSTMENTS:
+        raise Refused(f"This key is at its cap of {MAX_ADJUSTMENTS} adjustments.")
+
+    entry = budgets.find_or_add(ctx, key, command.tenant, budget.id, command.key)
+    entry.adjustments.append((until_ms, amount))
+    budgets.save(ctx, key, entry)
+    ctx.record.budgets.append(budgets.effect(entry, (entry.spent, entry.held), 0, None))
+    reason = f"The limit of {budget.id} is changed by {budgets.spell(amount)} until {spell(until_ms)}."
+    return reason if found else f"{reason} Nothing is spent or held under this key yet."

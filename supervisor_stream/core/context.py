@@ -1,0 +1,73 @@
+"""What the core's functions share while they handle one input."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from supervisor_stream.core.entries import PolicyEntry, ProposalEntry
+from supervisor_stream.core.messages import Output
+from supervisor_stream.core.sensitive import Vault
+from supervisor_stream.core.state import State, bounded
+from supervisor_stream.policy.model import Policy
+from supervisor_stream.policy.scope import Scope
+from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.codec import encode
+
+
+class Refused(Exception):
+    """A command that cannot be applied, raised before it has changed anything."""
+
+
+@dataclass(slots=True)
+class Context:
+    state: State
+    vault: Vault
+    partition: int
+    partitions: int
+    digest_optional: bool
+    policy: Policy = field(init=False)
+    stored_policy: PolicyEntry = field(init=False)
+    now_ms: int = field(init=False)
+    now: datetime = field(init=False)
+    outputs: list[Output] = field(default_factory=list)
+
+    record: AuditRecord = field(init=False)
+    """The audit record of the input in hand, filled in as it is handled."""
+    headers: list[tuple[str, bytes]] = field(init=False)
+    """Shared by the input's outputs, and filled in once its verdict is known."""
+    traced: ProposalEntry | None = None
+    """A new proposal, whose later records continue this record's trace."""
+    recorded: AuditRecord | None = None
+    """What came of this input the first time, when history is being run again."""
+
+    def send(self, topic: str, partition: int, key: bytes | None, value: Any) -> None:
+        self.outputs.append(Output(topic, partition, key, bounded(encode(value)), self.headers))
+
+    def about(self, entry: ProposalEntry) -> None:
+        """Make the audit record part of this proposal's story."""
+        record = self.record
+        record.tenant, record.id, record.agent, record.run = entry.tenant, entry.id, entry.agent, entry.run
+        record.state = entry.state
+        first = entry.traceparent
+        if first and not (record.parent and record.parent[:35] == first[:35]):  # version and trace id
+            record.parent = first
+
+    def conclude(self, result: Literal["applied", "refused", "ignored"], reason: str) -> None:
+        self.record.result, self.record.reason = result, reason
+
+    def scope(self, entry: ProposalEntry, memory: Callable[[str], list[Any]]) -> Scope:
+        policy = self.policy
+        return Scope(
+            entry.agent,
+            entry.tenant,
+            entry.run,
+            entry.branch,
+            entry.intent,
+            entry.context or {},
+            policy.scopes_of(entry.agent),
+            policy.vars_of(entry.tenant),
+            self.now_ms,
+            memory,
+            policy.scopes_of,
+        )

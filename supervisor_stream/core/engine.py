@@ -1,0 +1,275 @@
+"""One partition's state machine.
+
+`load`, `handle`, `tick` and `note` change the state at once, and gather what must be written; `take` hands
+that over as one `Batch`. So if a batch is not committed, the engine is ahead of the log and must be thrown
+away. Given the same calls, an engine gives the same bytes, however the inputs are cut into batches.
+"""
+
+from collections.abc import Callable, Sequence
+from decimal import localcontext
+from typing import Any
+
+from msgspec import Raw
+
+from supervisor_stream.core import intake, outcomes, reloads, reviews, runs
+from supervisor_stream.core.budgets import EXACT
+from supervisor_stream.core.context import Context
+from supervisor_stream.core.entries import (
+    PARTITION_KEY,
+    POLICY_KEY,
+    RUN,
+    STATE_FORMAT,
+    Head,
+    PartitionEntry,
+    PolicyEntry,
+    ProposalEntry,
+    kind_and_tenant,
+)
+from supervisor_stream.core.messages import Batch, Input, Output
+from supervisor_stream.core.sensitive import Vault
+from supervisor_stream.core.state import State, TooLarge, bounded
+from supervisor_stream.policy.model import Policy
+from supervisor_stream.protocol import audit, headers, topics
+from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.records import OPEN_STATES
+from supervisor_stream.protocol.signatures import Notary
+from supervisor_stream.protocol.times import from_ms
+
+Tracer = Callable[[AuditRecord], str | None]
+"""Gives a finished audit record the `traceparent` of its own span. It must be pure."""
+
+TIMERS_PER_TICK = 500
+_STALE_TIMERS_PER_TICK = 20_000
+
+
+class Engine:
+    def __init__(
+        self,
+        data: dict[bytes, bytes] | None = None,
+        *,
+        partition: int = 0,
+        partitions: int = 1,
+        notary: Notary | None = None,
+        vault: Vault | None = None,
+        tracer: Tracer | None = None,
+        digest_optional: bool = False,
+    ) -> None:
+        """`data` is the restored state, which the engine takes over. With no `notary`, nothing is signed or verified."""
+        self.state = State({} if data is None else data)
+        self.notary = notary
+        self._tracer = tracer
+        self._ctx = Context(self.state, vault or Vault(b""), partition, partitions, digest_optional)
+        self._records: list[AuditRecord] = []
+        self._errors: list[Exception] = []
+        self._timers_waiting = False
+
+        stored = self.state.get(PARTITION_KEY, PartitionEntry)
+        if stored is not None and stored.partitions != partitions:
+            raise SupervisorError(
+                f"The state was built for {stored.partitions} partitions, but the topics now have {partitions}, "
+                "so tenants would lose their budgets.",
+                fix="move the state to a new prefix with `state export` and `state import`",
+            )
+        self._seq, self._prev = (stored.seq, stored.prev) if stored else (0, audit.CHAIN_START)
+        self._ctx.now_ms = stored.now_ms if stored else 0
+        self.stored_policy = self.state.get(POLICY_KEY, PolicyEntry)
+        """The last good policy. `load` it, or a newer one, before anything else."""
+        self.state.rollback()
+
+    @property
+    def policy(self) -> Policy:
+        return self._ctx.policy
+
+    @property
+    def now_ms(self) -> int:
+        return self._ctx.now_ms
+
+    @property
+    def next_due_ms(self) -> int | None:
+        """When `tick` next has anything to do."""
+        return self.state.next_due_ms
+
+    def load(self, policy: Policy, now_ms: int) -> None:
+        """Judge by `policy` from now on. Raises `SupervisorError`, and changes nothing, if it would lose spend."""
+        ctx = self._ctx
+        self._advance(now_ms)
+        if self.stored_policy is not None and self.stored_policy.hash == policy.hash:
+            ctx.policy, ctx.stored_policy = policy, self.stored_policy
+            return
+        entry = reloads.next_entry(self.stored_policy, policy, ctx.now_ms)
+        self._keep(POLICY_KEY, entry)
+        ctx.policy = policy
+        ctx.stored_policy = self.stored_policy = entry
+        self._begin("policy", {"text": policy.text})
+        self._finish()
+
+    def handle(self, inputs: Sequence[Input], now_ms: int, *, recorded: AuditRecord | None = None) -> None:
+        """`recorded` is what came of a single input the first time, when history is run again."""
+        self._advance(now_ms)
+        self._ctx.recorded = recorded
+        with localcontext(EXACT):
+            # Failures are rare, so the inputs share one overlay until one fails.
+            if len(inputs) > 1 and self._attempt(self._admit, inputs) is None:
+                return
+            for item in inputs:
+                if (error := self._attempt(self._admit, (item,))) is not None:
+                    self._refuse(item, error)
+
+    def tick(self, now_ms: int, limit: int = TIMERS_PER_TICK) -> int:
+        """Fire up to `limit` due timers, oldest first. Returns how many fired."""
+        self._advance(now_ms)
+        self._ctx.recorded, self._timers_waiting = None, False
+        fired = swept = stale = 0
+        with localcontext(EXACT):
+            while fired < limit and stale < _STALE_TIMERS_PER_TICK and self._timer_due():
+                if (timer := self.state.pop_timer()) is None:
+                    stale += 1
+                    continue
+                fired += 1
+                key, head = timer
+                if head.state in OPEN_STATES:
+                    swept = self._record_sweep(swept)
+                    error = self._attempt(self._time_out, key)
+                else:
+                    swept += 1
+                    error = self._attempt(self._forget, timer)
+                if error is not None:
+                    self._errors.append(error)  # its timer is gone until the next restore, so it cannot spin
+        self._record_sweep(swept)
+        return fired
+
+    def note(self, reason: str, details: dict[str, Any], now_ms: int) -> None:
+        """Put on audit something that was done to the state from outside."""
+        self._advance(now_ms)
+        self._begin("note", details)
+        self._ctx.record.reason = reason
+        self._finish()
+
+    def take(self) -> Batch:
+        """Everything since the last call."""
+        ctx = self._ctx
+        if self._records:
+            entry = PartitionEntry(
+                v=STATE_FORMAT, partitions=ctx.partitions, now_ms=ctx.now_ms, seq=self._seq, prev=self._prev
+            )
+            self._keep(PARTITION_KEY, entry)
+            if self.notary is not None:
+                self._sign(self.notary)
+        batch = Batch(self.state.changes, ctx.outputs, self._records, self._errors)
+        self.state.changes, ctx.outputs, self._records, self._errors = {}, [], [], []
+        return batch
+
+    def _advance(self, now_ms: int) -> None:
+        ctx = self._ctx
+        ctx.now_ms = max(ctx.now_ms, now_ms)
+        ctx.now = from_ms(ctx.now_ms)
+        self._timers_waiting = self._timer_due()
+
+    def _timer_due(self) -> bool:
+        due_ms = self.state.next_due_ms
+        return due_ms is not None and due_ms <= self._ctx.now_ms
+
+    def _keep(self, key: bytes, entry: PartitionEntry | PolicyEntry) -> None:
+        if key not in self.state.data:
+            self.state.count(*kind_and_tenant(key), 1)
+        self.state.put(key, entry)
+        self.state.commit()
+
+    def _attempt(self, work: Callable[[Any], None], subject: Any) -> Exception | None:
+        """Do all of `work`, or none of it."""
+        outputs, records, seq, prev = len(self._ctx.outputs), len(self._records), self._seq, self._prev
+        try:
+            work(subject)
+            self.state.commit()
+        except Exception as error:
+            self.state.rollback()
+            del self._ctx.outputs[outputs:], self._records[records:]
+            self._seq, self._prev = seq, prev
+            return error
+        return None
+
+    def _admit(self, inputs: Sequence[Input]) -> None:
+        for item in inputs:
+            self._begin_input(item)
+            if intake.admit(self._ctx, item, self.notary):
+                self._finish()
+
+    def _refuse(self, item: Input, error: Exception) -> None:
+        if isinstance(error, TooLarge):
+            rule, reason = "capacity", f"The input cannot be handled: {error}."
+        else:
+            # The exception's text stays out of the records: it could quote a sensitive value.
+            rule, reason = "error", f"The processor failed on this input ({type(error).__name__}), and undid it."
+            self._errors.append(error)
+        self._begin_input(item)
+        intake.turn_away(self._ctx, item, rule, reason, intake.signer_of(item, self.notary), trusted=not self.notary)
+        self._finish()
+
+    def _time_out(self, key: bytes) -> None:
+        entry = self.state.get(key, ProposalEntry)
+        assert entry is not None
+        escalated = entry.state == "escalated"
+        self._begin("timer", {"timer": "review" if escalated else "outcome", "count": 1})
+        self._ctx.about(entry)
+        (reviews.time_out if escalated else outcomes.time_out)(self._ctx, entry)
+        self._finish()
+
+    def _forget(self, timer: tuple[bytes, Head]) -> None:
+        key, head = timer
+        kind, tenant = kind_and_tenant(key)
+        if kind == RUN:
+            runs.forget(self._ctx, key)
+            return
+        if head.state == "unknown":
+            self.state.count("unknown", tenant, -1)
+        self.state.delete(key)
+
+    def _record_sweep(self, count: int) -> int:
+        if count:
+            self._begin("timer", {"timer": "sweep", "count": count})
+            self._finish()
+        return 0
+
+    def _begin_input(self, item: Input) -> None:
+        self._begin("invalid")
+        self._ctx.record.source = f"{item.topic}/{self._ctx.partition}/{item.offset}"
+
+    def _begin(self, kind: audit.Kind, details: dict[str, Any] | None = None) -> None:
+        ctx = self._ctx
+        ctx.headers, ctx.traced = [], None
+        ctx.record = AuditRecord(
+            v=audit.AUDIT_FORMAT,
+            partition=ctx.partition,
+            seq=self._seq,
+            prev=self._prev,
+            at=ctx.now,
+            kind=kind,
+            result="applied",
+            policy=ctx.policy.hash,
+            timers_waiting=self._timers_waiting,
+        )
+        if details is not None:
+            ctx.record.input = Raw(encode(details))
+
+    def _finish(self) -> None:
+        ctx, record = self._ctx, self._ctx.record
+        if self._tracer is not None:
+            record.traceparent = self._tracer(record)
+        if traceparent := record.traceparent or record.parent:
+            ctx.headers.append((headers.TRACEPARENT, traceparent.encode()))
+            if ctx.traced is not None:
+                ctx.traced.traceparent = traceparent
+        value = bounded(encode(record))
+        key = record.tenant.encode() if record.tenant else None
+        ctx.outputs.append(Output(topics.AUDIT, ctx.partition, key, value, ctx.headers))
+        self._records.append(record)
+        self._seq, self._prev = self._seq + 1, audit.link(value)
+
+    def _sign(self, notary: Notary) -> None:
+        outputs = self._ctx.outputs
+        last_audit = next(output for output in reversed(outputs) if output.topic == topics.AUDIT)
+        for output in outputs:
+            if output.topic == topics.APPROVED or output is last_audit:
+                output.headers = [*output.headers, *notary.sign(output.topic, output.value)]

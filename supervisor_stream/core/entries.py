@@ -1,0 +1,245 @@
+"""What is stored: the keys and values of the state changelog.
+
+A key is `kind NUL tenant NUL rest`; no input can contain NUL. A value is JSON with a format version `v`
+and, if a timer is set on it, `due_ms`. These shapes are a compatibility promise: add fields with defaults,
+and raise `STATE_FORMAT` when an older program could misread the result.
+"""
+
+from typing import Any, Literal
+
+from supervisor_stream.protocol.records import (
+    Action,
+    Amount,
+    Approval,
+    BudgetEffect,
+    Finding,
+    Quorum,
+    Record,
+    State,
+    StepResult,
+    Suggestion,
+)
+
+STATE_FORMAT = 1
+
+PROPOSAL = "proposal"
+BUDGET = "budget"
+RUN = "run"
+MEMORY = "memory"
+HALTS = "halts"
+COMMAND = "command"
+PARTITION_KEY = b"partition\0*\0"
+POLICY_KEY = b"policy\0*\0"
+
+
+def key_of(kind: str, tenant: str, rest: str = "") -> bytes:
+    return f"{kind}\0{tenant}\0{rest}".encode()
+
+
+def kind_and_tenant(key: bytes) -> tuple[str, str]:
+    """The tenant is `*` for what every partition has a copy of."""
+    kind, tenant, _ = key.decode().split("\0", 2)
+    return kind, tenant
+
+
+def forget_at(time_ms: int) -> int:
+    """Forgetting waits for a whole second, so that it costs at most one transaction a second."""
+    return -(-time_ms // 1000) * 1000
+
+
+class Entry(Record, kw_only=True):
+    v: int
+    due_ms: int | None = None
+
+
+class Head(Entry, kw_only=True):
+    """As much of any entry as it takes to index it."""
+
+    state: str | None = None
+
+
+class PartitionEntry(Entry, kw_only=True):
+    partitions: int
+    now_ms: int
+    seq: int
+    """Of the next audit record."""
+    prev: str
+
+
+class WindowShape(Record, kw_only=True):
+    """A budget's window, kept so that a hold can still be charged after its budget has left the policy."""
+
+    shape: str
+    kind: Literal["rolling", "day", "week", "month", "never"]
+    length_ms: int = 0
+    timezone: str | None = None
+
+
+class PolicyEntry(Entry, kw_only=True):
+    hash: str
+    text: str
+    retention_ms: int
+    forgotten_before_ms: int = 0
+    """Ids created before this may be gone, even if `retention` has since grown."""
+    budgets: dict[str, WindowShape] = {}
+
+
+class Hold(Record, kw_only=True):
+    """One step's cost against one key of a budget."""
+
+    step: int
+    budget: str
+    key: list[Any]
+    cost: Amount
+    until_ms: int | None = None
+    """Once an `unknown` step is charged: which charge a late outcome corrects."""
+
+
+class Vote(Record, kw_only=True):
+    by: str
+    groups: list[str]
+    queues: list[str]
+    """Those that it was cast for. It never counts for a queue that was added later."""
+    comment: str | None = None
+
+
+class Escalation(Record, kw_only=True):
+    digest: str
+    issued_ms: int
+    quorums: list[Quorum]
+    votes: list[Vote] = []
+    budgets: list[BudgetEffect] = []
+
+
+class ProposalEntry(Entry, kw_only=True):
+    """`due_ms` is the review's timeout, the time to assume `unknown`, or the time to forget, by `state`."""
+
+    state: State
+    id: str
+    tenant: str
+    agent: str
+    run: str
+    fingerprint: str
+    received_ms: int
+    ahead_ms: int = 0
+    """How far `created_at` was ahead of `received_ms`."""
+    branch: str | None = None
+    intent: str | None = None
+    context: dict[str, Any] | None = None
+    actions: list[Action] = []
+    """With `sensitive` values hashed."""
+    hidden: list[list[str]] = []
+    """For each step of `actions`, the hashed arguments. Empty if there are none."""
+    first_hidden: list[list[str]] = []
+    """The same for the plan as proposed, which `fingerprint` covers."""
+    sealed: bytes | None = None
+    """Their real values, encrypted, while the proposal is open."""
+    reason: str = ""
+    findings: list[Finding] = []
+    """While approved: the objections that people overruled."""
+    suggestion: Suggestion | None = None
+    escalation: Escalation | None = None
+    reviews: list[Approval] = []
+    edited: bool = False
+    step: int = 0
+    """The step last granted."""
+    executor: str = ""
+    expires_ms: int = 0
+    """Of that grant."""
+    holds: list[Hold] = []
+    results: list[StepResult] = []
+    cancelled: bool = False
+    forgotten: bool = False
+    in_run: bool = False
+    """Whether its run counts it as open."""
+    traceparent: str | None = None
+
+    @property
+    def key(self) -> bytes:
+        return key_of(PROPOSAL, self.tenant, self.id)
+
+    @property
+    def token(self) -> str:
+        """Unique even when an id is used again after it was forgotten."""
+        return f"{self.fingerprint}-{self.received_ms}"
+
+    def idempotency_key(self, step: int) -> str:
+        return f"{self.token}-{step}"
+
+
+class BudgetEntry(Entry, kw_only=True):
+    """One key of one budget."""
+
+    tenant: str
+    budget: str
+    key: list[Any]
+    limit: Amount | None = None
+    """As last evaluated, without adjustments. It is only for showing."""
+    held: Amount = 0
+    spent: Amount = 0
+    charges: list[tuple[int | None, Amount]] = []
+    """When each leaves the window, oldest first, and how much. They add up to `spent`."""
+    adjustments: list[tuple[int, Amount]] = []
+
+    def advance(self, now_ms: int) -> None:
+        """Drop the charges and adjustments that have run out."""
+        charges = self.charges
+        while charges and (until_ms := charges[0][0]) is not None and until_ms <= now_ms:
+            self.spent -= charges.pop(0)[1]
+        if self.adjustments:
+            self.adjustments = [adjustment for adjustment in self.adjustments if adjustment[0] > now_ms]
+
+    @property
+    def extra(self) -> Amount:
+        return sum(amount for _, amount in self.adjustments) if self.adjustments else 0
+
+
+class RunEntry(Entry, kw_only=True):
+    tenant: str
+    run: str
+    started_ms: int
+    steps: int = 0
+    refusals: int = 0
+    repeats: dict[str, int] = {}
+    stopped: str | None = None
+    """The setting that stopped it."""
+    stop_reason: str = ""
+    open: int = 0
+    waiting: int = 0
+    """Its open escalations."""
+    waiting_since_ms: int = 0
+    waited_ms: int = 0
+    memories: list[str] = []
+
+
+class Remembered(Record, kw_only=True):
+    value: Any = None
+    until_ms: int | None = None
+    by: str | None = None
+    """The token of the only proposal that remembered it, which must not see it when checked again."""
+    step: int = 0
+
+
+class MemoryEntry(Entry, kw_only=True):
+    items: list[Remembered] = []
+    gap: Remembered | None = None
+    """Why a result could not be remembered. While it lasts, reading the memory is an error."""
+
+
+class ActiveHalt(Record, kw_only=True):
+    agent: str | None = None
+    run: str | None = None
+    action: str | None = None
+    by: str
+    comment: str | None = None
+    since_ms: int
+
+
+class HaltsEntry(Entry, kw_only=True):
+    halts: list[ActiveHalt] = []
+
+
+class CommandEntry(Entry, kw_only=True):
+    fingerprint: str
+    result: Literal["applied", "refused"]
+    reason: str

@@ -1,0 +1,98 @@
+"""How a proposal moves between its states.
+
+    new ──▶ escalated ──▶ approved (one grant at a time) ──▶ succeeded, failed, expired, unknown
+     └──────────┴────────────┴──▶ revise, blocked
+
+A new entry's state is `not_found`. Each move sets the entry's timer; the caller sends the reply.
+"""
+
+from supervisor_stream.core import answers, budgets, runs
+from supervisor_stream.core.check import Check
+from supervisor_stream.core.context import Context
+from supervisor_stream.core.entries import Escalation, ProposalEntry, Vote, forget_at
+from supervisor_stream.core.findings import reason_of, verdict_of
+from supervisor_stream.core.sensitive import Plan
+from supervisor_stream.core.state import COUNTED_STATES
+from supervisor_stream.protocol.codec import fingerprint
+from supervisor_stream.protocol.records import BudgetEffect, Finding, Quorum, State, Suggestion
+
+
+def _move(ctx: Context, entry: ProposalEntry, state: State, due_ms: int | None) -> None:
+    if entry.state in COUNTED_STATES:
+        ctx.state.count(entry.state, entry.tenant, -1)
+    if state in COUNTED_STATES:
+        ctx.state.count(state, entry.tenant, 1)
+    runs.follow(ctx, entry, state)
+    entry.state = ctx.record.state = state
+    entry.due_ms = due_ms
+    ctx.state.put(entry.key, entry)
+
+
+def release_step(ctx: Context, entry: ProposalEntry, plan: Plan, check: Check, step: int) -> None:
+    """Accept a check, and grant one step."""
+    check.accept()
+    action = plan.real[step]
+    spec = ctx.policy.action(action.name)
+    entry.escalation = None
+    entry.step, entry.executor = step, spec.executor
+    entry.expires_ms = ctx.now_ms + ctx.policy.grant_ttl_ms
+    _move(ctx, entry, "approved", entry.expires_ms + spec.timeout_ms)
+    answers.grant(ctx, entry, action, spec)
+
+
+def quorum_of(ctx: Context, queue: str) -> Quorum:
+    found = ctx.policy.queues[queue]
+    return Quorum(queue=queue, reviewers=list(found.reviewers), approvals=found.approvals)
+
+
+def escalate(
+    ctx: Context,
+    entry: ProposalEntry,
+    findings: list[Finding],
+    effects: list[BudgetEffect],
+    quorums: list[Quorum],
+    votes: list[Vote],
+) -> None:
+    """Put a plan before people, for the first time or again. The timeout never moves."""
+    earlier = entry.escalation
+    digest = fingerprint([earlier.digest if earlier else entry.token, entry.actions, findings])
+    entry.findings, entry.reason = findings, reason_of(findings)
+    entry.escalation = Escalation(digest=digest, issued_ms=ctx.now_ms, quorums=quorums, votes=votes, budgets=effects)
+    due_ms = entry.due_ms if earlier else ctx.now_ms + min(ctx.policy.queues[q.queue].timeout_ms for q in quorums)
+    _move(ctx, entry, "escalated", due_ms)
+    answers.decision(ctx, entry, "escalate")
+
+
+def refuse(ctx: Context, entry: ProposalEntry, findings: list[Finding], suggestion: Suggestion | None = None) -> None:
+    """End a plan, or what is left of it, as `revise` or `blocked`."""
+    revise = verdict_of(findings) == "revise"
+    entry.findings, entry.suggestion = findings, suggestion
+    entry.reason = reason_of(findings)
+    answers.decision(ctx, entry, "revise" if revise else "block")
+    if not entry.results:
+        entry.actions, entry.hidden = [], []  # nothing ran, so there is nothing to tell or keep
+    end(ctx, entry, "revise" if revise else "blocked")
+
+
+def release_holds(ctx: Context, entry: ProposalEntry, from_step: int) -> None:
+    for hold in entry.holds:
+        if hold.step >= from_step:
+            ctx.record.budgets.append(budgets.close(ctx, entry.tenant, hold, 0))
+    entry.holds = [hold for hold in entry.holds if hold.step < from_step]
+
+
+def end(ctx: Context, entry: ProposalEntry, state: State) -> None:
+    """Close a proposal. An `unknown` one keeps what it takes to settle its step later."""
+    entry.escalation = entry.sealed = None
+    # Counted from `created_at` if that is later, or a copy could outlive the memory of the first.
+    due_ms: int | None = forget_at(max(ctx.now_ms, entry.received_ms + entry.ahead_ms) + ctx.policy.retention_ms)
+    if state == "unknown":
+        release_holds(ctx, entry, entry.step + 1)
+        if ctx.state.counts["unknown", entry.tenant] < ctx.policy.capacity.unknown_steps:
+            due_ms = None
+    else:
+        if entry.holds:
+            release_holds(ctx, entry, 0)
+        entry.intent = entry.context = None
+        entry.expires_ms = 0
+    _move(ctx, entry, state, due_ms)

@@ -1,0 +1,162 @@
+"""What became of a grant: settling its costs, and releasing the next step."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from supervisor_stream.core import answers, budgets, lifecycle, runs
+from supervisor_stream.core.check import Check, enter
+from supervisor_stream.core.context import Context, Refused
+from supervisor_stream.core.entries import PROPOSAL, Hold, ProposalEntry, key_of
+from supervisor_stream.core.findings import overrules
+from supervisor_stream.core.memory import MemoryFull, Recollection
+from supervisor_stream.core.proposals import CANCELLED
+from supervisor_stream.core.sensitive import SealBroken, stored_plan
+from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Number, Scope
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.commands import Resolve
+from supervisor_stream.protocol.limits import MAX_RESULTS_BYTES
+from supervisor_stream.protocol.records import Finding, Outcome, State, StepResult
+from supervisor_stream.protocol.text import shorten
+
+_OMITTED = "omitted"
+_ENDINGS = {
+    "failed": "Step {} failed, with no effect.",
+    "expired": "Step {} was not started in time, and never will be.",
+    "unknown": "Whether step {} had an effect is not known.",
+}
+
+
+def note(cause: str) -> dict[str, str]:
+    """What stands in for a result that cannot be carried."""
+    return {_OMITTED: f"The result was left out, because {cause}."}
+
+
+def report(ctx: Context, outcome: Outcome, entry: ProposalEntry | None) -> None:
+    if entry is None:
+        ctx.record.tenant, ctx.record.id = outcome.tenant, outcome.id
+        ctx.conclude("ignored", "No proposal is known under this id.")
+        return
+    ctx.about(entry)
+    if outcome.idempotency_key not in (None, entry.idempotency_key(outcome.step)):
+        ctx.conclude("ignored", "Its idempotency key is not that of this step's grant.")
+    elif entry.state not in ("approved", "unknown") or outcome.step != entry.step:
+        ctx.conclude("ignored", f"Step {outcome.step} is not waiting for an outcome.")
+    elif entry.state == outcome.status:
+        ctx.conclude("ignored", f"Step {outcome.step} is already unknown.")
+    else:
+        result = StepResult(step=outcome.step, status=outcome.status, result=outcome.result, error=outcome.error)
+        _apply(ctx, entry, _within_room(entry, result))
+
+
+def resolve(ctx: Context, command: Resolve) -> str:
+    entry = ctx.state.get(key_of(PROPOSAL, command.tenant, command.proposal), ProposalEntry)
+    if entry is None:
+        raise Refused("No proposal is known under this id.")
+    ctx.about(entry)
+    if entry.state != "unknown" or entry.step != command.step:
+        raise Refused(f"Step {command.step} is not unknown: the proposal is {entry.state}, at step {entry.step}.")
+    _apply(ctx, entry, StepResult(step=command.step, status=command.status))
+    return f"Step {command.step} is recorded as {command.status}."
+
+
+def time_out(ctx: Context, entry: ProposalEntry) -> None:
+    _apply(ctx, entry, StepResult(step=entry.step, status="unknown", error="The executor did not report in time."))
+
+
+def _within_room(entry: ProposalEntry, result: StepResult) -> StepResult:
+    used = len(encode(entry.results[: entry.step])) if entry.step else 0
+    if used + len(encode(result)) <= MAX_RESULTS_BYTES:
+        return result
+    error = shorten(result.error, 200) if isinstance(result.error, str) else None
+    return replace(result, result=note(f"a plan's results may take {MAX_RESULTS_BYTES:,} bytes"), error=error)
+
+
+def _apply(ctx: Context, entry: ProposalEntry, result: StepResult) -> None:
+    late, step, status = entry.state == "unknown", entry.step, result.status
+    entry.results[step:] = [result]
+    scope = _learn(ctx, entry, result.result) if status == "succeeded" else None
+    for hold in entry.holds:
+        if hold.step == step:
+            charge = hold.cost if status == "unknown" else 0 if scope is None else _settled(ctx, hold, scope)
+            ctx.record.budgets.append((budgets.correct if late else budgets.close)(ctx, entry.tenant, hold, charge))
+    if status != "unknown":
+        entry.holds = [hold for hold in entry.holds if hold.step != step]
+
+    state: State = status
+    if status != "succeeded":
+        entry.reason = _ENDINGS[status].format(step)
+        if isinstance(result.error, str) and result.error:
+            entry.reason += " " + shorten(result.error, 500)
+    elif step + 1 == len(entry.actions):
+        entry.reason = "Every step succeeded." if step else "The action succeeded."
+    elif late:
+        state, entry.reason = "blocked", f"Step {step} succeeded, but too late: the steps after it never ran."
+    else:
+        _release_next(ctx, entry)
+        return
+    ctx.record.reason = entry.reason
+    entry.findings = []
+    lifecycle.end(ctx, entry, state)
+    answers.reply(ctx, entry)
+
+
+def _learn(ctx: Context, entry: ProposalEntry, result: Any) -> Scope:
+    """Remember what the policy says to of a result. Returns the scope in which it can be read."""
+    action = entry.actions[entry.step]
+    spec = ctx.policy.action(action.name)
+    memory = Recollection(ctx, entry)
+    scope: Scope = ctx.scope(entry, lambda name: memory.read(name, scope, entry.step + 1))
+    enter(scope, action, spec, entry.hidden[entry.step] if entry.hidden else ())
+    scope.result = result
+    for kind, expression in spec.remember_result:
+        try:
+            if isinstance(result, dict) and result.keys() == {_OMITTED}:
+                raise ExpressionError("it was too large or unreadable")
+            memory.add(kind, expression.evaluate(scope), scope, None)
+        except (ExpressionError, MemoryFull) as error:
+            scope.steps_left = MAX_STEPS
+            cause = shorten(f"a result of `{action.name}` could not be remembered: {error}", 500)
+            memory.add_gap(kind, cause, scope)
+    memory.save()
+    return scope
+
+
+def _settled(ctx: Context, hold: Hold, scope: Scope) -> Number:
+    budget = ctx.policy.budgets.get(hold.budget)
+    if budget is None or budget.settle is None:
+        return hold.cost
+    try:
+        return budgets.amount_of(budget.settle.evaluate(scope), "the settled cost")
+    except ExpressionError:
+        return hold.cost
+
+
+def _release_next(ctx: Context, entry: ProposalEntry) -> None:
+    step = entry.step + 1
+    if entry.cancelled:
+        _stop_short(ctx, entry, [CANCELLED])
+        return
+    try:
+        plan = stored_plan(ctx.policy, ctx.vault, entry)
+    except SealBroken as error:
+        _stop_short(ctx, entry, [Finding(rule="error", verdict="block", reason=f"The plan cannot go on: {error}.")])
+        return
+    plan.store(entry, ctx.vault)
+    check = Check(ctx, entry, plan).next_step(step)
+    check.findings.audit(ctx.record)
+    if new := [finding for finding in check.findings.enforced if not overrules(entry.findings, finding)]:
+        runs.count_refusal(ctx, entry)
+        _stop_short(ctx, entry, [replace(finding, verdict="block", queue=None) for finding in new])
+        return
+    # The policy may have changed what the step costs, so its holds are taken afresh.
+    for hold in entry.holds:
+        if hold.step == step:
+            budgets.close(ctx, entry.tenant, hold, 0)
+    entry.holds = [hold for hold in entry.holds if hold.step != step]
+    lifecycle.release_step(ctx, entry, plan, check, step)
+
+
+def _stop_short(ctx: Context, entry: ProposalEntry, findings: list[Finding]) -> None:
+    lifecycle.refuse(ctx, entry, findings)
+    answers.reply(ctx, entry)

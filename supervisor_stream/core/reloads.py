@@ -1,0 +1,40 @@
+"""What must hold from one policy to the next."""
+
+from supervisor_stream.core.entries import STATE_FORMAT, PolicyEntry, WindowShape
+from supervisor_stream.policy.model import Budget, Policy
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
+
+_MAX_FORMER_BUDGETS = 1_000
+
+
+def next_entry(stored: PolicyEntry | None, policy: Policy, now_ms: int) -> PolicyEntry:
+    """Raises `SupervisorError` if the change is refused."""
+    known = stored.budgets if stored else {}
+    for budget in policy.budgets.values():
+        if budget.id in known and known[budget.id].shape != budget.shape:
+            raise SupervisorError(
+                f"The budget {budget.id} has another `per` or `window` than the one that its spend is stored under, "
+                "so it would silently start from zero.",
+                fix="put them back, or give the budget a new id to start from zero on purpose",
+            )
+    # Spend outlives a budget's removal, so its shape does too.
+    former = [(name, shape) for name, shape in known.items() if name not in policy.budgets][-_MAX_FORMER_BUDGETS:]
+    entry = PolicyEntry(
+        v=STATE_FORMAT,
+        hash=policy.hash,
+        text=policy.text,
+        retention_ms=policy.retention_ms,
+        forgotten_before_ms=max(stored.forgotten_before_ms, now_ms - stored.retention_ms) if stored else 0,
+        budgets=dict(former) | {budget.id: _shape(budget) for budget in policy.budgets.values()},
+    )
+    if len(encode(entry)) > MAX_RECORD_BYTES - 4_096:
+        raise SupervisorError("The policy is too large to be stored in one Kafka record.", fix="shorten it")
+    return entry
+
+
+def _shape(budget: Budget) -> WindowShape:
+    window = budget.window
+    timezone = window.timezone.key if window.timezone else None
+    return WindowShape(shape=budget.shape, kind=window.kind, length_ms=window.length_ms, timezone=timezone)

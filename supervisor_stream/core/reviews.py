@@ -1,0 +1,175 @@
+"""People's votes on an escalation. A vote counts only for what its reviewer saw, and every approval is checked again."""
+
+from msgspec.structs import replace
+
+from supervisor_stream.core import answers, lifecycle, runs
+from supervisor_stream.core.check import Check
+from supervisor_stream.core.context import Context, Refused
+from supervisor_stream.core.edits import edit
+from supervisor_stream.core.entries import PROPOSAL, Escalation, ProposalEntry, Vote, key_of
+from supervisor_stream.core.findings import overrules, reason_of
+from supervisor_stream.core.sensitive import Plan, SealBroken, stored_plan
+from supervisor_stream.core.suggestions import suggest
+from supervisor_stream.protocol.codec import canonical
+from supervisor_stream.protocol.commands import Review
+from supervisor_stream.protocol.records import Approval, Finding, Quorum
+from supervisor_stream.protocol.text import shorten
+from supervisor_stream.protocol.times import spell
+
+MAX_VOTES = 64
+
+
+def may_review(quorum: Quorum, by: str, groups: list[str]) -> bool:
+    return not quorum.reviewers or any(
+        reviewer.removeprefix("group:") in groups if reviewer.startswith("group:") else _same_person(reviewer, by)
+        for reviewer in quorum.reviewers
+    )
+
+
+def review(ctx: Context, command: Review) -> str:
+    entry = ctx.state.get(key_of(PROPOSAL, command.tenant, command.proposal), ProposalEntry)
+    if entry is None:
+        raise Refused("No proposal is known under this id.")
+    ctx.about(entry)
+    escalation = entry.escalation
+    if escalation is None:
+        raise Refused(f"The proposal is not waiting for a review: its state is {entry.state}.")
+    _check_digest(ctx, command, escalation)
+    # A queue that has left the policy keeps the reviewers that it had.
+    quorums = [lifecycle.quorum_of(ctx, q.queue) if q.queue in ctx.policy.queues else q for q in escalation.quorums]
+    queues = [quorum.queue for quorum in quorums if may_review(quorum, command.by, command.groups)]
+    if not queues:
+        raise Refused(f"{command.by} is not a reviewer for {' or '.join(quorum.queue for quorum in quorums)}.")
+    try:
+        if command.decision == "approve":
+            return _approve(ctx, entry, command, quorums, queues)
+        return _send_away(ctx, entry, command)
+    except SealBroken as error:
+        raise Refused(f"The plan cannot be run: {error}.") from None
+
+
+def time_out(ctx: Context, entry: ProposalEntry) -> None:
+    assert entry.due_ms is not None
+    reason = f"The review was not finished by {spell(entry.due_ms)}."
+    runs.count_refusal(ctx, entry)
+    lifecycle.refuse(ctx, entry, [Finding(rule="review.timeout", verdict="block", reason=reason)])
+    answers.reply(ctx, entry)
+
+
+def _check_digest(ctx: Context, command: Review, escalation: Escalation) -> None:
+    if command.digest == escalation.digest:
+        return
+    if ctx.recorded is not None and ctx.recorded.result == "applied":
+        return  # under another policy the digest differs; the reviewer is assumed to answer the same
+    if command.digest is not None:
+        raise Refused("The escalation has changed since it was shown. Look at it again.")
+    if not ctx.digest_optional:
+        raise Refused("A review must give the `digest` of the escalation that was shown.")
+
+
+def _send_away(ctx: Context, entry: ProposalEntry, command: Review) -> str:
+    rejected = command.decision == "reject"
+    changed = None
+    if command.actions is not None and not rejected:
+        changed, _ = edit(ctx, entry.tenant, stored_plan(ctx.policy, ctx.vault, entry), command.actions)
+    runs.count_refusal(ctx, entry)
+    reason = f"{'Rejected' if rejected else 'Sent back'} by {command.by}"
+    reason += f": {command.comment}" if command.comment else "."
+    finding = Finding(rule="review.rejected", verdict="block" if rejected else "revise", reason=reason)
+    suggestion = suggest(ctx, entry, changed.real) if changed and not changed.hidden else None
+    if changed and (suggestion is None or suggestion.actions != changed.real):
+        # The changes would need a review of their own, so they are advice and not a suggestion.
+        finding.reason += f" The reviewer proposes: {shorten(canonical(changed.shown).decode(), 1_000)}"
+    lifecycle.refuse(ctx, entry, [finding], suggestion)
+    answers.reply(ctx, entry)
+    return "Rejected." if rejected else "Sent back to the agent."
+
+
+def _approve(ctx: Context, entry: ProposalEntry, command: Review, quorums: list[Quorum], queues: list[str]) -> str:
+    assert entry.escalation is not None
+    plan, shown, edited = _reviewed_plan(ctx, entry, command)
+    check = Check(ctx, entry, plan).whole_plan()
+    check.findings.audit(ctx.record)
+    findings = check.findings.enforced
+    if check.findings.verdict in ("block", "revise"):
+        raise Refused(f"A review cannot overrule this: {reason_of(findings)}")
+
+    new = [finding for finding in findings if not overrules(shown, finding)]
+    named = {quorum.queue for quorum in quorums}
+    quorums += [lifecycle.quorum_of(ctx, q) for q in dict.fromkeys(f.queue for f in new if f.queue) if q not in named]
+    listed = {reviewer for quorum in quorums for reviewer in quorum.reviewers}
+    groups = [group for group in dict.fromkeys(command.groups) if f"group:{group}" in listed]
+    vote = Vote(by=command.by, groups=groups, queues=queues, comment=command.comment)
+    votes = [vote] if edited else [] if new else _with_vote(entry.escalation.votes, vote, quorums)
+    lacking = _lacking(quorums, votes)
+
+    plan.store(entry, ctx.vault)
+    entry.edited |= edited
+    ctx.record.budgets = check.effects
+    if new or (edited and lacking):
+        findings = findings + _edit_findings(findings, quorums, command.by)
+        lifecycle.escalate(ctx, entry, findings, check.effects, quorums, votes)
+        answers.reply(ctx, entry)
+        if new:
+            return f"The escalation is issued again, because there is more to review: {reason_of(new)}"
+        return f"The changed plan is issued again. It still needs {lacking}."
+    if lacking:
+        entry.escalation.votes, entry.escalation.quorums = votes, quorums
+        ctx.state.put(entry.key, entry)
+        return f"The approval is counted. The plan still needs {lacking}."
+
+    entry.findings = findings
+    entry.reviews = [Approval(by=vote.by, comment=vote.comment) for vote in votes]
+    people = shorten(", ".join(vote.by for vote in votes), 1_000)
+    entry.reason = f"Approved {'with changes ' if entry.edited else ''}by {people}."
+    lifecycle.release_step(ctx, entry, plan, check, 0)
+    answers.reply(ctx, entry)
+    return entry.reason
+
+
+def _reviewed_plan(ctx: Context, entry: ProposalEntry, command: Review) -> tuple[Plan, list[Finding], bool]:
+    """The plan being approved, the findings that were shown for its steps, and whether it is an edit."""
+    plan = stored_plan(ctx.policy, ctx.vault, entry)
+    if command.actions is None:
+        return plan, entry.findings, False
+    changed, origins = edit(ctx, entry.tenant, plan, command.actions)
+    if canonical(changed.real) == canonical(plan.real):
+        return plan, entry.findings, False
+    shown = [replace(f, step=origins.index(f.step)) for f in entry.findings if f.step is not None and f.step in origins]
+    return changed, shown, True
+
+
+def _with_vote(votes: list[Vote], vote: Vote, quorums: list[Quorum]) -> list[Vote]:
+    earlier = next((other for other in votes if _same_person(other.by, vote.by)), None)
+    updated = [*(other for other in votes if other is not earlier), vote]
+    if lacking := _lacking(quorums, updated):
+        if earlier is not None and _lacking(quorums, votes) == lacking:
+            raise Refused(f"{vote.by} has already approved. The plan still needs {lacking}.")
+        if len(updated) > MAX_VOTES:
+            raise Refused(f"An escalation takes at most {MAX_VOTES} votes. The plan still needs {lacking}.")
+    return updated
+
+
+def _lacking(quorums: list[Quorum], votes: list[Vote]) -> str:
+    """The approvals still needed, in words. Empty if there are none."""
+    needs = []
+    for quorum in quorums:
+        counted = sum(quorum.queue in vote.queues and may_review(quorum, vote.by, vote.groups) for vote in votes)
+        if (missing := quorum.approvals - counted) > 0:
+            needs.append(f"{missing} more approval{'s' if missing > 1 else ''} from {quorum.queue}")
+    return " and ".join(needs)
+
+
+def _edit_findings(findings: list[Finding], quorums: list[Quorum], by: str) -> list[Finding]:
+    """A queue that was asked stays asked, even if its objection has gone: one person cannot edit a quorum away."""
+    named = {finding.queue for finding in findings}
+    reason = "The plan was sent to {}, and has changed since; {} reviewed it last."
+    return [
+        Finding(rule="review.changed", verdict="escalate", queue=quorum.queue, reason=reason.format(quorum.queue, by))
+        for quorum in quorums
+        if quorum.queue not in named
+    ]
+
+
+def _same_person(one: str, other: str) -> bool:
+    return one.strip().lower() == other.strip().lower()

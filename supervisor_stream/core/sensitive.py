@@ -1,0 +1,103 @@
+"""`sensitive` arguments: real in grants, encrypted in state, and a keyed hash everywhere else."""
+
+import hmac
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nacl.exceptions import CryptoError
+from nacl.secret import SecretBox
+
+from supervisor_stream.core.entries import ProposalEntry
+from supervisor_stream.policy.model import Policy
+from supervisor_stream.protocol.codec import canonical, decoder, encode
+from supervisor_stream.protocol.records import Action
+
+_STAND_IN = re.compile(r"sensitive:[0-9a-f]{32}")
+_read_values = decoder(list[dict[str, Any]]).decode
+
+
+class SealBroken(Exception):
+    """The stored values were encrypted under another keyring."""
+
+
+def is_stand_in(value: Any) -> bool:
+    return isinstance(value, str) and _STAND_IN.fullmatch(value) is not None
+
+
+class Vault:
+    def __init__(self, secret: bytes, *, rerun: bool = False) -> None:
+        self._hash_secret = hmac.digest(secret, b"hash", "sha256")
+        self._nonce_secret = hmac.digest(secret, b"nonce", "sha256")
+        self._box = SecretBox(hmac.digest(secret, b"box", "sha256"))
+        self.rerun = rerun
+        """Inputs come from audit, where the stand-ins are all that is left of the values."""
+
+    def stand_in(self, tenant: str, value: Any) -> str:
+        if self.rerun and is_stand_in(value):
+            return str(value)
+        return "sensitive:" + hmac.digest(self._hash_secret, canonical([tenant, value]), "sha256")[:16].hex()
+
+    def seal(self, values: list[dict[str, Any]]) -> bytes:
+        plain = encode(values)
+        # The core has no randomness. A nonce derived from the text repeats only when the text does.
+        nonce = hmac.digest(self._nonce_secret, plain, "sha256")[: SecretBox.NONCE_SIZE]
+        return bytes(self._box.encrypt(plain, nonce))
+
+    def unseal(self, sealed: bytes) -> list[dict[str, Any]]:
+        try:
+            return _read_values(self._box.decrypt(sealed))
+        except CryptoError:
+            raise SealBroken("its sensitive arguments were encrypted under another keyring") from None
+
+
+@dataclass(slots=True)
+class Plan:
+    real: list[Action]
+    shown: list[Action]
+    hidden: list[list[str]]
+    """For each step, the arguments that differ between the two. Empty if none do."""
+
+    def store(self, entry: ProposalEntry, vault: Vault) -> None:
+        entry.actions, entry.hidden, entry.sealed = self.shown, self.hidden, None
+        if self.hidden:
+            steps = zip(self.real, self.hidden, strict=True)
+            entry.sealed = vault.seal([{name: action.args[name] for name in names} for action, names in steps])
+
+
+def hide(vault: Vault, tenant: str, actions: list[Action], hidden: Sequence[Sequence[str]]) -> list[Action]:
+    if len(hidden) != len(actions):
+        return actions
+    return [
+        Action(name=a.name, args={k: vault.stand_in(tenant, v) if k in names else v for k, v in a.args.items()})
+        for a, names in zip(actions, hidden, strict=True)
+    ]
+
+
+def plan_of(
+    policy: Policy, vault: Vault, tenant: str, actions: list[Action], once_hidden: Sequence[Sequence[str]] = ()
+) -> Plan:
+    """What an earlier policy hid stays hidden."""
+    if not once_hidden:
+        for action in actions:
+            if policy.action(action.name).sensitive:
+                break
+        else:
+            return Plan(actions, actions, [])
+    hidden = []
+    for step, action in enumerate(actions):
+        names = {*policy.action(action.name).sensitive, *(once_hidden[step] if step < len(once_hidden) else ())}
+        hidden.append(sorted(name for name in names if action.args.get(name) is not None))
+    if not any(hidden):
+        return Plan(actions, actions, [])
+    return Plan(actions, hide(vault, tenant, actions, hidden), hidden)
+
+
+def stored_plan(policy: Policy, vault: Vault, entry: ProposalEntry) -> Plan:
+    """An open proposal's plan. Raises `SealBroken`."""
+    actions = entry.actions
+    if entry.sealed:
+        steps = zip(actions, vault.unseal(entry.sealed), strict=True)
+        actions = [Action(name=action.name, args=action.args | values) for action, values in steps]
+    return plan_of(policy, vault, entry.tenant, actions, entry.hidden)

@@ -1,0 +1,167 @@
+"""One partition's entries, with their timers and counts.
+
+Values stay bytes until they are needed. `get` decodes into an overlay; `commit` encodes what was `put`,
+and `rollback` drops it all. Timers and counts are derived from the entries, so a restore rebuilds them.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from supervisor_stream.core.entries import PROPOSAL, STATE_FORMAT, Entry, Head, ProposalEntry, kind_and_tenant
+from supervisor_stream.protocol.codec import decoder, encode
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
+
+E = TypeVar("E", bound=Entry)
+COUNTED_STATES = ("escalated", "unknown")
+
+_DECODE = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
+_read_head = decoder(Head).decode
+
+
+class TooLarge(Exception):
+    """A record that the broker would reject, which would stop the partition."""
+
+
+def bounded(value: bytes) -> bytes:
+    if len(value) > MAX_RECORD_BYTES:
+        raise TooLarge(f"it would take a record of {len(value):,} bytes, over the limit of {MAX_RECORD_BYTES:,}")
+    return value
+
+
+class State:
+    def __init__(self, data: dict[bytes, bytes]) -> None:
+        self.data = data
+        self.changes: dict[bytes, bytes | None] = {}
+        """What `commit` has changed, for the changelog."""
+        self.counts: Counter[tuple[str, str]] = Counter()
+        """By kind of entry or counted state, and tenant."""
+        # Each entry with a timer has an item here that is due no later than it is. Others are stale.
+        self._timers: list[tuple[int, bytes]] = []
+        self._approved: set[bytes] = set()
+        self._overlay: dict[bytes, Any] = {}
+        self._dirty: dict[bytes, None] = {}
+        self._stored_due_ms: dict[bytes, int | None] = {}
+        self._counts_before: dict[tuple[str, str], int] = {}
+        self._index()
+
+    def _index(self) -> None:
+        for key, value in self.data.items():
+            try:
+                kind, tenant = kind_and_tenant(key)
+                head = _read_head(value)
+            except (ValueError, msgspec.MsgspecError) as error:
+                raise SupervisorError(
+                    f"The stored entry {key[:200]!r} is unreadable: {error}.",
+                    fix="find out what else writes to the state changelog, then import a backup",
+                ) from None
+            if head.v > STATE_FORMAT:
+                raise SupervisorError(
+                    f"The state is stored in format {head.v}, and this program reads up to {STATE_FORMAT}.",
+                    fix="run the newer release that wrote it",
+                )
+            self.counts[kind, tenant] += 1
+            if head.state in COUNTED_STATES:
+                self.counts[head.state, tenant] += 1
+            elif head.state == "approved":
+                self._approved.add(key)
+            if head.due_ms is not None:
+                self._timers.append((head.due_ms, key))
+        heapq.heapify(self._timers)
+
+    def get(self, key: bytes, kind: type[E]) -> E | None:
+        """The entry, to be changed in place and then `put`."""
+        entry: E | None = self._overlay.get(key)
+        if entry is not None or key in self._dirty:
+            return entry
+        value = self.data.get(key)
+        if value is None:
+            return None
+        entry = self._overlay[key] = _DECODE[kind](value)  # type: ignore[assignment]
+        assert entry is not None
+        self._stored_due_ms[key] = entry.due_ms
+        return entry
+
+    def put(self, key: bytes, entry: Entry) -> None:
+        self._overlay[key] = entry
+        self._dirty[key] = None
+
+    def add(self, key: bytes, entry: Entry, kind: str, tenant: str) -> None:
+        self.put(key, entry)
+        self.count(kind, tenant, 1)
+
+    def delete(self, key: bytes) -> None:
+        self._overlay[key] = None
+        self._dirty[key] = None
+        self.count(*kind_and_tenant(key), -1)
+
+    def count(self, what: str, tenant: str, change: int) -> None:
+        before = self.counts[what, tenant]
+        self._counts_before.setdefault((what, tenant), before)
+        self.counts[what, tenant] = before + change
+
+    def approved(self) -> Iterator[ProposalEntry]:
+        """The proposals that have a grant out, in the order of their keys."""
+        changed = {key for key in self._dirty if key.startswith(PROPOSAL.encode())}
+        for key in sorted(self._approved | changed):
+            entry = self.get(key, ProposalEntry)
+            if entry is not None and entry.state == "approved":
+                yield entry
+
+    def commit(self) -> None:
+        overlay = self._overlay
+        # Encoding can fail, so it comes before any change.
+        values = {key: None if overlay[key] is None else bounded(encode(overlay[key])) for key in self._dirty}
+        for key, value in values.items():
+            if value is None:
+                self.data.pop(key, None)
+                continue
+            self.data[key] = value
+            entry = overlay[key]
+            stored_due_ms = self._stored_due_ms.get(key)
+            if entry.due_ms is not None and (stored_due_ms is None or entry.due_ms < stored_due_ms):
+                heapq.heappush(self._timers, (entry.due_ms, key))
+            if type(entry) is ProposalEntry:
+                (self._approved.add if entry.state == "approved" else self._approved.discard)(key)
+        self.changes.update(values)
+        self._clear()
+
+    def rollback(self) -> None:
+        for counted, before in self._counts_before.items():
+            self.counts[counted] = before
+        self._clear()
+
+    def _clear(self) -> None:
+        for counted in self._counts_before:
+            if not self.counts[counted]:
+                del self.counts[counted]
+        self._counts_before.clear()
+        self._overlay.clear()
+        self._dirty.clear()
+        self._stored_due_ms.clear()
+
+    @property
+    def next_due_ms(self) -> int | None:
+        """No timer is due before this, though none may be due then."""
+        return self._timers[0][0] if self._timers else None
+
+    def pop_timer(self) -> tuple[bytes, Head] | None:
+        """Take the timer at `next_due_ms`. None if it was stale: so real ones come in order of (due, key)."""
+        timers = self._timers
+        due_ms, key = item = heapq.heappop(timers)
+        while timers and timers[0] == item:
+            heapq.heappop(timers)
+        if len(timers) > 2 * len(self.data) + 1_000:
+            self._timers = timers = sorted({timer for timer in timers if timer[1] in self.data})
+        value = self.data.get(key)
+        head = _read_head(value) if value else None
+        if head is None or head.due_ms is None:
+            return None
+        if head.due_ms > due_ms:
+            heapq.heappush(timers, (head.due_ms, key))
+            return None
+        return key, head
