@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 import jsonschema_rs
 
@@ -11,6 +12,8 @@ from supervisor_stream.policy.kinds import Kind, Mistake, wrong_type
 from supervisor_stream.policy.yaml_reader import Node
 from supervisor_stream.protocol.text import shorten
 
+MAX_REFERENCE_DEPTH = 16
+MAX_SCHEMA_PARTS = 1_000
 TYPES = ("string", "number", "integer", "boolean", "array", "object", "null")
 _OTHER_SPELLINGS = {"float": "number", "decimal": "number", "list": "array", "dict": "object", "map": "object"}
 _OTHER_SPELLINGS |= {"text": "string", "str": "string", "int": "integer", "bool": "boolean"}
@@ -43,6 +46,7 @@ class ArgumentSchema:
     schema: dict[str, Any]
     is_valid: Callable[[Any], bool]
     validate: Callable[[Any], None]
+    has_alternatives: bool
 
 
 def _refuse_retrieval(uri: str) -> Any:
@@ -61,6 +65,7 @@ def _read(node: Node, key: str, report: Report) -> ArgumentSchema | None:
         report.error(line, mistake.code, mistake.message, mistake.fix)
     if mistakes:
         return None
+    _check_expansion(node, key)
     schema = node.plain()
     try:
         validator = jsonschema_rs.Draft202012Validator(
@@ -77,7 +82,8 @@ def _read(node: Node, key: str, report: Report) -> ArgumentSchema | None:
         where = f" at {quote('.'.join(path))}" if path else ""
         fix = _FIXES.get("".join(path[-1:]), "write it as JSON Schema 2020-12")
         raise Mistake(f"the schema of {quote(key)} is wrong{where}: {cause}", fix, "bad-schema") from None
-    return ArgumentSchema(schema, validator.is_valid, validator.validate)
+    has_alternatives = any(part.value.keys() & {"anyOf", "oneOf"} for part in _subschemas(node))
+    return ArgumentSchema(schema, validator.is_valid, validator.validate, has_alternatives)
 
 
 def _subschemas(node: Node) -> Iterator[Node]:
@@ -94,13 +100,40 @@ def _subschemas(node: Node) -> Iterator[Node]:
                     yield from _subschemas(named)
 
 
+def _check_expansion(root: Node, key: str) -> None:
+    """A schema that refers to itself can take exponential time: one took 38 s on 18 nested lists."""
+    parts = 0
+    pending = [(root, 0)]
+    while pending:
+        node, hops = pending.pop()
+        for part in _subschemas(node):
+            parts += 1
+            if hops > MAX_REFERENCE_DEPTH or parts > MAX_SCHEMA_PARTS:
+                limit = f"{MAX_REFERENCE_DEPTH} `$ref`s deep and {MAX_SCHEMA_PARTS:,} parts"
+                message = f"the schema of {quote(key)} refers to itself, or passes the limit of {limit}"
+                raise Mistake(message, "spell out the levels that matter, and use `object` below them", "bad-schema")
+            if reference := part.value.get("$ref"):
+                pending.append((_target(root, reference.text), hops + 1))
+
+
+def _target(root: Node, reference: str) -> Node:
+    node = root
+    for step in unquote(reference).split("/")[1:]:
+        children = {str(at): item for at, item in enumerate(node.value)} if isinstance(node.value, list) else node.value
+        name = step.replace("~1", "/").replace("~0", "~")
+        if not isinstance(children, dict) or name not in children:
+            raise Mistake(f"{quote(reference)} does not exist", "define it under this argument's `$defs`", "bad-schema")
+        node = children[name]
+    return node
+
+
 def _check_keywords(schema: Node) -> Iterator[tuple[int, Mistake]]:
     """JSON Schema ignores a keyword that it does not know, so `maximun` would be no limit at all."""
     for keyword, node in schema.value.items():
         if keyword not in _KEYWORDS and not keyword.startswith("x-"):
             fix = respell(keyword, sorted(_KEYWORDS), "remove it; an object's fields go under `properties`")
             yield node.line, Mistake(f"{quote(keyword)} is not a supported JSON Schema keyword", fix, "unknown-key")
-        elif keyword == "$ref" and not node.text.startswith("#"):
+        elif keyword == "$ref" and node.text.split("/")[0] != "#":
             message = f"{quote(node.text)} is outside this schema, and nothing is ever fetched"
             yield node.line, Mistake(message, "copy it here, or share it with a YAML anchor", "bad-schema")
         elif keyword == "type":

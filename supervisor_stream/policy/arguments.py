@@ -11,11 +11,13 @@ import jsonschema_rs
 from supervisor_stream.policy.argument_schema import ANNOTATIONS, ArgumentSchema
 from supervisor_stream.policy.diagnostics import listing, quote
 from supervisor_stream.policy.model import ArgumentProblem
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
 from supervisor_stream.protocol.text import shorten
 
 MAX_PROBLEMS = 10
 MAX_REASON_LENGTH = 400
-_MAX_NAME_LENGTH = 256
+_MAX_EXPLAINED_BYTES = 1024
 _CLASSES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "number": (int, Decimal),
@@ -26,8 +28,8 @@ _CLASSES: dict[str, tuple[type, ...]] = {
 }
 _NOUNS = {name: f"{'an' if name[0] in 'aio' else 'a'} {name}" for name in _CLASSES} | {"null": "null"}
 _BOUNDS = frozenset({"minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"})
-# No exponents, separators or leading zeros: "1,100" and "007" have more than one reading.
-_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,10})?")
+# No exponents, separators or leading zeros: "1,100" and "007" have more than one reading. Any reader holds 15 digits.
+_PLAIN_NUMBER = re.compile(r"-?(?=.{1,15}\Z)(?:0|[1-9][0-9]*)(\.[0-9]+)?")
 _ABSENT = object()
 
 
@@ -105,8 +107,8 @@ def _missing(name: str, argument: ArgumentSchema, state: str) -> ArgumentProblem
 
 def _undeclared(name: str, declared: Collection[str]) -> ArgumentProblem:
     reason = f"This action has no argument {quote(name)}. It takes {listing(declared) or 'none'}."
-    if len(name) > _MAX_NAME_LENGTH:
-        return ArgumentProblem(shorten(name, _MAX_NAME_LENGTH), shorten(reason, MAX_REASON_LENGTH))
+    if len(name) > MAX_NAME_LENGTH:
+        return ArgumentProblem(shorten(name, MAX_NAME_LENGTH), shorten(reason, MAX_REASON_LENGTH))
     return ArgumentProblem(name, shorten(reason, MAX_REASON_LENGTH), "drop")
 
 
@@ -119,6 +121,9 @@ def _mistyped(name: str, argument: ArgumentSchema, value: Any, sensitive: bool) 
 
 
 def _objection(argument: ArgumentSchema, value: Any, sensitive: bool) -> str:
+    # To explain a failed `anyOf` the validator gathers every error of every branch: 1.4 s for 120,000 items.
+    if argument.has_alternatives and len(encode(value)) > _MAX_EXPLAINED_BYTES:
+        return "does not fit its schema"
     try:
         argument.validate(value)
     except jsonschema_rs.ValidationError as error:

@@ -25,6 +25,7 @@ from supervisor_stream.policy.model import (
     Window,
 )
 from supervisor_stream.policy.outline import Outline
+from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
 
 CACHED_NAMES = 4096
 """Workers choose the names that are looked up, so the caches must forget."""
@@ -60,7 +61,7 @@ def build_policy(text: str, outline: Outline) -> Policy:
         memories=memories,
         action=_action_finder(outline, rules, budgets, memories),
         vars_of=_vars_finder(root),
-        scopes_of=scopes_finder(root),
+        scopes_of=_scopes_finder(root),
     )
 
 
@@ -203,7 +204,7 @@ def _vars_finder(root: Section) -> Callable[[str], Mapping[str, Any]]:
     return find
 
 
-def scopes_finder(root: Section) -> Callable[[str], list[str]]:
+def _scopes_finder(root: Section) -> Callable[[str], list[str]]:
     index = NameIndex((name, entry.texts("scopes")) for name, entry in root.section("agents").items())
 
     def find(agent: str) -> list[str]:
@@ -211,4 +212,4 @@ def scopes_finder(root: Section) -> Callable[[str], list[str]]:
 
     cached = lru_cache(maxsize=CACHED_NAMES)(find)
     # `scopes_of(args.x)` can pass text of any length, which the cache would keep alive.
-    return lambda agent: cached(agent) if len(agent) <= 256 else find(agent)
+    return lambda agent: cached(agent) if len(agent) <= MAX_NAME_LENGTH else find(agent)

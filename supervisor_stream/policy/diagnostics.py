@@ -54,7 +54,7 @@ class Report:
         self._errors[Diagnostic(self.file, line, "error", code, message, fix)] = None
 
     def warn(self, line: int, code: str, message: str, fix: str) -> None:
-        if len(self._warnings) < MAX_DIAGNOSTICS:
+        if not self.is_full:
             self._warnings[Diagnostic(self.file, line, "warning", code, message, fix)] = None
 
     def fatal(self, line: int, code: str, message: str, fix: str) -> PolicyError:
@@ -65,6 +65,15 @@ class Report:
     def raise_errors(self) -> None:
         if self._errors:
             raise PolicyError(_by_line(self._errors))
+
+    @property
+    def has_errors(self) -> bool:
+        return bool(self._errors)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether more warnings would be dropped."""
+        return len(self._warnings) >= MAX_DIAGNOSTICS
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
@@ -84,13 +93,13 @@ def listing(names: Iterable[str], limit: int = 16) -> str:
     return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit} more" if len(quoted) > limit else "")
 
 
-def nearest(name: str, known: Iterable[str]) -> str | None:
+def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
     folded = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(name[:80].lower(), folded, n=1)
+    close = difflib.get_close_matches(name[:80].lower(), folded, n=1, cutoff=likeness)
     return folded[close[0]] if close else None
 
 
-def respell(name: str, known: Iterable[str], otherwise: str) -> str:
+def respell(name: str, known: Iterable[str], otherwise: str, likeness: float = 0.6) -> str:
     """The fix for a name that is not known."""
-    close = nearest(name, known)
+    close = nearest(name, known, likeness)
     return otherwise if close is None else f"change it to {quote(close)}"

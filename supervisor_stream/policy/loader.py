@@ -6,6 +6,7 @@ from supervisor_stream.policy.build import build_policy
 from supervisor_stream.policy.diagnostics import Diagnostic, PolicyError, Report
 from supervisor_stream.policy.encoding import normalize, read_text
 from supervisor_stream.policy.layout import POLICY
+from supervisor_stream.policy.lint import lint, without_accepted
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.policy.outline import Outline
 from supervisor_stream.policy.references import check_references
@@ -30,10 +31,11 @@ def check_policy(path: str | os.PathLike[str]) -> list[Diagnostic]:
     """Errors and warnings, in line order. The file loads if none is an error."""
     report = Report(os.fspath(path))
     try:
-        _read(read_text(path), report)
+        text = read_text(path)
+        lint(_read(text, report), report)
     except PolicyError as error:
         return error.diagnostics
-    return report.diagnostics
+    return without_accepted(report.diagnostics, text)
 
 
 def _read(text: str, report: Report) -> Outline:

@@ -1,11 +1,12 @@
 """Durations and times in the spellings that people use. What could mean two things is refused."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from fractions import Fraction
 
 from supervisor_stream.policy.diagnostics import quote
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.times import to_ms
 
 _DAY_MS = 86_400_000
 MAX_DURATION_MS = 36_500 * _DAY_MS
@@ -31,7 +32,6 @@ _ISO = re.compile(
     re.IGNORECASE,
 )
 _ISO_UNITS = ("year", "month", "w", "d", "h", "m", "s")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TIME_FIX = "write it like `2027-01-05T10:00:00Z` or `2027-01-05 11:00 +01:00`"
 
 
@@ -88,6 +88,6 @@ def parse_time(value: object) -> int:
         moment = datetime.fromisoformat(spelled)
         if moment.tzinfo is None:
             raise SupervisorError(f"the time {quote(text)} has no time zone", fix=_TIME_FIX)
-        return (moment.astimezone(UTC) - _EPOCH) // timedelta(milliseconds=1)
+        return to_ms(moment.astimezone(UTC))
     except (ValueError, OverflowError):
         raise SupervisorError(f"{quote(text)} is not an ISO 8601 time", fix=_TIME_FIX) from None

@@ -36,6 +36,8 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\uff
 _UNCARRIABLE = re.compile("[\x00\ud800-\udfff]")
 # A key whose unquoted value YAML would read as something other than the text that was meant.
 _NEEDS_QUOTES = re.compile(r"""\s*(?:- )?([\w-]+): +([!*@`%].*|[^\s"'\[{|>&].*: .*|(["']).*\3 *[^\s#,}\]].*)""")
+_TAG_MESSAGE = "YAML reads an unquoted value that starts with `!` as a tag"
+_QUOTE_IT = "put the whole value in quotes"
 _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
@@ -88,6 +90,7 @@ class _Reader:
         self.events: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
         self.anchors: dict[str, Node] = {}
         self.line = 1
+        self.tagged_line = 0
         self.size = 0
         self.characters = 0
 
@@ -118,8 +121,8 @@ class _Reader:
             height = 1 + max((child.height for child in children), default=0)
             node = Node(value, line, "", False, self.size - size, self.characters - characters, height)
         if event.ctag is not None and not self.is_redundant(str(event.tag), node):
-            fix = self.quoting_fix(line) or "put the whole value in quotes"
-            self.report.error(line, "yaml-tag", "YAML reads an unquoted value that starts with `!` as a tag", fix)
+            self.report.error(line, "yaml-tag", _TAG_MESSAGE, self.quoting_fix(line) or _QUOTE_IT)
+            self.tagged_line = line
             node.broken = True
         if event.anchor is not None:
             self.anchors[event.anchor] = node
@@ -205,7 +208,7 @@ class _Reader:
         if found is None:
             return None
         escaped = found[2].split(" #")[0].rstrip().replace("\\", "\\\\").replace('"', '\\"')
-        return f'put the whole value in quotes: `{found[1]}: "{escaped}"`'
+        return f'{_QUOTE_IT}: `{found[1]}: "{escaped}"`'
 
     def syntax_error(self, error: MarkedYAMLError) -> PolicyError:
         mark = error.problem_mark or error.context_mark
@@ -213,11 +216,8 @@ class _Reader:
         message = str(error.problem or error.context)
         if error.context and error.context_mark and error.context_mark.line + 1 != line:
             message += f", {error.context} that starts on line {error.context_mark.line + 1}"
-        if "tag" in str(error.context):
-            message = "YAML reads an unquoted value that starts with `!` as a tag"
-            return self.report.fatal(
-                line, "yaml-tag", message, self.quoting_fix(line) or "put the whole value in quotes"
-            )
+        if "tag" in str(error.context) or line == self.tagged_line:
+            return self.report.fatal(line, "yaml-tag", _TAG_MESSAGE, self.quoting_fix(line) or _QUOTE_IT)
         fix = self.quoting_fix(line) or "check the indentation, and put text that has `: `, `*`, `{` or `[` in quotes"
         if "'\\t'" in message:
             fix = "use spaces, not tabs"

@@ -1,0 +1,195 @@
+"""Warnings: things that load, but probably do not do what their author expects."""
+
+import re
+from collections.abc import Iterable
+
+from supervisor_stream.policy.diagnostics import Diagnostic, Report, listing, quote, respell
+from supervisor_stream.policy.globs import Glob, NameIndex, is_glob
+from supervisor_stream.policy.kinds import Section
+from supervisor_stream.policy.outline import Outline, Use
+
+_CLAIMS = ("run", "branch", "intent", "context")
+_STOP_LIMITS = ("max_steps", "max_repeats", "max_refusals", "max_duration")
+_SCOPE_TEST = re.compile(r"""(["'])([^"'\\]{1,256})\1\s+in\s+scopes\b""")
+_ACCEPTED = re.compile(r"#\s*check:\s*ignore\s+([\w, -]+)")
+_TYPE_SETTERS = frozenset({"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "not"})
+_NEEDS_A_TYPE = frozenset(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "pattern"}
+    | {"format", "items", "minItems", "maxItems", "properties", "required"}
+)
+
+
+def lint(outline: Outline, report: Report) -> None:
+    for judge in outline.judges:
+        _check_conditions(judge, report)
+        _check_idle_keys(judge, report)
+    _check_scopes(outline, report)
+    _check_action_names(outline, report)
+    _check_untyped_arguments(outline, report)
+    _check_claims(outline, report)
+    _check_growth(outline, report)
+    if not report.has_errors:  # What did not compile may be the very thing that uses them.
+        _check_unused(outline, report)
+
+
+def without_accepted(diagnostics: Iterable[Diagnostic], text: str) -> list[Diagnostic]:
+    """Drops each warning that has `# check: ignore CODE` on its line, or alone on the line above."""
+    accepted = {
+        (number + line.lstrip().startswith("#"), code)
+        for number, line in enumerate(text.split("\n"), 1)
+        if (found := _ACCEPTED.search(line))
+        for code in re.split(r"[, ]+", found[1])
+    }
+    return [found for found in diagnostics if found.severity == "error" or (found.line, found.code) not in accepted]
+
+
+def _label(judge: Section) -> str:
+    return quote(judge.get("id")) if "id" in judge.values else "this entry"
+
+
+def _check_conditions(judge: Section, report: Report) -> None:
+    when, unless, cost = judge.get("when"), judge.get("unless"), judge.get("cost")
+    if when and when.compiled.constant == (False,):
+        line, cause = when.line, "`when` is always false"
+    elif unless and unless.compiled.constant == (True,):
+        line, cause = unless.line, "`unless` is always true"
+    elif when and unless and when.compiled.canonical == unless.compiled.canonical:
+        line, cause = unless.line, "`unless` is the same as `when`"
+    elif cost and cost.compiled.constant == (0,) and "settle" not in judge.lines:
+        line, cause = cost.line, "`cost` is always zero"
+    else:
+        return
+    report.warn(line, "never-fires", f"{_label(judge)} can never fire: {cause}", "correct that, or remove it")
+
+
+def _check_idle_keys(judge: Section, report: Report) -> None:
+    if "then" in judge.lines and "then" not in judge.values:
+        return
+    for key, verdict in (("queue", "escalate"), ("suggest", "revise")):
+        if key in judge.lines and judge.get("then") != verdict:
+            message = f"`{key}` does nothing unless `then` is `{verdict}`"
+            report.warn(judge.lines[key], "no-effect", message, f"write `then: {verdict}`, or remove `{key}`")
+
+
+def _check_scopes(outline: Outline, report: Report) -> None:
+    agents = outline.root.section("agents")
+    index = NameIndex((name, entry.texts("scopes")) for name, entry in agents.items())
+    # The most that any agent matching an entry could hold.
+    holdings = {
+        frozenset().union(*(index.overlapping(Glob(name)) if is_glob(name) else index.find(name)))
+        for name in agents.values
+    }
+    granted = frozenset().union(*holdings)
+    barred = set()
+    for name, action in outline.actions.items():
+        needed = action.texts("scopes")
+        if needed and not any(held.issuperset(needed) for held in holdings):
+            barred.add(name)
+            missing = next((scope for scope in needed if scope not in granted), "")
+            fix = (
+                "grant them under `agents`"
+                if report.is_full
+                else respell(missing, granted, "grant them under `agents`")
+            )
+            message = f"no agent has the scopes that {quote(name)} needs ({listing(needed)}), so it is always blocked"
+            report.warn(action.lines["scopes"], "unreachable-action", message, fix)
+    for judge in outline.judges:
+        reach = outline.reach_of(judge)
+        if reach.actions and not reach.unlisted and barred.issuperset(reach.actions):
+            message = f"{_label(judge)} can never decide anything: no agent has the scopes for its actions"
+            report.warn(judge.line, "never-fires", message, "grant them under `agents`, or remove it")
+    for use in outline.uses:
+        for _, scope in _SCOPE_TEST.findall(use.expression.source):
+            # Only a near miss: a scope that nobody holds yet is a common way to leave room for later.
+            if scope not in granted and not report.is_full and (fix := respell(scope, granted, "", likeness=0.85)):
+                report.warn(use.line, "unknown-scope", f"no agent has the scope {quote(scope)}", fix)
+
+
+def _check_action_names(outline: Outline, report: Report) -> None:
+    earlier: list[Glob] = []
+    for name, line in outline.actions.lines.items():
+        if is_glob(name):
+            glob = Glob(name)
+            if winner := next((other for other in earlier if other.covers(glob)), None):
+                message = f"{quote(name)} never applies, because {quote(winner.text)} above it matches first"
+                report.warn(line, "shadowed-action", message, f"move it above {quote(winner.text)}")
+            earlier.append(glob)
+    for text, line in outline.root.section("stop").get("exempt", ()):
+        if not outline.reach((text,)).actions and not outline.admits_unlisted and not report.is_full:
+            message = f"{quote(text)} is exempt, but is blocked anyway because it is not listed"
+            report.warn(
+                line, "unlisted-action", message, respell(text, outline.actions.lines, "list it under `actions`")
+            )
+
+
+def _check_untyped_arguments(outline: Outline, report: Report) -> None:
+    for _, action in outline.actions.items():
+        args = action.section("args")
+        for name, argument in args.items():
+            if (bounds := argument.schema.keys() & _NEEDS_A_TYPE) and not argument.schema.keys() & _TYPE_SETTERS:
+                message = f"{quote(name)} has no `type`, so a value of another type passes {listing(sorted(bounds))}"
+                report.warn(args.lines[name], "untyped-argument", message, "add `type`")
+
+
+def _claims(use: Use) -> list[str]:
+    return [claim for claim in _CLAIMS if any(path[0] == claim for path in use.expression.paths)]
+
+
+def _check_claims(outline: Outline, report: Report) -> None:
+    def escapable(line: int, message: str, fix: str) -> None:
+        report.warn(line, "escapable-limit", message, f"{fix}; or accept it with `# check: ignore escapable-limit`")
+
+    memories = outline.root.section("memory")
+    per_run = {name for name in outline.writers if "per" not in memories.section(name).lines}
+    soft: set[int] = set()
+    for use in outline.uses:
+        if use.key not in ("when", "unless", "per", "cost", "limit"):
+            continue
+        if claims := _claims(use):
+            soft.add(id(use.owner))
+            message = f"`{use.key}` reads {listing(claims)}, which the worker chooses, so a lying worker escapes it"
+            escapable(use.line, message, "rely on `agent`, `tenant`, `scopes` or `args`")
+        for name in sorted(per_run & {path[1] for path in use.expression.paths if path[0] == "memory" and path[1:]}):
+            per_run.remove(name)
+            message = f"the memory {quote(name)} is per run, so a worker empties it by naming a new run"
+            escapable(use.line, message, "give it `per: [agent]` and a `ttl` under `memory`")
+    stop = outline.root.section("stop")
+    backstop = any(id(budget) not in soft and budget.get("mode") != "shadow" for budget in outline.budgets)
+    if not backstop and any(key in stop.lines for key in _STOP_LIMITS):
+        message = "a worker escapes `stop` by naming a new run, and no budget stands behind it"
+        escapable(stop.line, message, "add a budget with `per: [agent]` and a `window`")
+
+
+def _check_growth(outline: Outline, report: Report) -> None:
+    def keyed_by_claim(owner: Section) -> bool:
+        return any(path[0] in _CLAIMS for code in owner.get("per", ()) for path in code.compiled.paths)
+
+    for budget in outline.budgets:
+        if keyed_by_claim(budget) and "window" not in budget.lines:
+            message = f"{_label(budget)} has no window, so its keys are never freed and the tenant will reach its cap"
+            report.warn(budget.lines["per"], "never-freed", message, "add a `window` longer than any run, such as `7d`")
+    for name, memory in outline.root.section("memory").items():
+        if "per" in memory.lines and "ttl" not in memory.lines:
+            message = f"{quote(name)} has no `ttl`, so it never forgets and the tenant may reach its cap"
+            report.warn(memory.line, "never-freed", message, "add one, such as `ttl: 30d`")
+
+
+def _check_unused(outline: Outline, report: Report) -> None:
+    read = {path[:2] for use in outline.uses for path in use.expression.paths}
+    for name, line in outline.root.section("vars").lines.items():
+        if not read & {("vars",), ("vars", name)}:
+            report.warn(line, "unused-variable", f"nothing reads {quote('vars.' + name)}", "use it, or remove it")
+    named = {owner.get("queue") for owner in (*outline.judges, *outline.actions.values.values())}
+    for name, line in outline.root.section("queues").lines.items():
+        if name not in named and name != "default":
+            fix = f"add {quote('queue: ' + name)} to a rule, budget or action, or remove it"
+            report.warn(line, "unused-queue", f"nothing is sent to {quote(name)}", fix)
+    for name, line in outline.root.section("memory").lines.items():
+        if name not in outline.writers:
+            fix = respell(name, outline.writers, "add it to an action's `remember`, or remove it")
+            report.warn(line, "unused-memory", f"no action remembers anything in {quote(name)}", fix)
+    for name, writers in outline.writers.items():
+        if not read & {("memory",), ("memory", name)}:
+            action = next(iter(writers.values()))
+            line = (action.section("remember").lines | action.section("remember_result").lines)[name]
+            report.warn(line, "unused-memory", f"nothing reads {quote('memory.' + name)}", "use it, or remove it")

@@ -1,0 +1,113 @@
+"""Durations, times and lines of text, as people write and save them."""
+
+import io
+
+import pytest
+
+from supervisor_stream.policy import PolicyError, parse_duration, parse_time
+from supervisor_stream.policy.encoding import read_lines
+from supervisor_stream.protocol.errors import SupervisorError
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "90m",
+        "5400s",
+        "1h30m",
+        "1h 30m",
+        "1.5h",
+        "1.5 Hours",
+        "1 hour, 30 mins",
+        "1 hr and 30 min",
+        "PT1H30M",
+        "P0DT90M",
+    ],
+)
+def test_every_spelling_of_a_duration_means_the_same(text):
+    assert parse_duration(text) == 5_400_000
+
+
+def test_days_weeks_and_milliseconds():
+    assert {parse_duration(text) for text in ("7d", "1w", "P1W", "604800000ms")} == {604_800_000}
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (30, "no unit"),
+        ("1M", "minutes or months"),
+        ("P1M", "no fixed length"),
+        ("1 year", "no fixed length"),
+        ("2 fortnights", "not a unit"),
+        ("0.5ms", "whole number"),
+        ("99999d", "100 years"),
+        *[(text, "not a duration") for text in ("", "-5m", "1h30", "1:30", "1,5h", "P", "PT", None)],
+    ],
+)
+def test_an_unclear_duration_is_refused_with_its_cause(value, cause):
+    with pytest.raises(SupervisorError, match=cause):
+        parse_duration(value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2027-01-05T10:00:00Z",
+        "2027-01-05t10:00:00.000000123z",
+        "2027-01-05 10:00 UTC",
+        "2027-01-05 11:00:00 +01:00",
+        "2027-01-05T04:30:00-0530",
+        "20270105T100000Z",
+    ],
+)
+def test_every_spelling_of_a_time_means_the_same(text):
+    assert parse_time(text) == 1_799_143_200_000
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        ("2027-01-05T10:00:00", "no time zone"),
+        ("2027-01-05", "no time zone"),
+        (1_799_143_200, "seconds, milliseconds"),
+        ("05/01/2027 10:00Z", "not an ISO 8601"),
+        ("2027-01-05 10:00 CST", "not an ISO 8601"),
+        ("0001-01-01T00:00+10:00", "not an ISO 8601"),
+    ],
+)
+def test_an_unclear_time_is_refused_with_its_cause(value, cause):
+    with pytest.raises(SupervisorError, match=cause):
+        parse_time(value)
+
+
+class Trickle(io.BytesIO):
+    """A pipe that delivers one byte at a time."""
+
+    def read1(self, size=-1):
+        return self.read(1)
+
+
+@pytest.mark.parametrize("stream", [io.BytesIO, Trickle])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "utf-32-le"])
+def test_lines_keep_their_numbers_in_any_encoding(stream, encoding):
+    data = "café\r\n\r\n  \n😀\u2028x\rlast".encode(encoding)
+    lines = [(number, line.decode()) for number, line in read_lines(stream(data), "events")]
+    assert lines == [(1, "café"), (4, "😀\u2028x"), (5, "last")]
+
+
+def test_a_line_is_delivered_before_the_next_has_arrived():
+    pipe = Trickle(b"first\nsecond\n")
+    assert next(read_lines(pipe, "events")) == (1, b"first")
+    assert pipe.tell() == len(b"first\n")
+
+
+def test_a_long_or_invalid_line_does_not_cost_the_others():
+    data = b"x" * 200_000 + b"\n\xe9\nok"
+    assert list(read_lines(io.BytesIO(data), "events", 10)) == [(1, b"x" * 11), (2, b"\xe9"), (3, b"ok")]
+
+
+@pytest.mark.parametrize("damage", [b"\x00\xdca\x00", b"a"])
+def test_damaged_utf_16_is_refused_at_its_line(damage):
+    with pytest.raises(PolicyError, match="events:3: encoding: the file is not valid UTF-16"):
+        list(read_lines(io.BytesIO("a\nb\n".encode("utf-16") + damage), "events"))
