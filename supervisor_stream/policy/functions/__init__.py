@@ -10,7 +10,7 @@ from typing import Any
 
 from supervisor_stream.policy.functions.emails import emails
 from supervisor_stream.policy.functions.pii import pii
-from supervisor_stream.policy.functions.sql import check_dialect, sql
+from supervisor_stream.policy.functions.sql import SQL_FIELDS, check_dialect, sql
 from supervisor_stream.policy.functions.total import total
 from supervisor_stream.policy.functions.url import url
 from supervisor_stream.policy.functions.values import require_text
@@ -51,12 +51,10 @@ def _needs(kind: type, problem: str) -> Callable[[int, Any], str | None]:
     return lambda _, value: None if isinstance(value, kind) else problem
 
 
-_SQL_FIELDS = frozenset({"read_only", "kinds", "tables", "has_where", "limit"})
-
 FUNCTIONS: dict[str, Function] = {
     function.name: function
     for function in (
-        Function("sql", 2, sql, "map", _SQL_FIELDS, _check_sql),
+        Function("sql", 2, sql, "map", SQL_FIELDS, _check_sql),
         Function("emails", 1, emails, "list", frozenset({"address", "domain"})),
         Function("pii", 1, pii, "list"),
         Function("url", 1, url, "map", frozenset({"scheme", "host", "path"}), _needs(str, "url() needs a string")),

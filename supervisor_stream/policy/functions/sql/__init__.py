@@ -1,13 +1,61 @@
-"""`sql(text, dialect)`: what a piece of SQL would do."""
+"""`sql(text, dialect)`: what a piece of SQL would do.
 
-from typing import Any
+`lexer` decides what is code, as the database would. `statements` reads each statement's kind, `parser`
+has sqlglot build its tree, `effects` allows only what is known to be harmless, and `facts` reads the rest.
+A field that cannot be known is left out of the result, so that a rule which asks for it fails.
+"""
 
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from supervisor_stream.policy.functions.sql.dialects import Dialect, check_dialect, dialect_named
+from supervisor_stream.policy.functions.sql.lexer import Script, Unreadable, lex
+from supervisor_stream.policy.functions.values import require_text
 from supervisor_stream.policy.scope import ExpressionError, Scope
 
+__all__ = ["SQL_FIELDS", "check_dialect", "sql"]
 
-def check_dialect(name: Any) -> str | None:
-    return None if isinstance(name, str) else "sql() needs the dialect's name as a string"
+SQL_FIELDS = frozenset({"read_only", "kinds", "tables", "qualified_tables", "has_where", "limit"})
+MAX_LENGTH = 65_536
+
+_STEPS_PER_TOKEN = 15
+_CACHED_LENGTH = 2_000
+_CACHED_TEXTS = 256
+
+T = TypeVar("T")
 
 
-def sql(scope: Scope, text: Any, dialect: Any) -> dict[str, Any]:
-    raise ExpressionError("sql() cannot parse yet")
+def sql(scope: Scope, value: Any, dialect_name: Any) -> dict[str, Any]:
+    text, dialect = require_text("sql", value), dialect_named(dialect_name)
+    if len(text) > MAX_LENGTH:
+        raise ExpressionError(f"sql() was given {len(text):,} characters, over the limit of {MAX_LENGTH:,}")
+    scope.spend(2 + len(text) // 1000)
+    key = ("sql", dialect.name, text)
+    if key not in scope.calls:
+        try:
+            scope.spend(10 + len(text) // 2)
+            scope.spend(50 + _STEPS_PER_TOKEN * _script(text, dialect).size)
+            scope.calls[key] = _description(text, dialect)
+        except Unreadable as problem:
+            raise ExpressionError(f"sql() cannot read this as {dialect.name}: {problem}") from None
+    return {name: list(fact) if isinstance(fact, list) else fact for name, fact in scope.calls[key].items()}
+
+
+def _remembered(read: Callable[[str, Dialect], T]) -> Callable[[str, Dialect], T]:
+    """Agents repeat their queries. Steps are spent outside this cache, so it never changes a verdict."""
+    cached, latest = lru_cache(_CACHED_TEXTS)(read), lru_cache(1)(read)
+    return lambda text, dialect: (cached if len(text) <= _CACHED_LENGTH else latest)(text, dialect)
+
+
+@_remembered
+def _script(text: str, dialect: Dialect) -> Script:
+    return lex(text, dialect)
+
+
+@_remembered
+def _description(text: str, dialect: Dialect) -> dict[str, Any]:
+    # Importing sqlglot is slow, and most policies have no SQL.
+    from supervisor_stream.policy.functions.sql.statements import describe
+
+    return describe(_script(text, dialect), dialect)
