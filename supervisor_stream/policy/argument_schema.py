@@ -60,6 +60,7 @@ def _read(node: Node, key: str, report: Report) -> ArgumentSchema | None:
         node = Node({"type": node}, node.line)
     elif not isinstance(node.value, dict):
         raise wrong_type(node, key, "a type or a JSON Schema", f"use one of {listing((*TYPES, 'any'))}")
+    node = _spelled_out(node)
     mistakes = [found for part in _subschemas(node) for found in _check_keywords(part)]
     for line, mistake in mistakes:
         report.error(line, mistake.code, mistake.message, mistake.fix)
@@ -84,6 +85,26 @@ def _read(node: Node, key: str, report: Report) -> ArgumentSchema | None:
         raise Mistake(f"the schema of {quote(key)} is wrong{where}: {cause}", fix, "bad-schema") from None
     has_alternatives = any(part.value.keys() & {"anyOf", "oneOf"} for part in _subschemas(node))
     return ArgumentSchema(schema, validator.is_valid, validator.validate, has_alternatives)
+
+
+def _spelled_out(node: Node) -> Node:
+    """A copy in which every bare type, as in `items: string`, is a whole schema."""
+    if isinstance(node.value, str):
+        return Node({} if node.text == "any" else {"type": node}, node.line)
+    if isinstance(node.value, list):
+        return Node([_spelled_out(child) for child in node.value], node.line)
+    if not isinstance(node.value, dict):
+        return node
+    keywords = dict(node.value)
+    for keyword, child in node.value.items():
+        if keyword in _HOLDS_SCHEMAS:
+            keywords[keyword] = _spelled_out(child)
+        elif keyword in _HOLDS_NAMED_SCHEMAS and isinstance(child.value, dict):
+            keywords[keyword] = Node({name: _spelled_out(named) for name, named in child.value.items()}, child.line)
+        elif keyword == "type" and isinstance(child.value, list):
+            # Unquoted, YAML reads `null` as no value.
+            keywords[keyword] = Node([Node(name.text, name.line, name.text) for name in child.value], child.line)
+    return Node(keywords, node.line)
 
 
 def _subschemas(node: Node) -> Iterator[Node]:
@@ -142,9 +163,7 @@ def _check_keywords(schema: Node) -> Iterator[tuple[int, Mistake]]:
 
 def _check_types(nodes: list[Node]) -> Iterator[tuple[int, Mistake]]:
     for node in nodes:
-        if node.text == "null":
-            node.value = "null"  # Unquoted, YAML reads it as no value.
-        elif node.text not in TYPES:
+        if node.text not in TYPES:
             meant = _OTHER_SPELLINGS.get(node.text.lower(), node.text)
             fix = respell(meant, TYPES, f"use one of {listing(TYPES)}; allowed values go in `{{enum: [...]}}`")
             yield node.line, Mistake(f"no type is named {quote(node.text)}", fix, "bad-schema")

@@ -1,6 +1,7 @@
 """Mistakes in a file: where, what, and what to do. Text and JSON come from one object."""
 
 import difflib
+import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -95,7 +96,11 @@ def listing(names: Iterable[str], limit: int = 16) -> str:
 
 def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
     folded = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(name[:80].lower(), folded, n=1, cutoff=likeness)
+    wanted = name[:80].lower()
+    # difflib is slow over a thousand similar names, so it sees only those that share the most letter pairs.
+    pairs = [wanted[at : at + 2] for at in range(len(wanted))]
+    likely = heapq.nlargest(50, folded, key=lambda candidate: sum(map(candidate.__contains__, pairs)))
+    close = difflib.get_close_matches(wanted, likely, n=1, cutoff=likeness)
     return folded[close[0]] if close else None
 
 

@@ -142,6 +142,18 @@ def list_of(item: Kind, *, if_empty: str | None = None) -> Kind:
     return Kind({"anyOf": [{**many, "items": item.schema}, item.schema]}, convert)
 
 
+def entries_of(item: Kind) -> Kind:
+    """A list of mappings."""
+    lenient = list_of(item)
+
+    def convert(node: Node, key: str, report: Report) -> Any:
+        if node.value is not None and not isinstance(node.value, list):
+            raise wrong_type(node, key, "a list", "start each entry with `- id: NAME`")
+        return lenient.convert(node, key, report)
+
+    return Kind({"type": ["array", "null"], "items": item.schema}, convert)
+
+
 def map_of(item: Kind, keys: Kind, *, if_null: str | None = None) -> Kind:
     """A mapping whose keys the author chooses."""
 

@@ -48,6 +48,8 @@ def _check_ids(outline: Outline, report: Report) -> None:
 
 
 def _check_action_names(outline: Outline, report: Report) -> None:
+    if "actions" in outline.root.lines and "actions" not in outline.root.values:
+        return
     names: list[Name] = [name for judge in outline.judges for name in judge.get("action", ())]
     for text, line in names:
         if text == "*" or outline.reach((text,)).actions:

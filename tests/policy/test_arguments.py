@@ -20,6 +20,7 @@ def checker(args, more=""):
         ("number", 1, True),
         ("boolean", False, 0),
         ("any", [], None),
+        ("{type: array, items: {type: object, properties: {k: string}}}", [{"k": "a"}], [{"k": 1}]),
         ("[string, null]", None, 1),
         ("{minimum: 0}", 0, None),
         ("{type: number, multipleOf: 0.1}", Decimal("0.3"), Decimal("0.35")),

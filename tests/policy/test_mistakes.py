@@ -96,6 +96,8 @@ CASES = [
     ("actions: {a: {remember: {m: agent}}}\nmemory:\n  m: {per: memory.m}", 3, "bad-expression", "cannot read memory"),
     ("queues:\n  q: {reviewers: [a, b, a], approvals: 3}", 2, "unreachable-quorum", "only 2"),
     ("queues:\n  q: {reviewers: []}", 2, "bad-value", "any reviewer"),
+    ("rules:\n  r: {then: block}", 1, "bad-value", "`- id: NAME`"),
+    ("actions: [a]\nrules: [{id: r, action: a, then: block}]", 1, "bad-value", "must be a mapping"),
     ("rules:\n  - {id: r}", 2, "missing-key", "`then`"),
     ("rules:\n  - {id: halt, then: block}", 2, "reserved-id", "built-in"),
     ("rules:\n  - {id: stop.max_steps, then: block}", 2, "reserved-id", "built-in"),
