@@ -8,27 +8,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import (
-    AclBinding,
-    AclBindingFilter,
-    AclOperation,
-    AclPermissionType,
-    AdminClient,
-    ResourcePatternType,
-    ResourceType,
-)
+from aiokafka import errors
+from aiokafka.protocol.admin import DescribeAclsRequest
+from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType, ResourcePatternType, ResourceType
 
-from supervisor_stream.admin.client import TIMEOUT_S, code_of, connect, explaining
+from supervisor_stream.admin.client import TIMEOUT_S, ask, connect, explaining
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.protocol.connection import Connection, NotAuthorized
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names
 
 Kind = Literal["topic", "group", "transactional-id", "cluster"]
 ROLES = ("processor", "worker", "executor", "console", "halt", "auditor", "admin")
-CLUSTER_NAME = "kafka-cluster"
+AUTHORIZER_FIX = "set `authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer` on every node"
 
+# In a filter, this value of every enumeration matches anything.
+_ANY = 1
 _RESOURCE_TYPES: dict[Kind, ResourceType] = {
     "topic": ResourceType.TOPIC,
     "group": ResourceType.GROUP,
@@ -66,7 +61,7 @@ class Resource:
         return "the cluster" if self.kind == "cluster" else f"{self.kind.replace('-', ' ')} `{self.name}`"
 
 
-CLUSTER = Resource("cluster", CLUSTER_NAME)
+CLUSTER = Resource("cluster", "kafka-cluster")
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,8 +156,7 @@ def needed_by_all(holders: Iterable[Holder], names: Names, partitions: int) -> l
 
 def apply_acls(connection: Connection, acls: Sequence[Acl]) -> list[Acl]:
     """Add the ACLs that the broker lacks, and return those. Nothing is removed."""
-    admin = connect(connection)
-    present = read_acls(admin, connection)
+    present = read_acls(connection)
     if present is None:
         raise SupervisorError(
             f"Kafka at {connection.broker} has no authorizer, so it takes no ACLs and allows everything.",
@@ -170,29 +164,42 @@ def apply_acls(connection: Connection, acls: Sequence[Acl]) -> list[Acl]:
         )
     known = set(present)
     if missing := [acl for acl in acls if acl not in known]:
+        admin = connect(connection)
         with explaining(connection, "create ACLs", needs="Alter on the cluster"):
             for future in admin.create_acls(list(map(_binding, missing)), request_timeout=TIMEOUT_S).values():
                 future.result()
     return missing
 
 
-AUTHORIZER_FIX = "set `authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer` on every node"
-
-
-def read_acls(admin: AdminClient, connection: Connection) -> list[Acl] | None:
+def read_acls(connection: Connection) -> list[Acl] | None:
     """The broker's ACLs on topics, groups, transactional ids and the cluster, or None if it has no authorizer."""
-    acls = []
-    with explaining(connection, "read the ACLs", needs="Describe on the cluster"):
-        for kind, resource_type in _RESOURCE_TYPES.items():
-            anything = (None, ResourcePatternType.ANY, None, None, AclOperation.ANY, AclPermissionType.ANY)
-            wanted = AclBindingFilter(resource_type, *anything)  # type: ignore[arg-type]
-            try:
-                acls += [_acl(kind, found) for found in admin.describe_acls(wanted, request_timeout=TIMEOUT_S).result()]
-            except KafkaException as error:
-                if code_of(error) == KafkaError.SECURITY_DISABLED:
-                    return None
-                raise
-    return acls
+    # librdkafka drops this call's error code: a refusal would look like a cluster where nobody may do anything.
+    answer = ask(connection, DescribeAclsRequest(_ANY, None, _ANY, None, None, _ANY, _ANY))
+    failure = errors.for_code(answer.error_code)
+    if failure is errors.SecurityDisabled:
+        return None
+    if failure is errors.ClusterAuthorizationFailedError:
+        raise NotAuthorized(
+            f"{connection.principal} is not allowed to read the ACLs at {connection.broker}.",
+            fix="use a user that has Describe on the cluster, or Alter to change them too",
+        )
+    if failure is not errors.NoError:
+        raise connection.explain(failure(answer.error_message))
+    kinds = {resource_type.value: kind for kind, resource_type in _RESOURCE_TYPES.items()}
+    operations = {operation.value: operation.name.title().replace("_", "") for operation in AclOperation}
+    return [
+        Acl(
+            principal,
+            operations.get(operation, "Unknown"),
+            Resource(kinds[resource_type], name),
+            prefixed=pattern == ResourcePatternType.PREFIXED.value,
+            allow=permission == AclPermissionType.ALLOW.value,
+            host=host,
+        )
+        for resource_type, name, pattern, rules in answer.resources
+        if resource_type in kinds
+        for principal, host, operation, permission in rules
+    ]
 
 
 def _binding(acl: Acl) -> AclBinding:
@@ -204,15 +211,4 @@ def _binding(acl: Acl) -> AclBinding:
         acl.host,
         AclOperation[re.sub("(?<=[a-z])(?=[A-Z])", "_", acl.operation).upper()],
         AclPermissionType.ALLOW if acl.allow else AclPermissionType.DENY,
-    )
-
-
-def _acl(kind: Kind, binding: AclBinding) -> Acl:
-    return Acl(
-        binding.principal,
-        AclOperation(binding.operation).name.title().replace("_", ""),
-        Resource(kind, binding.name),
-        prefixed=binding.resource_pattern_type == ResourcePatternType.PREFIXED,
-        allow=binding.permission_type == AclPermissionType.ALLOW,
-        host=binding.host,
     )

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +13,7 @@ from confluent_kafka.admin import AdminClient
 
 from supervisor_stream.protocol.connection import Connection, NotAuthorized
 from supervisor_stream.protocol.connection_failures import unreachable
+from supervisor_stream.protocol.connection_probe import ask_any
 from supervisor_stream.protocol.errors import SupervisorError
 
 TIMEOUT_S = 30
@@ -27,9 +28,7 @@ _log.addHandler(logging.NullHandler())
 
 def connect(connection: Connection) -> AdminClient:
     """An admin client whose credentials are known to work. librdkafka itself would retry a refusal in silence."""
-    # In a thread, so that callers inside an event loop can use this too.
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(asyncio.run, connection.check()).result()
+    _run(connection.check())
     system = ssl.get_default_verify_paths()
     settings: dict[str, Any] = {
         "bootstrap.servers": connection.broker,
@@ -45,6 +44,17 @@ def connect(connection: Connection) -> AdminClient:
     }
     with explaining(connection, "connect"):
         return AdminClient({key: str(value) for key, value in settings.items() if value is not None}, logger=_log)
+
+
+def ask(connection: Connection, request: Any) -> Any:
+    """Any broker's answer to one of aiokafka's protocol requests."""
+    return _run(ask_any(connection.peer, connection.client_options(), connection.broker.split(","), request))
+
+
+def _run(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    # In a thread, so that callers inside an event loop can use this too.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, coroutine).result()
 
 
 def code_of(error: KafkaException) -> int:

@@ -46,7 +46,7 @@ def examine(connection: Connection, holders: Sequence[Holder] = ()) -> Diagnosis
 
     acls = None
     try:
-        if (acls := read_acls(admin, connection)) is None:
+        if (acls := read_acls(connection)) is None:
             message = f"The broker has no authorizer: anyone may write `{connection.names.topic(topics.APPROVED)}`."
             fix = f"{AUTHORIZER_FIX}, then run `supervisor-stream acls --apply`"
             findings.append(Finding("problem", "acl.no_authorizer", message, fix))

@@ -7,17 +7,17 @@ all if `allow.everyone.if.no.acl.found` is set.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from supervisor_stream.admin.acls import CLUSTER, ROLES, Acl, Holder, Resource, default_user, needed_by, needed_by_all
 from supervisor_stream.admin.acls_formats import command
-from supervisor_stream.admin.doctor_findings import Finding, Level
+from supervisor_stream.admin.doctor_findings import Finding, Level, quoted
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.topics import Names
 
 EVERYONE = "User:*"
 _OPEN_BY_DEFAULT = "allow.everyone.if.no.acl.found"
 _IMPLIED_BY = {"Describe": ("Read", "Write", "Delete", "Alter"), "DescribeConfigs": ("AlterConfigs",)}
-_MOST_LISTED = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,11 +140,12 @@ def _check_uncovered(
     resources = dict.fromkeys(power.resource for power in powers)
     if bare := [resource for resource in resources if not any(_covers(acl, resource) for acl in acls)]:
         certain = broker is not None and broker[_OPEN_BY_DEFAULT] == "true"
+        uncovered = "; ".join(_named(list(alike)) for _, alike in groupby(bare, lambda resource: resource.kind))
         doubt = "could not be read" if broker is None else "is set, to a value that the broker hides"
         yield Finding(
             "problem" if certain else "unchecked",
             "acl.open_by_default",
-            f"No ACL covers {_some(list(map(str, bare)))}. {_OPEN_BY_DEFAULT} "
+            f"No ACL covers {uncovered}. {_OPEN_BY_DEFAULT} "
             + ("is true, so anyone may use them." if certain else f"{doubt}; if it is true, anyone may use them."),
             f"run `supervisor-stream acls --apply`, or remove {_OPEN_BY_DEFAULT} from the brokers' settings",
         )
@@ -158,7 +159,7 @@ def _check_super_users(holders: Sequence[Holder], broker: Mapping[str, str | Non
     yield Finding(
         "problem" if ours.intersection(users) else "warning",
         "acl.super_users",
-        f"Super users may write any topic, whatever the ACLs say: {', '.join(users) or 'the broker hides who they are'}.",
+        f"Super users may write any topic, whatever the ACLs say: {', '.join(users) or 'the broker hides who'}.",
         "check that `super.users` names only brokers and cluster administrators: no role here, nor User:ANONYMOUS",
     )
 
@@ -176,12 +177,20 @@ def _check_lacking(acls: Sequence[Acl], holder: Holder, needed: Sequence[Acl]) -
 
 
 def _listed(acls: Sequence[Acl]) -> str:
-    by_operation: dict[str, list[str]] = {}
+    """As in "Read and Write topics `a`, `b`; Read group `c`"."""
+    resources: dict[tuple[str, str], list[Resource]] = {}
     for acl in acls:
-        by_operation.setdefault(acl.operation, []).append(str(acl.resource))
-    return "; ".join(f"{operation} {_some(resources)}" for operation, resources in by_operation.items())
+        resources.setdefault((acl.operation, acl.resource.kind), []).append(acl.resource)
+    operations: dict[str, list[str]] = {}
+    for (operation, _), alike in resources.items():
+        operations.setdefault(_named(alike), []).append(operation)
+    return "; ".join(f"{' and '.join(verbs)} {objects}" for objects, verbs in operations.items())
 
 
-def _some(items: Sequence[str]) -> str:
-    more = f" and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
-    return ", ".join(items[:_MOST_LISTED]) + more
+def _named(alike: Sequence[Resource]) -> str:
+    first, kind = alike[0], alike[0].kind
+    if len(alike) == 1:
+        return str(first)
+    if kind == "transactional-id":
+        return f"{len(alike)} transactional ids such as `{first.name}`"
+    return f"{kind}s {quoted(resource.name for resource in alike)}"

@@ -153,7 +153,7 @@ def doctor(broker: Broker = None, prefix: Prefix = None, role: Roles = None, as_
             typer.echo("  fix: " + visible(finding.fix, keep="\n").replace("\n", "\n       ") + "\n")
         count = {level: sum(finding.level == level for finding in diagnosis.findings) for level in _COLOURS}
         typer.echo(
-            f"Looked at {diagnosis.topics} topic(s) and {diagnosis.acls or 0} ACL(s) as {visible(diagnosis.principal)}: "
+            f"Examined as {visible(diagnosis.principal)}: "
             f"{count['problem']} problem(s), {count['unchecked']} unchecked, {count['warning']} warning(s)."
         )
     raise typer.Exit(0 if diagnosis.ok else 1)

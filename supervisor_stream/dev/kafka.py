@@ -6,7 +6,6 @@ import random
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from supervisor_stream.dev.kafka_jars import classpath, java
-from supervisor_stream.dev.kafka_jvm import jvm_options
+from supervisor_stream.dev.kafka_jvm import ClassArchive, java_command, spawn_guarded
 from supervisor_stream.protocol.errors import SupervisorError
 
 __all__ = ["HOST", "LocalKafka", "classpath", "free_port", "java"]
@@ -43,6 +42,8 @@ _PROPERTIES = {
     "share.coordinator.state.topic.min.isr": 1,
     # A node starts and stops on a heartbeat, so a short interval speeds up both.
     "broker.heartbeat.interval.ms": 250,
+    # How long a killed node keeps its partitions, and must wait before it can come back; the default is 9 s.
+    "broker.session.timeout.ms": 5000,
     # The default of 128 MiB is allocated up front.
     "log.cleaner.dedupe.buffer.size": 16 << 20,
     # Each partition maps two index files of this size; the default is 10 MiB.
@@ -99,6 +100,7 @@ class LocalKafka:
         self._full_speed = full_speed
         self._format_options = list(format_options)
         self._guard: subprocess.Popen[bytes] | None = None
+        self._archive: ClassArchive | None = None
 
     @property
     def broker(self) -> str:
@@ -124,6 +126,8 @@ class LocalKafka:
                 raise SupervisorError(f"Cannot start Kafka in {self.data_dir}: {error.strerror}.") from error
         if wait:
             self._wait_until_ready()
+            if self._archive:
+                self._archive.build_if_missing()
         return self
 
     def stop(self) -> None:
@@ -139,6 +143,8 @@ class LocalKafka:
         if (guard := self._guard) is None:
             return
         self._guard = None
+        if self._archive:
+            self._archive.cancel()
         # A guard that ended by itself has already seen Java out, and its number may belong to another by now.
         if guard.returncode is None or guard.returncode < 0:
             with suppress(ProcessLookupError, PermissionError):
@@ -170,7 +176,10 @@ class LocalKafka:
             settings = self._write_settings()
             if self.log_file.exists():
                 self.log_file.replace(self.log_file.with_suffix(".log.1"))
-            command = [str(java()), *jvm_options(jars, full_speed=self._full_speed), "-cp", jars]
+            # Building the archive would disturb a benchmark.
+            self._archive = None if self._full_speed else ClassArchive(jars, self.data_dir / "classes.txt")
+            options = [self._archive.option] if self._archive else []
+            command = java_command(jars, *options, full_speed=self._full_speed)
             if not (self.data_dir / "data" / "meta.properties").exists():
                 tool = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", settings, *self._format_options]
                 self._run_to_end([*command, *tool], lock)
@@ -208,16 +217,7 @@ class LocalKafka:
 
     def _spawn(self, command: list[str], lock: IO[str]) -> subprocess.Popen[bytes]:
         with self.log_file.open("ab") as log:
-            return subprocess.Popen(
-                [sys.executable, "-I", "-S", str(Path(__file__).with_name("kafka_guard.py")), *command],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                cwd=self.data_dir,
-                pass_fds=[lock.fileno()],
-                # Ctrl-C must reach only our caller, which stops Kafka's clients first.
-                start_new_session=True,
-            )
+            return spawn_guarded(command, log, lock, self.data_dir)
 
     def _run_to_end(self, command: list[str], lock: IO[str]) -> None:
         with self._spawn(command, lock) as guard, suppress(subprocess.TimeoutExpired):

@@ -1,11 +1,17 @@
 """Three local Kafka nodes, for showing what happens when one of them fails."""
 
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
+from aiokafka.protocol.metadata import MetadataRequest
+
+from supervisor_stream.admin.client import TIMEOUT_S, ask
 from supervisor_stream.dev.kafka import HOST, LocalKafka, classpath, free_port
+from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.protocol.errors import SupervisorError
 
 _PROPERTIES = {
     "inter.broker.listener.name": "REPLICATION",
@@ -15,8 +21,6 @@ _PROPERTIES = {
     "transaction.state.log.num.partitions": 3,
     "transaction.state.log.replication.factor": 3,
     "transaction.state.log.min.isr": 2,
-    # How long a dead node keeps its partitions; the default is 9 s.
-    "broker.session.timeout.ms": 5000,
 }
 
 
@@ -69,6 +73,7 @@ class LocalCluster:
                 list(pool.map(lambda node: node.start(wait=False), self.nodes))
             for node in self.nodes:
                 node.start()
+            self._wait_until_acquainted()
         except BaseException:
             self.kill()
             raise
@@ -78,3 +83,12 @@ class LocalCluster:
         """End all nodes. A clean stop would leave the last one waiting for a quorum that has gone."""
         for node in self.nodes:
             node.kill()
+
+    def _wait_until_acquainted(self) -> None:
+        """A node that has not yet heard of the others would have topics created with too few replicas."""
+        deadline = time.monotonic() + TIMEOUT_S
+        for node in self.nodes:
+            while len(ask(Connection(f"{HOST}:{node.port}"), MetadataRequest([])).brokers) < len(self.nodes):
+                if time.monotonic() > deadline:
+                    raise SupervisorError("The local Kafka nodes did not find each other.", fix=f"see {node.log_file}")
+                time.sleep(0.05)

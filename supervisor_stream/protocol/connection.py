@@ -201,7 +201,7 @@ class Connection:
             "max_partition_fetch_bytes": MAX_OUTPUT_BYTES,
         }
         consumer = AIOKafkaConsumer(**(options | defaults | overrides))
-        harden(consumer._client, self._peer(), options)
+        harden(consumer._client, self.peer, options)
         return consumer
 
     def producer(self, **overrides: Any) -> AIOKafkaProducer:
@@ -213,17 +213,17 @@ class Connection:
             "max_request_size": MAX_OUTPUT_BYTES,
         }
         producer = AIOKafkaProducer(**(options | defaults | overrides))
-        harden(producer.client, self._peer(), options)
+        harden(producer.client, self.peer, options)
         return producer
 
     async def check(self) -> None:
         """Connect and sign in once, or raise the reason why not."""
-        await connection_probe.partition_counts(self._peer(), self.client_options(), [])
+        await connection_probe.partition_counts(self.peer, self.client_options(), [])
 
     async def partition_count(self, topics: Iterable[str]) -> int:
         """Connect, and check that these topics (short names) exist, are visible and have equally many partitions."""
         names = [self.names.topic(topic) for topic in topics]
-        counts = await connection_probe.partition_counts(self._peer(), self.client_options(), names)
+        counts = await connection_probe.partition_counts(self.peer, self.client_options(), names)
         if len(set(counts.values())) != 1:
             listed = ", ".join(f"`{name}` has {count}" for name, count in counts.items())
             raise SupervisorError(
@@ -234,7 +234,7 @@ class Connection:
 
     def explain(self, error: BaseException) -> SupervisorError:
         """One clear message for a failure of aiokafka's. Only a `BrokerUnreachable` is worth retrying."""
-        return explain(self._peer(), error)
+        return explain(self.peer, error)
 
     @asynccontextmanager
     async def explaining(self) -> AsyncIterator[None]:
@@ -247,7 +247,8 @@ class Connection:
                 await self.check()
             raise explained from error
 
-    def _peer(self) -> Peer:
+    @property
+    def peer(self) -> Peer:
         return Peer(self.broker, self.prefix, self.principal, self.tls, self.sasl_mechanism, bool(self.cert_file))
 
 

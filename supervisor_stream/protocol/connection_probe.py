@@ -56,8 +56,12 @@ async def partition_counts(peer: Peer, options: dict[str, Any], topics: list[str
 
 
 async def fetch_metadata(peer: Peer, options: dict[str, Any], addresses: Sequence[str], topics: list[str]) -> Any:
+    return await ask_any(peer, options, addresses, MetadataRequest(topics, allow_auto_topic_creation=False))
+
+
+async def ask_any(peer: Peer, options: dict[str, Any], addresses: Sequence[str], request: Any) -> Any:
     """The first answer from any of `addresses`. With none, a refusal says more than a silence, so it is raised."""
-    attempts = [asyncio.create_task(_ask(peer, options, address, topics)) for address in addresses]
+    attempts = [asyncio.create_task(_ask(peer, options, address, request)) for address in addresses]
     problems: list[SupervisorError] = []
     try:
         for attempt in asyncio.as_completed(attempts):
@@ -74,13 +78,13 @@ async def fetch_metadata(peer: Peer, options: dict[str, Any], addresses: Sequenc
     raise BrokerUnreachable(" ".join(sorted(problem.message for problem in problems)), fix=problems[0].fix)
 
 
-async def _ask(peer: Peer, options: dict[str, Any], address: str, topics: list[str], *, again: bool = True) -> Any:
+async def _ask(peer: Peer, options: dict[str, Any], address: str, request: Any, *, again: bool = True) -> Any:
     settings = {name: value for name, value in options.items() if name != "bootstrap_servers"}
     try:
         async with asyncio.timeout(_TIMEOUT_S):
             link = await create_conn(*_host_and_port(address), client_id="supervisor-stream", **settings)
             try:
-                return await link.send(MetadataRequest(topics, allow_auto_topic_creation=False))
+                return await link.send(request)
             finally:
                 link.close()
     except _FAILURES as error:
@@ -90,7 +94,7 @@ async def _ask(peer: Peer, options: dict[str, Any], address: str, topics: list[s
             mistake = await _why_it_hung_up(peer, options, address)
             if mistake and again:
                 # A broker that was just coming up looks the same, but only once.
-                return await _ask(peer, options, address, topics, again=False)
+                return await _ask(peer, options, address, request, again=False)
             raise mistake or failures.unreachable(address, "it closed the connection") from error
         raise failures.unreachable(address, failures.cause_of(error)) from error
 

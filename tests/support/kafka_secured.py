@@ -81,8 +81,7 @@ class SecuredKafka:
     def grant(self, acls):
         """Add ACLs, and wait until the broker goes by them."""
         apply_acls(self.root, acls)
-        admin = connect(self.root)
-        wait_until(lambda: set(acls) <= set(read_acls(admin, self.root)), what="the ACLs to take effect")
+        wait_until(lambda: set(acls) <= set(read_acls(self.root)), what="the ACLs to take effect")
 
     def deploy(self, prefix=None, *, partitions=4, executors=("default",), create=True):
         """Users with exactly the generated ACLs, and topics created by the admin role. Returns role -> Connection."""
