@@ -56,7 +56,7 @@ class Engine:
         tracer: Tracer | None = None,
         digest_optional: bool = False,
     ) -> None:
-        """`data` is the restored state, which the engine takes over. With no `notary`, nothing is signed or verified."""
+        """`data` is the restored state, which the engine takes over. No `notary` means no signatures."""
         self.state = State({} if data is None else data)
         self.notary = notary
         self._tracer = tracer

@@ -56,6 +56,7 @@ class Head(Entry, kw_only=True):
     """As much of any entry as it takes to index it."""
 
     state: str | None = None
+    received_ms: int = 0
 
 
 class PartitionEntry(Entry, kw_only=True):

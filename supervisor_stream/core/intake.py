@@ -72,11 +72,11 @@ def admit(ctx: Context, item: Input, notary: Notary | None) -> bool:
 
 def signer_of(item: Input, notary: Notary | None) -> KeyName | None:
     """Who signed an input, if its signature holds."""
+    if notary is None:
+        return None
     found = dict(item.headers)
     try:
-        return notary and notary.verify(
-            item.topic, item.value or b"", found.get(headers.KEY), found.get(headers.SIGNATURE)
-        )
+        return notary.verify(item.topic, item.value or b"", found.get(headers.KEY), found.get(headers.SIGNATURE))
     except BadSignature:
         return None
 

@@ -1,4 +1,4 @@
-"""People's votes on an escalation. A vote counts only for what its reviewer saw, and every approval is checked again."""
+"""People's votes on an escalation. A vote counts only for what its reviewer saw, and is checked again."""
 
 from msgspec.structs import replace
 

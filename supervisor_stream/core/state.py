@@ -15,6 +15,7 @@ from supervisor_stream.core.entries import PROPOSAL, STATE_FORMAT, Entry, Head, 
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
+from supervisor_stream.protocol.records import OPEN_STATES
 
 E = TypeVar("E", bound=Entry)
 COUNTED_STATES = ("escalated", "unknown")
@@ -40,6 +41,8 @@ class State:
         """What `commit` has changed, for the changelog."""
         self.counts: Counter[tuple[str, str]] = Counter()
         """By kind of entry or counted state, and tenant."""
+        self.escalated: dict[bytes, int] = {}
+        """When each open escalation was proposed."""
         # Each entry with a timer has an item here that is due no later than it is. Others are stale.
         self._timers: list[tuple[int, bytes]] = []
         self._approved: set[bytes] = set()
@@ -67,8 +70,8 @@ class State:
             self.counts[kind, tenant] += 1
             if head.state in COUNTED_STATES:
                 self.counts[head.state, tenant] += 1
-            elif head.state == "approved":
-                self._approved.add(key)
+            if head.state in OPEN_STATES:
+                self._track(key, head)
             if head.due_ms is not None:
                 self._timers.append((head.due_ms, key))
         heapq.heapify(self._timers)
@@ -126,9 +129,19 @@ class State:
             if entry.due_ms is not None and (stored_due_ms is None or entry.due_ms < stored_due_ms):
                 heapq.heappush(self._timers, (entry.due_ms, key))
             if type(entry) is ProposalEntry:
-                (self._approved.add if entry.state == "approved" else self._approved.discard)(key)
+                self._track(key, entry)
         self.changes.update(values)
         self._clear()
+
+    def _track(self, key: bytes, proposal: Head | ProposalEntry) -> None:
+        if proposal.state == "approved":
+            self._approved.add(key)
+        else:
+            self._approved.discard(key)
+        if proposal.state == "escalated":
+            self.escalated[key] = proposal.received_ms
+        else:
+            self.escalated.pop(key, None)
 
     def rollback(self) -> None:
         for counted, before in self._counts_before.items():
