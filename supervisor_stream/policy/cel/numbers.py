@@ -13,6 +13,8 @@ MAX_EXPONENT = 400
 """Wider than a double, so that whatever an ordinary JSON writer emits can be used."""
 
 _EXACT: int = 10**DIGITS
+_MAX_SIZE_BYTES = 1024
+"""About 2,000 digits."""
 _RANGE = f"a number is outside the range of 1e-{MAX_EXPONENT} to 1e{MAX_EXPONENT}"
 _NUMERAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
 # Not the thread's context, which any library may change. A tiny cost must fail rather than round to free.
@@ -26,9 +28,16 @@ _CONTEXT = decimal.Context(
 )
 
 
+def _short(number: Number) -> Number:
+    """`1.000…` with 200,000 zeros is a valid number whose square takes milliseconds. Its size is known at once."""
+    if number.__sizeof__() > _MAX_SIZE_BYTES:
+        raise ExpressionError("a number is written with thousands of digits")
+    return number
+
+
 def _apply(operation: Callable[[Number, Number], Decimal], left: Number, right: Number) -> Decimal:
     try:
-        return operation(left, right)
+        return operation(_short(left), _short(right))
     except decimal.InvalidOperation:
         raise ExpressionError(f"the answer needs more than {DIGITS} digits") from None
     except decimal.DecimalException:
@@ -71,7 +80,7 @@ def negate(number: Number) -> Number:
 
 
 def in_range(number: Number) -> bool:
-    exact = Decimal(number)
+    exact = Decimal(_short(number))
     return exact.is_finite() and (not exact or abs(exact.adjusted()) <= MAX_EXPONENT)
 
 
@@ -109,7 +118,7 @@ def simplest(number: Number) -> Number:
 
 def plain(number: Number) -> str:
     """With no exponent and no trailing zeros."""
-    if not number:
+    if not _short(number):
         return "0"
     if isinstance(number, int) or not in_range(number):
         return str(number)

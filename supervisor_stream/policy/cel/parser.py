@@ -27,7 +27,7 @@ _OPERATORS = {f"_{name}_": name for name in ("||", "&&", "==", "!=", "<", "<=", 
 _OPERATORS |= {"_?_:_": "?:", "@in": "in", "!_": "!", "-_": "negate"}
 _NUMERAL = re.compile(r"(?:[-\s]|//.*\n)*([0-9]*\.?[0-9]+(?:[eE][+-]?[0-9]+)?)")
 _COMPLAINT = re.compile(r"<input>:(\d+):(\d+): (?:Syntax error: )?(.*)")
-_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+_STRING = re.compile(r"""(['"])(?:(?!\1)[^\\]|\\.)*+(\1)?""", re.DOTALL)
 # Habits from other languages, looked for once strings are blanked out.
 _HABITS = (
     (r"\$\{", "leave out `${` and `}`: they belong only in a `reason`"),
@@ -76,7 +76,7 @@ def _too_deep() -> CompileError:
 def _syntax_error(source: str, report: str) -> CompileError:
     if "recursion" in report.partition("\n")[0]:
         return _too_deep()
-    bare = _STRING.sub(" ", source)
+    bare = _STRING.sub(lambda string: " " if string[2] else string[1], source)
     fix = next((fix for habit, fix in _HABITS if re.search(habit, bare)), None)
     if not (found := _COMPLAINT.search(report)):
         return CompileError("syntax error: " + visible(shorten(report.partition("\n")[0], 160)), fix)

@@ -1,11 +1,11 @@
 """Regular expressions, on RE2, whose time is linear in the text."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import re2
 
-from supervisor_stream.policy.cel.values import CHARACTERS_PER_STEP
 from supervisor_stream.policy.scope import ExpressionError, Scope
 from supervisor_stream.protocol.text import shorten
 
@@ -14,6 +14,12 @@ MAX_MEMORY_BYTES = 1 << 20
 # A pattern that is not a literal pays these whether or not RE2's cache has it, so that a replay spends the same.
 _COMPILE_STEPS = 100
 _REFUSAL_STEPS = 50_000
+_VISITS_PER_STEP = 96
+"""Set so that the slowest patterns found, such as `a.{20}c` on random letters, use the step limit in about 0.2 s."""
+
+# A short list of plain words, such as `(?i)\b(password|api key)\b`. Its automaton is small, so RE2 builds all of it.
+_WORDS = re.compile(r"(?:\(\?i\))?(?:\^|\\b)?(?:\((?:\?:)?)?(?:[\w |@:/,=-]|\\\.){1,256}\)?(?:\$|\\b)?", re.ASCII)
+_WORDS_STATES = 3
 
 _OPTIONS = re2.Options()
 _OPTIONS.max_mem = MAX_MEMORY_BYTES
@@ -41,11 +47,13 @@ def read_pattern(scope: Scope, source: str) -> Pattern:
         raise ExpressionError(f"{shorten(source, 60)!r} is not a usable RE2 pattern: {shorten(cause, 80)}") from None
     size = regex.programsize
     scope.spend(_COMPILE_STEPS + size + len(source))
+    if _WORDS.fullmatch(source):
+        return Pattern(regex, _WORDS_STATES)
     # A Unicode class is a thousand states of which few are live at once. Only `{n}` makes more live than was written.
     return Pattern(regex, size if "{" in source else min(size, len(source) + 1))
 
 
 def matches(scope: Scope, text: str, pattern: Pattern) -> bool:
     data = text.encode()
-    scope.spend(len(data) * pattern.states // CHARACTERS_PER_STEP)
+    scope.spend(len(data) * pattern.states // _VISITS_PER_STEP)
     return pattern.regex.search(data) is not None

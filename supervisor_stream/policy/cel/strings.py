@@ -99,7 +99,7 @@ def replace(scope: Scope, text: str, old: str, new: str, limit: Number = -1) -> 
 
 def split(scope: Scope, text: str, separator: str, limit: Number = -1) -> list[str]:
     _pay_for_search(scope, text, separator)
-    count = _count(limit, text.count(separator) + 1 if separator else len(text))
+    count = _count(limit, text.count(separator) + 1 if separator else max(len(text), 1))
     scope.spend(count // ITEMS_PER_STEP + len(text) // CHARACTERS_PER_STEP)
     if count == 0:
         return []
@@ -125,7 +125,7 @@ def reverse(scope: Scope, text: str) -> str:
 
 
 def quote(scope: Scope, text: str) -> str:
-    pay(scope, 16 * len(text))
+    pay(scope, 32 * len(text))
     return f'"{text.translate(_ESCAPES)}"'
 
 

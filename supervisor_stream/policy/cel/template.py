@@ -37,7 +37,7 @@ class Template:
 def _show(expression: Expression, scope: Scope) -> str:
     try:
         return readable(expression.evaluate(scope), _MAX_VALUE_CHARACTERS)
-    except (ExpressionError, ValueError):  # Python will not spell an int of thousands of digits.
+    except ExpressionError:
         return "${" + expression.source + "}"
 
 

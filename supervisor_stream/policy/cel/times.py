@@ -63,8 +63,8 @@ class Duration:
             raise ExpressionError("a duration is longer than 10,000 years")
 
     def count(self, unit: str) -> int:
-        """Whole units, toward zero."""
-        units = abs(self.length_ns) // UNITS_NS[unit]
+        """Whole units, toward zero. CEL counts only the milliseconds since the last whole second."""
+        units = (abs(self.length_ns) % SECOND_NS if unit == "ms" else abs(self.length_ns)) // UNITS_NS[unit]
         return -units if self.length_ns < 0 else units
 
     def __str__(self) -> str:
@@ -73,7 +73,8 @@ class Duration:
 
 
 def _fraction(time_ns: int) -> str:
-    return f".{time_ns % SECOND_NS:09}".rstrip("0").rstrip(".")
+    """No digits, or 3, 6 or 9, as in protobuf's JSON."""
+    return f".{time_ns % SECOND_NS:09}".removesuffix("000").removesuffix("000").removesuffix(".000")
 
 
 def read_timestamp(text: str) -> Timestamp:
