@@ -10,7 +10,13 @@ from typing import Literal, Self
 
 from aiokafka import errors
 from aiokafka.protocol.admin import DescribeAclsRequest
-from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType, ResourcePatternType, ResourceType
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    ResourcePatternType,
+    ResourceType,
+)
 
 from supervisor_stream.admin.client import TIMEOUT_S, ask, connect, explaining
 from supervisor_stream.protocol import topics

@@ -3,7 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    ResourceType,
+)
 
 from supervisor_stream.admin.acls import AUTHORIZER_FIX, Holder, read_acls
 from supervisor_stream.admin.client import TIMEOUT_S, connect, explaining

@@ -177,14 +177,14 @@ def _check_lacking(acls: Sequence[Acl], holder: Holder, needed: Sequence[Acl]) -
 
 
 def _listed(acls: Sequence[Acl]) -> str:
-    """As in "Read and Write topics `a`, `b`; Read group `c`"."""
+    """As in "Read, Write topics `a`, `b`; Read group `c`"."""
     resources: dict[tuple[str, str], list[Resource]] = {}
     for acl in acls:
         resources.setdefault((acl.operation, acl.resource.kind), []).append(acl.resource)
     operations: dict[str, list[str]] = {}
     for (operation, _), alike in resources.items():
         operations.setdefault(_named(alike), []).append(operation)
-    return "; ".join(f"{' and '.join(verbs)} {objects}" for objects, verbs in operations.items())
+    return "; ".join(f"{', '.join(verbs)} {objects}" for objects, verbs in operations.items())
 
 
 def _named(alike: Sequence[Resource]) -> str:

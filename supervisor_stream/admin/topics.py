@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    OffsetSpec,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from supervisor_stream.admin.client import TIMEOUT_S, code_of, connect, explaining
@@ -178,7 +181,7 @@ def _wait_for_leaders(admin: AdminClient, connection: Connection, names: list[st
         layouts = {name: layout for name in names if (layout := describe(admin, connection, name))}
         if len(layouts) == len(names):
             asked = {
-                TopicPartition(name, number): OffsetSpec.latest()
+                TopicPartition(name, number): OffsetSpec.latest()  # type: ignore[no-untyped-call]
                 for name, layout in layouts.items()
                 for number in range(layout.partitions)
             }
