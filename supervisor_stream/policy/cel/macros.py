@@ -58,7 +58,7 @@ def _quantifier(items: _Items, slot: int, item_steps: int, test: Code, *, decisi
             scope.spend(item_steps)
             frame[slot] = item
             try:
-                value = holds(scope, frame)
+                value: object = holds(scope, frame)
                 if value is decisive:
                     return decisive
                 if value is not neutral:

@@ -34,7 +34,7 @@ def _logic(node: Node, *operands: Code) -> Code:
         failure = None
         for operand in operands:
             try:
-                value = operand.run(scope, frame)
+                value: object = operand.run(scope, frame)
                 if value is decisive:
                     return decisive
                 if value is not neutral:
@@ -102,7 +102,7 @@ def _ordering(node: Node, left: Code, right: Code) -> Code:
             return holds(a, b)
         return compare(scope, a, b)
 
-    limit = right.constant[0] if right.constant else None
+    limit: Any = right.constant[0] if right.constant else None
 
     def run_with_limit(scope: Scope, frame: Frame) -> Any:
         a = read_left(scope, frame)
