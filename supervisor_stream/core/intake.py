@@ -1,40 +1,23 @@
 """The door: each input is verified, read, and either handled here, forwarded home or turned away."""
 
 import hashlib
-import json
-from typing import Any
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from supervisor_stream.core import answers, commands, outcomes, proposals
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import PROPOSAL, ProposalEntry, key_of
 from supervisor_stream.core.messages import Input, Output
+from supervisor_stream.core.reading import Message, claims_of, read
 from supervisor_stream.protocol import codec, headers, topics
 from supervisor_stream.protocol.codec import Unreadable
-from supervisor_stream.protocol.commands import Command, Halt, Selection
+from supervisor_stream.protocol.commands import Halt, Selection
 from supervisor_stream.protocol.keys import KeyName
-from supervisor_stream.protocol.limits import MAX_NAME_LENGTH, MAX_RECORD_BYTES
-from supervisor_stream.protocol.records import DEFAULT_TENANT, EVERY_TENANT, Finding, Outcome, Proposal, Query
+from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
+from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Outcome, Proposal, Query
 from supervisor_stream.protocol.signatures import BadSignature, Notary
-from supervisor_stream.protocol.text import shorten
 
-Message = Proposal | Query | Outcome | Command
 _ROLES = {topics.PROPOSALS: ("worker",), topics.OUTCOMES: ("executor",), topics.COMMANDS: ("console", "halt")}
-
-
-class _Claims(Struct):
-    """Whom an input says it is from, read without touching the rest of it."""
-
-    id: Any = None
-    tenant: Any = DEFAULT_TENANT
-    agent: Any = None
-    run: Any = None
-    request: Any = None
-
-
-_read_claims = msgspec.json.Decoder(_Claims).decode
 
 
 def admit(ctx: Context, item: Input, notary: Notary | None) -> bool:
@@ -52,7 +35,7 @@ def admit(ctx: Context, item: Input, notary: Notary | None) -> bool:
             record.key = (name or b"").decode()
             if signer.role not in _ROLES[item.topic]:
                 raise BadSignature(f"a {signer.role} key cannot sign {item.topic}")
-        message, compact = _read(item, signed=notary is not None)
+        message, compact = read(item, signed=notary is not None)
         if signer is not None:
             _authorize(signer, message)
         if message.tenant == EVERY_TENANT:
@@ -86,7 +69,7 @@ def turn_away(
 ) -> None:
     """Refuse an input that changes nothing. Its content is not recorded, since it may hold secrets."""
     record, value = ctx.record, item.value or b""
-    claims = _claims(value)
+    claims = claims_of(value)
     record.kind, record.tenant = "invalid", claims.tenant
     record.input = Raw(codec.encode({"sha256": hashlib.sha256(value).hexdigest(), "size_bytes": len(value)}))
     finding = Finding(rule=rule, verdict="block", reason=reason)
@@ -103,46 +86,6 @@ def turn_away(
         vouched = signer is not None and signer.covers_tenant(claims.tenant) and signer.covers_name(claims.agent)
         if trusted or vouched:
             answers.standalone_reply(ctx, "blocked", claims.request)
-
-
-def _read(item: Input, *, signed: bool) -> tuple[Message, bytes]:
-    if item.topic == topics.OUTCOMES:
-        return _read_outcome(item.value)
-    value, compact = codec.parse(item.value)
-    if item.topic == topics.COMMANDS:
-        return codec.convert(value, Command), compact
-    message = codec.convert(value, Query if type(value) is dict and "op" in value else Proposal)
-    if message.tenant == EVERY_TENANT:
-        raise Unreadable("no tenant may be named `*`")
-    if signed and type(message) is Proposal and message.created_at is None:
-        raise Unreadable("a signed proposal must have `created_at`, so that it cannot be played twice")
-    return message, compact
-
-
-def _read_outcome(raw: bytes | None) -> tuple[Outcome, bytes]:
-    try:
-        value, compact = codec.parse(raw)
-    except Unreadable as cause:
-        value, compact = codec.parse(_without_result(raw, cause))
-    return codec.convert(value, Outcome), compact
-
-
-def _without_result(raw: bytes | None, cause: Unreadable) -> bytes:
-    """An outcome's status counts even if its result cannot be carried. Raises `cause` if the fault is elsewhere."""
-    try:
-        text = (raw or b"").decode(errors="replace")
-        pairs = json.loads(text, object_pairs_hook=tuple, parse_int=lambda digits: int(digits[:30]), strict=False)
-    except (ValueError, RecursionError):
-        raise cause from None
-    if not isinstance(pairs, tuple):
-        raise cause
-    kept = [(name, value) for name, value in pairs if name in ("id", "tenant", "step", "status", "idempotency_key")]
-    if len(dict(kept)) < len(kept) or any("\ufffd" in str(value) for _, value in kept):
-        raise cause
-    error = dict(pairs).get("error")
-    readable = isinstance(error, str) and error.isprintable()
-    extra = {"result": outcomes.note(str(cause)), "error": shorten(str(error), 1_000) if readable else None}
-    return json.dumps(dict(kept) | extra).encode()
 
 
 def _authorize(signer: KeyName, message: Message) -> None:
@@ -186,12 +129,3 @@ def _forward(ctx: Context, item: Input, tenant: str, partitions: list[int]) -> N
         raise Unreadable("it is on the wrong partition, and too large to forward")
     marked = [*item.headers, (headers.ORIGIN, ctx.record.source.encode())]
     ctx.outputs += [Output(item.topic, partition, tenant.encode(), item.value, marked) for partition in partitions]
-
-
-def _claims(value: bytes) -> _Claims:
-    try:
-        claims = _read_claims(value)
-    except (ValueError, RecursionError):
-        return _Claims(tenant=None)
-    names = msgspec.structs.astuple(claims)
-    return _Claims(*(n if type(n) is str and 0 < len(n) <= MAX_NAME_LENGTH and "\0" not in n else None for n in names))

@@ -16,7 +16,7 @@ from supervisor_stream.protocol.records import Approval, Finding, Quorum
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import spell
 
-MAX_VOTES = 64
+MAX_VOTES = 128
 
 
 def may_review(quorum: Quorum, by: str, groups: list[str]) -> bool:

@@ -87,7 +87,10 @@ def plan_of(
             return Plan(actions, actions, [])
     hidden = []
     for step, action in enumerate(actions):
-        names = {*policy.action(action.name).sensitive, *(once_hidden[step] if step < len(once_hidden) else ())}
+        spec = policy.action(action.name)
+        names = {*spec.sensitive, *(once_hidden[step] if step < len(once_hidden) else ())}
+        if spec.sensitive and spec.check_args:  # an undeclared argument may be the sensitive one, misspelt
+            names.update(problem.argument for problem in spec.check_args(action.args) if problem.fix == "drop")
         hidden.append(sorted(name for name in names if action.args.get(name) is not None))
     if not any(hidden):
         return Plan(actions, actions, [])

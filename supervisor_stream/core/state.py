@@ -48,7 +48,7 @@ class State:
         self._approved: set[bytes] = set()
         self._overlay: dict[bytes, Any] = {}
         self._dirty: dict[bytes, None] = {}
-        self._stored_due_ms: dict[bytes, int | None] = {}
+        self._scheduled_ms: dict[bytes, int | None] = {}
         self._counts_before: dict[tuple[str, str], int] = {}
         self._index()
 
@@ -86,7 +86,7 @@ class State:
             return None
         entry = self._overlay[key] = _DECODE[kind](value)  # type: ignore[assignment]
         assert entry is not None
-        self._stored_due_ms[key] = entry.due_ms
+        self._scheduled_ms.setdefault(key, entry.due_ms)
         return entry
 
     def put(self, key: bytes, entry: Entry) -> None:
@@ -125,8 +125,8 @@ class State:
                 continue
             self.data[key] = value
             entry = overlay[key]
-            stored_due_ms = self._stored_due_ms.get(key)
-            if entry.due_ms is not None and (stored_due_ms is None or entry.due_ms < stored_due_ms):
+            scheduled_ms = self._scheduled_ms.get(key)
+            if entry.due_ms is not None and (scheduled_ms is None or entry.due_ms < scheduled_ms):
                 heapq.heappush(self._timers, (entry.due_ms, key))
             if type(entry) is ProposalEntry:
                 self._track(key, entry)
@@ -155,7 +155,7 @@ class State:
         self._counts_before.clear()
         self._overlay.clear()
         self._dirty.clear()
-        self._stored_due_ms.clear()
+        self._scheduled_ms.clear()
 
     @property
     def next_due_ms(self) -> int | None:
@@ -177,4 +177,5 @@ class State:
         if head.due_ms > due_ms:
             heapq.heappush(timers, (head.due_ms, key))
             return None
+        self._scheduled_ms[key] = None
         return key, head

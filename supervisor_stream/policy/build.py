@@ -131,7 +131,9 @@ def _action_finder(
 ) -> Callable[[str], Action]:
     stop = outline.root.section("stop")
     listed = {name: _action(section, stop, memories, listed=True) for name, section in outline.actions.items()}
-    unlisted = _action(Section(), stop, memories, listed=False)
+    # A misspelt action still carries its password, so it hides whatever any listed action does.
+    sensitive = tuple(sorted({name for action in listed.values() for name in action.sensitive}))
+    unlisted = replace(_action(Section(), stop, memories, listed=False), sensitive=sensitive)
     exempt = NameIndex((text, True) for text in stop.texts("exempt"))
     index = outline.action_index
     rules_of, budgets_of = _judge_finder(outline.rules, rules), _judge_finder(outline.budgets, budgets)

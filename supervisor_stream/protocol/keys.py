@@ -21,7 +21,7 @@ from supervisor_stream.protocol.globs import matches
 KEY_FORMAT = 1
 SECRET_BYTES = 32
 Role = Literal["worker", "executor", "console", "halt"]
-_File = TypeVar("_File", "Key", "Keyring")
+_File = TypeVar("_File", "Key", "Keyring", "PublicKeys")
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,6 +138,22 @@ class Keyring(Struct, frozen=True, kw_only=True):
 
     def public_keys(self) -> dict[int, bytes]:
         return {generation: bytes(self.signing_key(generation).verify_key) for generation in self.generations}
+
+
+class PublicKeys(Struct, frozen=True, kw_only=True):
+    """What an auditor holds."""
+
+    version: int
+    public_keys: dict[int, bytes]
+
+    @classmethod
+    def of(cls, keyring: Keyring) -> Self:
+        return cls(version=KEY_FORMAT, public_keys=keyring.retired_public_keys | keyring.public_keys())
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str]) -> "PublicKeys":
+        """From what `keys public` printed, or from any key."""
+        return _read(cls, source, "list of public keys")
 
 
 def save(key: Key | Keyring, path: Path) -> None:
