@@ -1,0 +1,216 @@
+"""The tools' side: run what the processor has granted, and report how it went."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from typing import Any, Self, TypeVar
+
+from supervisor_stream.protocol import health
+from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.topics import PROCESSOR_GROUP
+from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_name
+from supervisor_stream.sdk.dispatcher import Dispatcher
+from supervisor_stream.sdk.kafka import KafkaTransport
+from supervisor_stream.sdk.runner import Handler, Runner
+from supervisor_stream.sdk.signals import on_stop_signal
+from supervisor_stream.sdk.transport import ExecutorLink, Transport
+
+H = TypeVar("H", bound=Handler)
+
+# Longer than a rebalance that has to wait for a dead member.
+_JOIN_TIMEOUT_S = 90
+_LAST_REPORTS_S = 5
+
+log = logging.getLogger(__name__)
+
+
+class Executor:
+    """Runs the grants addressed to `name`. Processes with the same name share them.
+
+    What is not given comes from the environment. At most `concurrency` handlers run at once, and one for each
+    run. `at_least_once` runs a grant again after a crash, so it is only for idempotent handlers. A stop waits
+    `drain_timeout` seconds for those running. With a `health_port`, it serves `/healthz` and `/readyz`.
+    """
+
+    def __init__(
+        self,
+        name: str = "default",
+        *,
+        broker: str | None = None,
+        prefix: str | None = None,
+        connection: Connection | None = None,
+        key: KeySource | None = None,
+        unsigned: bool | None = None,
+        concurrency: int = 16,
+        at_least_once: bool = False,
+        drain_timeout: float = 600.0,
+        health_port: int | None = None,
+        health_host: str = "127.0.0.1",
+        _transport: Transport | None = None,
+    ) -> None:
+        self.name = checked_name(name, "executor", "pass the name that the policy's `executor:` gives")
+        if name == PROCESSOR_GROUP:
+            raise SupervisorError(f"`{name}` is the processor's own group.", fix="give the executor another name")
+        if not isinstance(concurrency, int) or concurrency < 1:
+            raise SupervisorError("`concurrency` must be a whole number, at least 1.")
+        self._transport = _transport or KafkaTransport(connection, broker, prefix)
+        self._credentials = Credentials("executor", key, unsigned, prefix=self._transport.prefix, name=name)
+        self._concurrency, self._at_least_once, self._drain_timeout = concurrency, at_least_once, drain_timeout
+        self._health_host, self._health_port = health_host, health_port
+        self._handlers: dict[str | None, Handler] = {}
+        self._serving: asyncio.Task[None] | None = None
+        self._link: ExecutorLink | None = None
+        self._dispatcher: Dispatcher | None = None
+
+    def action(self, name: str) -> Callable[[H], H]:
+        """Decorates the handler of one action. It takes the `Grant`; one that is not async runs in a thread."""
+        checked_name(name, "action", 'write `@executor.action("NAME")`')
+        return lambda handler: self._register(name, handler)
+
+    def fallback(self, handler: H) -> H:
+        """Decorates the handler of every action that has none of its own."""
+        return self._register(None, handler)
+
+    @property
+    def ready(self) -> bool:
+        """Whether it has joined its group, is in touch with it, and is not stopping."""
+        return self._link is not None and self._link.connected and not self._stopping.done()
+
+    async def run(self) -> None:
+        """Serve until SIGTERM, Ctrl-C or `stop`, then finish what is running. A second signal interrupts that."""
+        serving = self._begin()
+        with on_stop_signal(self._signalled):
+            try:
+                await asyncio.wait([serving])
+            finally:
+                await self.stop()
+
+    def run_blocking(self) -> None:
+        """`run`, for a script's last line."""
+        asyncio.run(self.run())
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    async def start(self) -> None:
+        """Serve in the background, leaving signals alone. Returns once the executor has joined its group."""
+        serving = self._begin()
+        try:
+            await asyncio.wait([serving, self._joined], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if not self._joined.done():
+                await self.stop()
+
+    async def stop(self) -> None:
+        """Take no new grant, and finish and report those running. Raises the failure that ended it, if any."""
+        if (serving := self._serving) is not None:
+            self._request_stop()
+            await asyncio.shield(serving)
+
+    def _register(self, name: str | None, handler: H) -> H:
+        if name in self._handlers:
+            raise SupervisorError(f"The executor already has {f'a handler for `{name}`' if name else 'a fallback'}.")
+        self._handlers[name] = handler
+        return handler
+
+    def _begin(self) -> asyncio.Task[None]:
+        if self._serving is not None and not self._serving.done():
+            raise SupervisorError(f"The executor `{self.name}` is already running.")
+        loop = asyncio.get_running_loop()
+        self._joined: asyncio.Future[None] = loop.create_future()
+        self._stopping: asyncio.Future[None] = loop.create_future()
+        self._failure: BaseException | None = None
+        self._serving = asyncio.create_task(self._serve())
+        return self._serving
+
+    async def _serve(self) -> None:
+        async with AsyncExitStack() as stack:
+            if self._health_port is not None:
+                routes = {"/healthz": lambda: _probe(self._failure is None), "/readyz": lambda: _probe(self.ready)}
+                stack.callback((await health.serve(self._health_host, self._health_port, routes)).close)
+            link = await self._transport.open_executor(self.name, self._fail)
+            stack.push_async_callback(link.close)
+            threads = ThreadPoolExecutor(self._concurrency, f"executor-{self.name}")
+            stack.callback(threads.shutdown, wait=False)
+            now_ms = self._transport.now_ms
+            runner = Runner(self.name, self._handlers, self._credentials, link, now_ms, threads)
+            dispatcher = Dispatcher(
+                link, runner, now_ms, self._fail, concurrency=self._concurrency, at_least_once=self._at_least_once
+            )
+            dispatcher.stopping = self._stopping.done()
+            self._link, self._dispatcher = link, dispatcher
+            for work in (dispatcher.dispatch(), self._join(link, dispatcher)):
+                stack.callback(self._spawn(work).cancel)
+            try:
+                await asyncio.shield(self._stopping)
+            finally:
+                self._request_stop()
+                await self._drain(link, dispatcher)
+        if self._failure is not None:
+            raise self._failure
+
+    async def _join(self, link: ExecutorLink, dispatcher: Dispatcher) -> None:
+        try:
+            async with asyncio.timeout(_JOIN_TIMEOUT_S):
+                await link.join(dispatcher)
+        except TimeoutError:
+            raise SupervisorError(
+                f"The executor `{self.name}` could not join its group within {_JOIN_TIMEOUT_S} s.",
+                fix="check the broker, and that no other kind of consumer uses this group",
+            ) from None
+        log.info("The executor `%s` is ready.", self.name)
+        self._joined.set_result(None)
+
+    async def _drain(self, link: ExecutorLink, dispatcher: Dispatcher) -> None:
+        overdue = asyncio.get_running_loop().call_later(self._drain_timeout, self._interrupt)
+        try:
+            # The partitions are handed on soon, so that one slow handler does not hold up their other grants.
+            await dispatcher.revoke()
+            await link.leave()
+            if dispatcher.running:
+                await asyncio.wait(dispatcher.running.values(), timeout=self._drain_timeout + 2 * _LAST_REPORTS_S)
+        finally:
+            overdue.cancel()
+
+    def _interrupt(self) -> None:
+        """The first cancellation ends a handler, which is reported as `unknown`. The second ends that report."""
+        for task in self._dispatcher.running.values() if self._dispatcher else ():
+            task.cancel()
+            task.get_loop().call_later(_LAST_REPORTS_S, task.cancel)
+
+    def _signalled(self) -> None:
+        if self._stopping.done():
+            self._interrupt()
+        self._request_stop()
+
+    def _request_stop(self) -> None:
+        if self._dispatcher is not None:
+            self._dispatcher.stopping = True
+        if not self._stopping.done():
+            self._stopping.set_result(None)
+
+    def _fail(self, failure: BaseException) -> None:
+        if self._failure is None:
+            log.error("The executor `%s` is stopping: %s", self.name, failure)
+            self._failure = failure
+        self._request_stop()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def check(task: asyncio.Task[None]) -> None:
+            if not task.cancelled() and (failure := task.exception()):
+                self._fail(failure)
+
+        task = asyncio.create_task(work)
+        task.add_done_callback(check)
+        return task
+
+
+def _probe(passing: bool) -> health.Response:
+    return (200, health.TEXT, b"yes\n") if passing else (503, health.TEXT, b"no\n")

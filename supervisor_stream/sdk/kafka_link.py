@@ -1,0 +1,104 @@
+"""One producer and one consumer, opened, read and closed within bounds even when the broker is gone."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError
+
+from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.headers import Headers
+from supervisor_stream.protocol.topics import home_partition
+from supervisor_stream.sdk.transport import OnFailure
+
+Fetched = dict[TopicPartition, list[ConsumerRecord]]
+
+RETRY_S = 0.25
+_OPEN_TIMEOUT_S = 30
+_SEND_TIMEOUT_MS = 10_000
+_CLOSE_TIMEOUT_S = 3
+
+log = logging.getLogger(__name__)
+
+
+class KafkaLink:
+    def __init__(self, connection: Connection, partitions: int, on_failure: OnFailure, **reading: Any) -> None:
+        self.connection, self.partitions, self._on_failure = connection, partitions, on_failure
+        self.consumer = connection.consumer(**reading)
+        # The processor ignores copies of anything sent here, and an idempotent producer would retry forever.
+        self._producer = connection.producer(acks="all", enable_idempotence=False, request_timeout_ms=_SEND_TIMEOUT_MS)
+        self._reader: asyncio.Task[None] | None = None
+
+    @asynccontextmanager
+    async def opening(self) -> AsyncIterator[None]:
+        """Start both clients, and close them again unless the block succeeds."""
+        try:
+            try:
+                async with self.connection.explaining(), asyncio.timeout(_OPEN_TIMEOUT_S):
+                    await self._producer.start()
+                    await self.consumer.start()
+                    yield
+            except OSError as error:
+                raise self.connection.explain(error) from error
+        except BaseException:
+            await self.close()
+            raise
+
+    def start_reading(self, deliver: Callable[[Fetched], Awaitable[None]]) -> None:
+        async def read() -> None:
+            await deliver(await self.consumer.getmany(timeout_ms=1_000))
+            await asyncio.sleep(0)  # a backlog must not starve the other tasks
+
+        async def keep_reading() -> None:
+            while await self.persist(read):
+                pass
+
+        self._reader = asyncio.create_task(keep_reading())
+
+    async def persist(self, attempt: Callable[[], Awaitable[None]]) -> bool:
+        """Try until the broker is back. Any other failure is reported, and gives False."""
+        while True:
+            try:
+                await attempt()
+            except Exception as error:
+                if not isinstance(cause := self.connection.explain(error), BrokerUnreachable):
+                    self._on_failure(cause)
+                    return False
+                log.warning("%s Trying again.", cause.message)
+                await asyncio.sleep(RETRY_S)
+            else:
+                return True
+
+    async def send(self, topic: str, tenant: str, value: bytes, headers: Headers) -> None:
+        name, partition = self.connection.names.topic(topic), home_partition(tenant, self.partitions)
+        try:
+            sent = await self._producer.send(name, value, tenant.encode(), partition, headers=list(headers))
+            await sent
+        except (KafkaError, OSError) as error:
+            raise self._explain_send(error, name) from error
+
+    async def leave(self) -> None:
+        if self._reader is not None:
+            self._reader.cancel()
+        await _stop(self.consumer.stop(), self.consumer._client)
+
+    async def close(self) -> None:
+        await asyncio.gather(self.leave(), _stop(self._producer.stop(), self._producer.client))
+
+    def _explain_send(self, error: Exception, topic: str) -> SupervisorError:
+        # aiokafka does not say which topic refused a write.
+        error.args = error.args or (topic,)
+        return self.connection.explain(error)
+
+
+async def _stop(stopping: Awaitable[None], client: Any) -> None:
+    """aiokafka's `stop` waits for a dead broker, and can leak the cancellation of one of its own tasks."""
+    task = asyncio.ensure_future(stopping)
+    await asyncio.wait([task], timeout=_CLOSE_TIMEOUT_S)
+    if task.cancel() or task.cancelled() or task.exception():
+        await asyncio.wait([task], timeout=1)
+        await asyncio.gather(client.close(), return_exceptions=True)

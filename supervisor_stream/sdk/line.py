@@ -1,0 +1,54 @@
+"""A worker's link, opened on first use and again after it has failed."""
+
+import asyncio
+
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.sdk.replies import Inbox
+from supervisor_stream.sdk.transport import Link, Transport
+
+
+class Line:
+    def __init__(self, transport: Transport, tenant: str, inbox: Inbox) -> None:
+        self._transport, self._tenant, self._inbox = transport, tenant, inbox
+        self._opening: asyncio.Task[Link] | None = None
+        self._broken = False
+
+    async def link(self) -> Link:
+        opening = self._opening
+        if opening is not None and opening.get_loop() is not asyncio.get_running_loop():
+            if not opening.get_loop().is_closed():
+                raise SupervisorError(
+                    "This Worker is in use on another event loop.", fix="make one for each loop, or a BlockingWorker"
+                )
+            opening = None
+        if opening is None or (opening.done() and (self._broken or _result(opening) is None)):
+            self._broken = False
+            opening = self._opening = asyncio.create_task(self._open(opening and _result(opening)))
+            opening.add_done_callback(_result)
+        if not opening.done():
+            await asyncio.wait([opening])  # it is shared, so one caller's cancellation must not reach it
+        if opening.cancelled():
+            raise SupervisorError("The worker was closed.")
+        return opening.result()
+
+    async def close(self) -> None:
+        opening, self._opening = self._opening, None
+        self._inbox.fail(SupervisorError("The worker was closed."))
+        if opening is not None and not opening.get_loop().is_closed():
+            opening.cancel()
+            await asyncio.wait([opening])
+            if link := _result(opening):
+                await link.close()
+
+    async def _open(self, broken: Link | None) -> Link:
+        if broken is not None:
+            await broken.close()
+        return await self._transport.open_worker(self._tenant, self._inbox.deliver, self._fail)
+
+    def _fail(self, failure: SupervisorError) -> None:
+        self._broken = True
+        self._inbox.fail(failure)
+
+
+def _result(opening: asyncio.Task[Link]) -> Link | None:
+    return None if opening.cancelled() or opening.exception() else opening.result()

@@ -1,0 +1,81 @@
+"""The private seam between the SDK's logic and Kafka, so that the same logic can also run in memory.
+
+Links raise only `SupervisorError`, and of those only `BrokerUnreachable` is worth retrying.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.headers import Headers
+
+OnFailure = Callable[[SupervisorError], None]
+"""Told when a link has stopped reading for good."""
+
+
+class Delivery(NamedTuple):
+    """One record of `approved`."""
+
+    offset: int
+    value: bytes | None
+    headers: Headers
+
+
+class Commit(NamedTuple):
+    """What a consumer group stores for one partition."""
+
+    offset: int
+    metadata: str
+
+
+class GrantSink(Protocol):
+    """What an executor's link delivers to."""
+
+    def assign(self, partition: int, committed: Commit | None, start: int, end: int) -> int:
+        """Take on a partition whose log runs from `start` to `end`. Returns the offset to read from."""
+
+    def feed(self, partition: int, deliveries: Sequence[Delivery], position: int) -> None:
+        """Take the next records. `position` is the offset that will be read after them."""
+
+    async def revoke(self) -> None:
+        """Give up every partition. The link must still accept commits until this returns."""
+
+
+class Link(Protocol):
+    async def send(self, topic: str, tenant: str, value: bytes, headers: Headers) -> None:
+        """Write to the tenant's home partition of `topic` (a short name), and wait until that is acknowledged."""
+
+    async def close(self) -> None: ...
+
+
+class ExecutorLink(Link, Protocol):
+    @property
+    def partitions(self) -> int: ...
+
+    @property
+    def connected(self) -> bool:
+        """Whether it is in touch with its group."""
+
+    async def join(self, sink: GrantSink) -> None:
+        """Start delivering. Returns once the first partitions, if any, are assigned."""
+
+    async def commit(self, commits: Mapping[int, Commit]) -> bool:
+        """True only if these were certainly stored, under the assignment that the sink holds."""
+
+    def pause(self, partition: int, paused: bool) -> None: ...
+
+    async def leave(self) -> None:
+        """Stop delivering. Sending goes on until `close`."""
+
+
+class Transport(Protocol):
+    @property
+    def prefix(self) -> str: ...
+
+    def now_ms(self) -> int:
+        """The time that goes into records and that grants expire by. Timeouts run on the event loop's own."""
+
+    async def open_worker(self, tenant: str, on_reply: Callable[[bytes], None], on_failure: OnFailure) -> Link:
+        """From its return, every new record on the tenant's partition of `replies` reaches `on_reply`."""
+
+    async def open_executor(self, name: str, on_failure: OnFailure) -> ExecutorLink: ...
