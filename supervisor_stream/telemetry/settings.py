@@ -1,4 +1,4 @@
-"""What the environment asks of telemetry. A bad value is logged and ignored: it must not keep verdicts from starting."""
+"""What the environment asks of telemetry. A bad value is logged and ignored, so that verdicts still start."""
 
 import logging
 import math
