@@ -1,0 +1,31 @@
+"""One partition's engine, with a clock that moves only when it is told to."""
+
+from collections.abc import Iterator
+
+from supervisor_stream.core import Batch, Engine, Input
+from supervisor_stream.policy import Policy
+from supervisor_stream.protocol import topics
+
+
+class Simulation:
+    def __init__(self, policy: Policy, start_ms: int) -> None:
+        self.engine = Engine(digest_optional=True)
+        self.engine.load(policy, start_ms)
+        self.engine.take()
+        self.now_ms = start_ms
+
+    def advance(self, to_ms: int, before: str | None = None) -> Iterator[Batch]:
+        """Move the clock, never backwards, and fire each timer on the way at its own time.
+
+        `before` is the topic of the input that comes next: as on Kafka, a command or an outcome that arrives
+        exactly at a deadline beats the timer.
+        """
+        self.now_ms = max(self.now_ms, to_ms)
+        last_ms = self.now_ms - (before in (topics.COMMANDS, topics.OUTCOMES))
+        while (due_ms := self.engine.next_due_ms) is not None and due_ms <= last_ms:
+            self.engine.tick(due_ms)
+            yield self.engine.take()
+
+    def send(self, topic: str, value: bytes, offset: int) -> Batch:
+        self.engine.handle([Input(topic, value, (), offset)], self.now_ms)
+        return self.engine.take()

@@ -1,0 +1,102 @@
+"""`init`, `check` and `test`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from supervisor_stream.cli.options import Json
+from supervisor_stream.protocol.text import visible
+
+Policies = Annotated[list[str], typer.Argument(metavar="POLICY...", help="One or more policy files.")]
+
+
+def init(
+    path: Annotated[str, typer.Argument(metavar="[PATH]", help="The policy to write, or its folder.")] = "policy.yaml",
+    as_json: Json = False,
+) -> None:
+    """Write a starter policy, its tests and a schema for editors.
+
+    Example: supervisor-stream init
+
+    No file is ever overwritten.
+    """
+    import shlex
+
+    from supervisor_stream.authoring.scaffold import starter, write_project
+
+    written = write_project(path, starter())
+    if as_json:
+        print(json.dumps({"written": [str(file) for file in written]}))
+        return
+    for file in written:
+        print(visible(f"Wrote {file}"))
+    policy = visible(shlex.quote(str(written[0])))
+    print(f"\nPut your own actions in it, then:\n  supervisor-stream check {policy}\n  supervisor-stream test {policy}")
+
+
+def check(
+    policies: Policies,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Report every mistake in a policy, with its line and a fix.
+
+    Example: supervisor-stream check policy.yaml
+
+    Exits 1 if the policy would not load, and 2 if the file cannot be read.
+    """
+    from supervisor_stream.policy import check_policy
+
+    found = {policy: check_policy(policy) for policy in policies}
+    every = [diagnostic for diagnostics in found.values() for diagnostic in diagnostics]
+    failed = any(strict or diagnostic.severity == "error" for diagnostic in every)
+    if as_json:
+        print(json.dumps({"ok": not failed, "diagnostics": [diagnostic.to_json() for diagnostic in every]}))
+    else:
+        for policy, diagnostics in found.items():
+            errors = sum(diagnostic.severity == "error" for diagnostic in diagnostics)
+            print(*diagnostics, visible(f"{policy} {_summary(errors, len(diagnostics) - errors)}"), sep="\n")
+    if any(diagnostic.code in ("unreadable-file", "encoding") for diagnostic in every):
+        raise typer.Exit(2)
+    if failed:
+        raise typer.Exit(1)
+
+
+def _summary(errors: int, warnings: int) -> str:
+    counts = [f"{n} {noun}{'s' if n > 1 else ''}" for n, noun in ((errors, "error"), (warnings, "warning")) if n]
+    if errors:
+        return f"does not load: {' and '.join(counts)}."
+    return f"loads, with {counts[0] if counts else 'no warnings'}."
+
+
+def test(
+    policies: Policies,
+    cases: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="Repeatable. Default: NAME.test.yaml beside NAME.yaml.", show_default=False),
+    ] = None,
+    match: Annotated[str, typer.Option(metavar="TEXT", help="Run only the cases with this in their names.")] = "",
+    junit: Annotated[str | None, typer.Option(metavar="FILE", help="Also write JUnit XML here.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail if no case reaches some rule or budget.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run a policy's test cases, with no broker.
+
+    Example: supervisor-stream test policy.yaml --junit report.xml
+
+    Exits 1 if a case fails, and 2 if the policy or its cases do not load.
+    """
+    from supervisor_stream.authoring import suite_output
+    from supervisor_stream.authoring.suites import run_suites
+
+    suites = run_suites(policies, cases or [], match)
+    passed = all(suite.passed(strict=strict) for suite in suites)
+    if as_json:
+        print(json.dumps({"ok": passed, "policies": [suite_output.to_json(suite) for suite in suites]}))
+    else:
+        print("\n\n".join(map(suite_output.to_text, suites)))
+    if junit is not None:
+        suite_output.write_junit(suites, junit, strict=strict)
+    if not passed:
+        raise typer.Exit(1)
