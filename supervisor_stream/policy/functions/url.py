@@ -91,9 +91,9 @@ def _path(text: str) -> str:
     for segment in segments:
         if segment == "..":
             del kept[-1:]
-        elif segment != ".":
+        elif segment not in ("", "."):  # Many servers merge slashes, so `//admin` must not slip past `/admin`.
             kept.append(segment)
-    if segments and segments[-1] in (".", ".."):
+    if segments and segments[-1] in ("", ".", ".."):
         kept.append("")
     return "/" + "/".join(kept)
 
@@ -101,10 +101,8 @@ def _path(text: str) -> str:
 def _climbs_for_some_servers(segments: list[str]) -> bool:
     if ".." in segments and any(not part or _HIDDEN_SEPARATOR.search(part) for part in segments[:-1]):
         return True  # Servers that merge or decode slashes climb from somewhere else.
-    twice_decoded = (
-        part.replace("%25", "%").replace("%2e", ".").replace("%2E", ".") for part in segments if part != ".."
-    )
-    return any(".." in _HIDDEN_SEPARATOR.split(part.upper()) for part in twice_decoded)
+    twice_decoded = (part.upper().replace("%25", "%").replace("%2E", ".") for part in segments if part != "..")
+    return any(".." in _HIDDEN_SEPARATOR.split(part) for part in twice_decoded)
 
 
 def _unescape(escape: re.Match[str]) -> str:

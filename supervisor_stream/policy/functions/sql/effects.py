@@ -61,7 +61,8 @@ def harmless_tree(tree: Tree, dialect: Dialect) -> bool:
 
 
 def _harmless(node: exp.Expr, dialect: Dialect) -> bool:
-    if isinstance(node, exp.Table) and dialect.name == "sqlite" and node.name.upper().startswith("PRAGMA_"):
+    is_table = isinstance(node, exp.Table) or node.arg_key == "field"  # The second is `x IN table`.
+    if is_table and dialect.name == "sqlite" and node.name.upper().startswith("PRAGMA_"):
         return node.name.upper() in listed("sqlite")
     if dialect.name == "tsql" and isinstance(node.parent, exp.Select) and node.arg_key == "expressions":
         assigned = node.args.get("alias") or (node.this if isinstance(node, exp.EQ) else None)

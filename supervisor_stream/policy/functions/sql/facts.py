@@ -8,6 +8,7 @@ from supervisor_stream.policy.functions.sql.parser import HIDDEN_TEXT, Tree
 WRITES = (exp.Insert, exp.Update, exp.Delete, exp.Merge)
 
 _ALWAYS_RECURSIVE = frozenset({"snowflake", "sqlite", "tsql"})
+_CALLS = (exp.Anonymous, exp.Dot, exp.Window)
 _MAX_LIMIT_DIGITS = 20
 
 TableName = tuple[str, ...]
@@ -33,12 +34,13 @@ def tables(tree: Tree, dialect: Dialect) -> list[TableName] | None:
 def _name_parts(node: exp.Expr) -> list[exp.Expr] | None:
     if isinstance(node, exp.In) and (field := node.args.get("field")) is not None:  # SQLite's `x IN table`
         return list(field.parts) if isinstance(field, exp.Column) else [field] if field.is_string else []
-    if isinstance(node, exp.TableFromRows):  # Snowflake's `TABLE('name')`
-        return [] if isinstance(node.this, exp.Func | exp.Dot | exp.Window) else None
+    if isinstance(node, exp.TableFromRows):
+        return [] if isinstance(node.this, _CALLS) else None
     if not isinstance(node, exp.Table) or (node.arg_key == "expressions" and isinstance(node.parent, exp.Lock)):
         return []
     if isinstance(node.this, exp.Func):
-        return None if node.this.name.upper() in ("IDENTIFIER", "ONLY", "TABLE") else []
+        wraps = node.this.name.upper() in ("ONLY", "TABLE")  # Snowflake's TABLE() holds a call, or a name as text.
+        return None if wraps and not all(isinstance(inner, _CALLS) for inner in node.this.expressions) else []
     parts: list[exp.Expr] = list(node.parts)
     return parts if all(isinstance(part, exp.Identifier) for part in parts) else None
 

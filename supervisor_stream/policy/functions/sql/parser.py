@@ -4,6 +4,7 @@ import logging
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import sqlglot
@@ -17,7 +18,12 @@ from supervisor_stream.policy.functions.sql.lexer import OverLimit, Token, Unrea
 
 MAX_DEPTH = 32
 MAX_CHAIN = 200
-MAX_EFFORT_PER_TOKEN = 40
+MAX_JOINS = 100
+MAX_PIPES = 12
+MAX_EFFORT_PER_TOKEN = 12
+"""Ordinary statements need fewer than two turns a token."""
+
+_TURNS_PER_NODE = 3
 
 HIDDEN_TEXT = "?"
 """Stands in for a string, unless that is plain enough to be a table's name or an interval."""
@@ -27,8 +33,6 @@ _OPENERS = frozenset({"(", "[", "{", "CASE"})
 _CLOSERS = frozenset({")", "]", "}"})
 # After one of these, the parser has come back up from whatever it was reading.
 _CHAIN_ENDS = frozenset({",", "AND", "OR", "WHEN", "UNION", "ON", "USING"})
-# These can nest with no brackets around them, and across the words above.
-_UNBRACKETED = frozenset({"IF", "WHILE", "BEGIN", "WITH", "DESCRIBE", "DESC", "CREATE", "FROM", "SELECT"})
 
 _parsing: ContextVar[bool] = ContextVar("parsing", default=False)
 # sqlglot's warnings quote the statement. Other users of sqlglot in this process keep theirs.
@@ -45,7 +49,8 @@ class Tree(NamedTuple):
 class _Meter:
     """Stands in for sqlglot's dialect, which the parser consults at every turn, and counts the turns.
 
-    The compiled parser cannot be subclassed, and its own `max_nodes` error is one that it catches to backtrack.
+    The compiled parser cannot be subclassed. Its own `max_nodes` is used too, but is not enough: the parser
+    catches that error in order to backtrack.
     """
 
     def __init__(self, dialect: sqlglot.Dialect, allowance: int) -> None:
@@ -59,7 +64,7 @@ class _Meter:
 
 
 def parse(tokens: list[Token], dialect: Dialect) -> Tree:
-    _check_nesting(tokens)
+    _check_shape(tokens)
     try:
         return _parse(tokens, dialect)
     except RecursionError:
@@ -72,13 +77,17 @@ def parse(tokens: list[Token], dialect: Dialect) -> Tree:
             raise OverLimit("it passes the parser's limit on nesting") from None
 
 
-def _check_nesting(tokens: list[Token]) -> None:
+def _check_shape(tokens: list[Token]) -> None:
     """The compiled parser recurses on the C stack, where running out would end the process."""
+    if sum(token.key == "JOIN" for token in tokens) > MAX_JOINS:
+        raise OverLimit(f"it passes the limit of {MAX_JOINS} joins")
+    # sqlglot copies the whole query at each of BigQuery's `|>`.
+    if sum((bar.key, arrow.key) == ("|", ">") for bar, arrow in pairwise(tokens)) > MAX_PIPES:
+        raise OverLimit(f"it passes the limit of {MAX_PIPES} pipe operators")
     levels: list[tuple[str, int]] = []
-    chain = unbracketed = 0
+    chain = 0
     for token in tokens:
         chain = 0 if token.key in _CHAIN_ENDS else chain + 1
-        unbracketed += token.key in _UNBRACKETED
         if token.key in _OPENERS:
             levels.append((token.key, chain))
             chain = 0
@@ -96,9 +105,9 @@ def _check_nesting(tokens: list[Token]) -> None:
 
 def _parse(tokens: list[Token], dialect: Dialect) -> Tree:
     text, offsets, quoted = _render(tokens)
-    allowance = MAX_EFFORT_PER_TOKEN * (len(tokens) + 20)
+    allowance = MAX_EFFORT_PER_TOKEN * (len(tokens) + 50)
     reader = sqlglot.Dialect.get_or_raise(dialect.name)
-    parser = reader.parser()
+    parser = reader.parser(max_nodes=allowance // _TURNS_PER_NODE)
     parser.dialect = _Meter(reader, allowance)
     silenced = _parsing.set(True)
     try:
@@ -108,6 +117,8 @@ def _parse(tokens: list[Token], dialect: Dialect) -> Tree:
     except (Unreadable, RecursionError):
         raise
     except ParseError as error:
+        if parser._node_count > parser.max_nodes:
+            raise _too_much_effort() from None
         raise Unreadable(_where(error, tokens, offsets)) from None
     except Exception:  # On malformed input sqlglot also raises TokenError, TypeError, IndexError and others.
         raise Unreadable(f"the statement on line {tokens[0].line} has a syntax error") from None

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from sqlglot import exp
@@ -15,11 +16,21 @@ _QUERY_STARTS = frozenset({"SELECT", "WITH", "VALUES", "TABLE", "FROM", "("})
 _CHANGES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE"})
 # The statements whose tables sqlglot can be trusted to find.
 _PARSED = _CHANGES | {"ALTER", "CREATE", "DROP", "TRUNCATE"}
+_EXPLAINABLE = _QUERY_STARTS | _CHANGES | {"REPLACE"}
 _EXPLAIN_OPTIONS = frozenset(
     {"ANALYZE", "ANALYSE", "VERBOSE", "EXTENDED", "PARTITIONS", "QUERY", "PLAN", "USING", "FORMAT", "="}
     | {"JSON", "TEXT", "TABULAR", "TRADITIONAL", "TREE"}
 )
+_SIDE_CHANGES = {
+    ("DO", "UPDATE"): "update",
+    ("THEN", "INSERT"): "insert",
+    ("THEN", "UPDATE"): "update",
+    ("THEN", "DELETE"): "delete",
+    ("OR", "REPLACE"): "replace",
+    ("INSERT", "OVERWRITE"): "replace",
+}
 _SYNONYMS = {"EXEC": "execute", "DESC": "describe", "ANALYSE": "analyze"}
+_EXPLAINS = frozenset({"mysql", "postgres", "snowflake", "sqlite"})
 _SHOWS = frozenset({"mysql", "postgres", "snowflake"})
 _DESCRIBES = frozenset({"mysql", "snowflake"})
 
@@ -65,15 +76,18 @@ def describe(script: Script, dialect: Dialect) -> dict[str, Any]:
 
 def _read(tokens: list[Token], dialect: Dialect) -> _Statement:
     first = tokens[0].key
-    if (first == "EXPLAIN" and dialect.name not in ("tsql", "bigquery")) or first in ("DESC", "DESCRIBE"):
+    if first in ("EXPLAIN", "DESC", "DESCRIBE"):
         explained = _explained(tokens)
-        if explained and explained[0].key in _QUERY_STARTS - {"TABLE"} | _PARSED | {"REPLACE", "EXECUTE"}:
-            inner = _read_plain(explained, dialect)
-            return replace(inner, kinds=("explain", *inner.kinds))
-        if (first == "EXPLAIN" and dialect.name != "mysql") or len(explained) < len(tokens) - 1:
-            inner = _read_plain(explained, dialect) if explained else _Statement(())
-            return replace(inner, kinds=("explain", *inner.kinds))
-        return _inspection("describe", tokens, dialect, exists=dialect.name in _DESCRIBES)
+        # In MySQL the three words are one, and what follows decides. In Snowflake, `DESC TABLE t` is not a query.
+        is_statement = bool(explained) and explained[0].key in _EXPLAINABLE
+        if dialect.name == "mysql":
+            explains = is_statement or len(explained) < len(tokens) - 1
+        else:
+            explains = first == "EXPLAIN"
+        if not explains:
+            return _inspection("describe", tokens, dialect, exists=dialect.name in _DESCRIBES)
+        inner = _read_plain(explained, dialect) if explained else _Statement(())
+        return replace(inner, kinds=("explain", *inner.kinds), read_only=inner.read_only and dialect.name in _EXPLAINS)
     if first == "SHOW":
         return _inspection("show", tokens, dialect, exists=dialect.name in _SHOWS)
     if first == "PRAGMA" and dialect.name == "sqlite" and _pragma_reads(tokens[1:]):
@@ -115,7 +129,9 @@ def _read_plain(tokens: list[Token], dialect: Dialect) -> _Statement:
         raise Unreadable(f"line {tokens[0].line} does not start with a known statement")
     unmarked = _unmarked_statements(tokens) if dialect.name == "tsql" else []
     kind = "select" if is_query else _kind(first)
-    opaque = _Statement(tuple(dict.fromkeys([kind, *map(_kind, unmarked), *_changes_named(tokens)])))
+    opaque = _Statement(
+        tuple(dict.fromkeys([kind, *map(_kind, unmarked), *_changes_named(tokens), *_side_changes(tokens)]))
+    )
     if not is_query and first not in _PARSED:
         return opaque
     writes = not is_query or len(opaque.kinds) > 1 or effects.plainly_writes(tokens, dialect)
@@ -133,14 +149,18 @@ def _read_plain(tokens: list[Token], dialect: Dialect) -> _Statement:
     if any(isinstance(node, exp.Into) for node in tree.nodes):
         changes.append("select_into")
     return _Statement(
-        kinds=tuple(dict.fromkeys([tree.root.key if isinstance(tree.root, facts.WRITES) else kind, *changes])),
+        kinds=tuple(
+            dict.fromkeys(
+                [tree.root.key if isinstance(tree.root, facts.WRITES) else kind, *changes, *_side_changes(tokens)]
+            )
+        ),
         read_only=is_query
         and not unmarked
         and not effects.plainly_writes(tokens, dialect)
         and effects.harmless_tree(tree, dialect)
         and effects.calls_only_built_ins(tokens, dialect, tree),
         understood=True,
-        tables=facts.tables(tree, dialect),
+        tables=None if _runs_text(tokens) else facts.tables(tree, dialect),
         has_where=facts.has_where(tree),
         limit=facts.limit(tree, dialect),
     )
@@ -154,6 +174,19 @@ def _changes_named(tokens: list[Token]) -> list[str]:
     """For a statement with no tree: the changes that it seems to hold."""
     pairs = itertools.pairwise(tokens)
     return [_kind(token.key) for before, token in pairs if token.key in _CHANGES and before.key in ("(", ")", "BEGIN")]
+
+
+def _side_changes(tokens: list[Token]) -> list[str]:
+    """What an upsert, a MERGE or an OR REPLACE also does, so that allowing `insert` allows nothing more."""
+    keys = [token.key for token in tokens]
+    # In `a OR replace(...)` it is the function.
+    triples = zip(keys, keys[1:], [*keys[2:], ""], strict=False)
+    found = [_SIDE_CHANGES[a, b] for a, b, c in triples if (a, b) in _SIDE_CHANGES and (b, c) != ("REPLACE", "(")]
+    return found + ["update"] * (("DUPLICATE", "KEY", "UPDATE") in zip(keys, keys[1:], keys[2:], strict=False))
+
+
+def _runs_text(tokens: list[Token]) -> bool:
+    return any(after.key == "(" and effects.bare(token) in listed("text-queries") for token, after in pairwise(tokens))
 
 
 def _unmarked_statements(tokens: list[Token]) -> list[str]:

@@ -1,0 +1,98 @@
+import json
+from decimal import Decimal
+
+import pytest
+
+from supervisor_stream.policy.functions import FUNCTIONS
+from supervisor_stream.policy.scope import MAX_STEPS
+from tests.support.tools import real_data
+
+FOUND = {
+    "email": ["Write to ana@example.com.", {"ana@x.io": 1}, "zoë@bücher.test"],
+    "phone": [
+        "(415) 555-0132",
+        "call 415.555.0132.",
+        "1-415-555-0132",
+        "+44 20 7946 0958",
+        "+14155550132",
+        "020 7946 0958",
+        "on 4155550132, please",
+        {"caller_id": 4155550132},
+    ],
+    "card": [
+        "4111111111111111",
+        "4111 1111 1111 1111",
+        "4111-1111-1111-1111",
+        "4111  1111  1111  1111",
+        "4111\u00a01111\u20131111\u200b１１１１",
+        "3782 822463 10005",
+        "2 5555 5555 5555 4444 12 29",
+        "card4111111111111111",
+        {"order_id": [{"a": 4111111111111111}]},
+        Decimal("4111111111111111.0"),
+    ],
+    "iban": ["DE89370400440532013000", "to gb29 nwbk 6016 1331 9268 19 today", "FR14-2004-1010-0505-0001-3M02-606"],
+    "ssn": ["123-45-6789", "SSN:123 45 6789.", "it is 123456789", {"tax_id": 123456789}],
+    # Built from parts, so that secret scanners leave this file alone.
+    "api_key": [
+        "AKIA" + "A1" * 8,
+        "key=sk-" + "proj-" + "a_B1" * 10,
+        "ghp" + "_" + "a1" * 18,
+        "sk" + "_live_" + "a1" * 12,
+        "xoxb" + "-1234567890-abc",
+        "-----BEGIN RSA " + "PRIVATE KEY-----",
+    ],
+}
+
+
+@pytest.mark.parametrize(("kind", "value"), [(kind, value) for kind, values in FOUND.items() for value in values])
+def test_each_kind_is_found_however_it_is_spaced_or_nested(call, kind, value):
+    assert call("pii", value) == [kind]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        None,
+        True,
+        "4111 1111 1111 1112",
+        "DE88370400440532013000",
+        "000-12-3456",
+        "2027-01-05 10:00:00 and 05-01-2027 10:00",
+        1_800_000_000,
+        1_800_000_000_000,
+        Decimal("1e999999"),
+        "0.4111111111111111 and 3.141592653",
+        "192.168.100.200",
+        "550e8400-e29b-41d4-a716-446655440000",
+        "logo@2x.png, left-pad@1.3.0, @ana",
+        "a task-management-system-for-everyone",
+        "100+123456789012",
+        {"item_ids": ["6117189161"], "orderId": 123456789},
+        "order #6117189161, items 4579334072, 6117189161 and 4947717507",
+    ],
+)
+def test_look_alikes_are_left_alone(call, value):
+    assert call("pii", value) == []
+
+
+def test_several_kinds_come_sorted_and_once(call):
+    assert call("pii", ["123-45-6789 a@example.com", "b@example.com 4111111111111111"]) == ["card", "email", "ssn"]
+
+
+def test_a_long_email_is_read_to_its_end_with_steps_to_spare(new_scope):
+    scope = new_scope()
+    body = "Chère Ana, your order 6117189161 of 2027-01-05 came to $1,234.50 and is on its way to you.\n" * 1100
+
+    assert FUNCTIONS["pii"].call(scope, body + "4111 1111 1111 1111") == ["card"]
+    assert len(body) > 100_000
+    assert scope.steps_left > MAX_STEPS // 2
+
+
+def test_real_tool_calls_raise_no_false_alarm_about_cards_keys_or_ssns(call):
+    with real_data("tool_calls.jsonl").open(encoding="utf-8") as lines:
+        calls = [json.loads(line, parse_float=Decimal) for line in lines]
+    seen = {(kind, record["action"]) for record in calls for kind in call("pii", record["args"])}
+
+    assert {kind for kind, _ in seen} == {"email", "iban", "phone"}
+    assert {action for kind, action in seen if kind == "phone"} == {"get_customer_by_phone", "transfer_to_human_agents"}
