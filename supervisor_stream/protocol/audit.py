@@ -7,7 +7,7 @@ is signed, which vouches for every record before it.
 import hashlib
 from typing import Any, Literal
 
-from msgspec import Raw
+from msgspec import Raw, field
 
 from supervisor_stream.protocol.records import BudgetEffect, Finding, Record, State, Suggestion, Time, Verdict
 
@@ -80,7 +80,7 @@ class AuditRecord(Record, kw_only=True):
     """The same for where it first landed, if it was forwarded."""
     key: str | None = None
     """The name of the key that signed the input."""
-    input: Raw = Raw()
+    input: Raw = field(default_factory=Raw(b"null").copy)
     """The input with `sensitive` arguments hashed. For `invalid`: `sha256` and `size_bytes`. For `policy`:
     `text`. For `timer`: `timer` (`review`, `outcome` or `sweep`) and `count`."""
     timers_waiting: bool = False

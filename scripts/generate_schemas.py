@@ -1,0 +1,150 @@
+"""Writes schemas/ from the code. A test fails when the two have drifted apart.
+
+.venv/bin/python scripts/generate_schemas.py
+"""
+
+import base64
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from supervisor_stream.policy import policy_schema
+from supervisor_stream.protocol import headers, topics
+from supervisor_stream.protocol.audit import AuditRecord, link
+from supervisor_stream.protocol.commands import Command
+from supervisor_stream.protocol.keys import KEY_FORMAT, Key, KeyName, Keyring
+from supervisor_stream.protocol.records import Decision, Grant, Outcome, Proposal, Query, Reply
+from supervisor_stream.protocol.signatures import Notary, sign_input
+
+FOLDER = Path(__file__).parents[1] / "schemas"
+RECORDS: dict[str, Any] = {
+    "proposal": Proposal | Query,
+    "decision": Decision,
+    "grant": Grant,
+    "reply": Reply,
+    "outcome": Outcome,
+    "command": Command,
+    "audit": AuditRecord,
+}
+# Topic: its record, its key, and who writes and reads it.
+CHANNELS = {
+    topics.PROPOSALS: ("proposal", "the tenant", "Workers propose plans, and ask about them."),
+    topics.COMMANDS: ("command", "the tenant", "People review, halt, resume, adjust and resolve."),
+    topics.OUTCOMES: ("outcome", "the tenant", "Executors report on grants."),
+    topics.APPROVED: ("grant", "`tenant/run`", "Executors read this and nothing else."),
+    topics.REVISE: ("decision", "`tenant/run`", "Plans that the agent should change."),
+    topics.BLOCKED: ("decision", "`tenant/run`", "Plans and inputs that were refused."),
+    topics.ESCALATIONS: ("decision", "`tenant/run`", "Plans that wait for people."),
+    topics.REPLIES: ("reply", "the tenant", "Workers read where their proposals stand."),
+    topics.AUDIT: ("audit", "the tenant", "Every input, timer and policy, in the order applied."),
+}
+
+
+def record_schema(name: str) -> dict[str, Any]:
+    # msgspec cannot describe a union of untagged records in one go.
+    kinds = [Proposal, Query] if name == "proposal" else [RECORDS[name]]
+    roots, definitions = msgspec.json.schema_components(kinds, ref_template="#/$defs/{name}")
+    root = {"anyOf": list(roots)} if len(roots) > 1 else dict(roots[0])
+    root.pop("discriminator", None)  # OpenAPI's word, not JSON Schema's
+    if name == "proposal":
+        definitions["Proposal"]["not"] = {"required": ["op"]}
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"supervisor-stream {name}"}
+    return head | root | {"$defs": definitions}
+
+
+def inlined(node: Any, definitions: dict[str, Any]) -> Any:
+    """AsyncAPI embeds schemas, where a reference would be read against the whole document."""
+    if isinstance(node, list):
+        return [inlined(item, definitions) for item in node]
+    if not isinstance(node, dict):
+        return node
+    target = inlined(definitions[node["$ref"].rpartition("/")[2]], definitions) if "$ref" in node else {}
+    return target | {k: inlined(v, definitions) for k, v in node.items() if k not in ("$ref", "$defs", "$schema")}
+
+
+def asyncapi() -> dict[str, Any]:
+    header_names = headers.KEY, headers.SIGNATURE, headers.TRACEPARENT
+    messages = {
+        name: {
+            "name": name,
+            "headers": {"type": "object", "properties": {header: {"type": "string"} for header in header_names}},
+            "payload": inlined(schema := record_schema(name), schema["$defs"]),
+        }
+        for name in RECORDS
+    }
+    channels = {
+        topic: {
+            "address": "{prefix}" + topic,
+            "description": f"{description} The key is {key}.",
+            "parameters": {"prefix": {"description": "The deployment's prefix.", "default": ""}},
+            "messages": {record: {"$ref": f"#/components/messages/{record}"}},
+        }
+        for topic, (record, key, description) in CHANNELS.items()
+    }
+    operations = {
+        f"{action}_{topic}": {"action": action, "channel": {"$ref": f"#/channels/{topic}"}}
+        for topic in CHANNELS
+        for action in ["receive" if topic in topics.INPUTS else "send"]
+    }
+    return {
+        "asyncapi": "3.0.0",
+        "info": {
+            "title": "supervisor-stream",
+            "version": version("supervisor-stream"),
+            "description": "The processor's side of the protocol. Read every topic with `read_committed`.",
+            "license": {"name": "Apache-2.0"},
+        },
+        "defaultContentType": "application/json",
+        "channels": channels,
+        "operations": operations,
+        "components": {"messages": messages},
+    }
+
+
+def vectors() -> dict[str, Any]:
+    keyring = Keyring(version=KEY_FORMAT, generations={1: bytes(range(32))}, signing=1, state_secret=bytes(32))
+    name = str(KeyName("executor", ("*",), ("payments",), 1, "0123456789ab"))
+    key = Key(
+        version=KEY_FORMAT, name=name, secret=keyring.secret_of(name.encode(), 1), public_keys=keyring.public_keys()
+    )
+    outcome = '{"id":"p-1","tenant":"acme","step":0,"status":"succeeded","result":"café"}'
+    grant = '{"id":"p-1","action":{"name":"refund","args":{"amount":49.90}}}'
+
+    def case(topic: str, prefix: str, value: str, signed: list[tuple[str, bytes]], valid: bool) -> dict[str, Any]:
+        found = {header: text.decode() for header, text in signed}
+        return {"topic": topic, "prefix": prefix, "value": value, "headers": found, "valid": valid}
+
+    signed_grant = Notary(keyring, "prod.").sign(topics.APPROVED, grant.encode())
+    return {
+        "description": "Public test data. Each `value` is signed as its UTF-8 bytes.",
+        "keyring_generation_1": base64.b64encode(keyring.generations[1]).decode(),
+        "key": msgspec.to_builtins(key, str_keys=True),
+        "inputs": [
+            case(topics.OUTCOMES, prefix, outcome, sign_input(key, topics.OUTCOMES, prefix, outcome.encode()), True)
+            for prefix in ("", "prod.")
+        ],
+        "grants": [
+            case(topics.APPROVED, "prod.", grant, signed_grant, True),
+            case(topics.APPROVED, "test.", grant, signed_grant, False),
+            case(topics.APPROVED, "prod.", grant.replace("49.90", "49.9"), signed_grant, False),
+        ],
+        "home_partitions": [
+            {"tenant": tenant, "partitions": 12, "home": topics.home_partition(tenant, 12)}
+            for tenant in ("default", "acme", "bigco", "café")
+        ],
+        "audit_links": [{"record": '{"v":1}', "next_prev": link(b'{"v":1}')}],
+    }
+
+
+def files() -> dict[str, str]:
+    documents = {f"{name}.schema.json": record_schema(name) for name in RECORDS}
+    documents |= {"policy.schema.json": policy_schema(), "asyncapi.json": asyncapi(), "test-vectors.json": vectors()}
+    return {name: json.dumps(document, indent=2, ensure_ascii=False) + "\n" for name, document in documents.items()}
+
+
+if __name__ == "__main__":
+    for file_name, text in files().items():
+        (FOLDER / file_name).write_text(text, encoding="utf-8")
