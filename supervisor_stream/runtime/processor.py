@@ -1,0 +1,204 @@
+"""The processor: start-up checks, the partitions that the group gives it, its health, and a clean stop."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Coroutine, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.runtime.background import cancel
+from supervisor_stream.runtime.faust_app import Group
+from supervisor_stream.runtime.feed import Feed, NotOwner
+from supervisor_stream.runtime.logs import Logs
+from supervisor_stream.runtime.partition import Partition
+from supervisor_stream.runtime.reload import Keys, Policies
+from supervisor_stream.runtime.restore import check_partition_counts
+from supervisor_stream.runtime.shared import Shared
+from supervisor_stream.runtime.vitals import Vitals
+from supervisor_stream.telemetry import PartitionStatus, Telemetry
+
+log = logging.getLogger(__name__)
+
+_PULSE_S = 1.0
+_PULSE_TIMEOUT_S = 3.0
+TOPIC_CHECK_S = 15.0
+# For the last commit, when a partition is revoked or the processor stops.
+_LAST_COMMIT_S = 2.0
+_FAREWELL_S = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    connection: Connection
+    policy: str
+    keyring: str | None
+    unsigned: bool
+    session_timeout_s: float
+
+
+class Processor:
+    def __init__(self, settings: Settings) -> None:
+        self.telemetry = Telemetry(self._statuses)
+        self.partitions: dict[int, Partition] = {}
+        self.vitals = Vitals(self.partitions)
+        self._settings = settings
+        self._keys = Keys(settings.keyring, settings.connection.prefix, self.telemetry, unsigned=settings.unsigned)
+        self._policies = Policies(settings.policy, self.telemetry, hides_secrets=bool(settings.keyring))
+        self._shared: Shared
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._reported_offsets: dict[TopicPartition, tuple[int, str]] = {}
+        self._joined = False
+
+    def stop(self) -> None:
+        if not self._ended.done():
+            self._ended.set_result(None)
+
+    async def run(self) -> None:
+        """Until `stop`, or until something happens that trying again cannot cure."""
+        self._spawn(self._start())
+        try:
+            await self._ended
+        except KafkaError as error:
+            raise self._settings.connection.explain(error) from error
+        finally:
+            self.vitals.stopping = True
+            if self._joined:
+                await self._hand_over()
+            await asyncio.gather(*map(cancel, list(self._tasks)))
+
+    async def _start(self) -> None:
+        connection = self._settings.connection
+        logs = Logs(connection)
+        count = await self._check_cluster(logs)
+        group = Group(connection, count, self._settings.session_timeout_s)
+        feed = Feed(group.consumer, connection.names)
+        self._shared = Shared(connection, count, feed, logs, self._policies, self._keys, self.telemetry)
+        self._spawn(group.watch())
+        await group.join(self._on_revoked, self._on_assigned)
+        self._joined = True
+        for work in (feed.run(), self._pulse(), self._watch_topics(), self._keys.follow()):
+            self._spawn(work)
+        self._spawn(self._policies.follow(self._wake_sessions))
+
+    async def _check_cluster(self, logs: Logs) -> int:
+        """Returns the partition count."""
+        connection, bad_policy = self._settings.connection, self._policies.error
+        try:
+            count = await connection.partition_count(topics.ALL)
+        except SupervisorError as error:
+            if bad_policy is None:
+                raise
+            raise SupervisorError(f"{bad_policy}\nNo stored policy can be used instead: {error}") from error
+        async with connection.explaining():
+            await logs.facts()
+            await logs.start()
+            # Before joining, so that a processor which cannot serve does not disturb those that do.
+            for number in range(count if bad_policy else 0):
+                if bad_policy and not any((await logs.ends([topics.AUDIT], number)).values()):
+                    raise bad_policy
+        return count
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._supervise(asyncio.create_task(work))
+
+    def _supervise(self, task: asyncio.Task[None]) -> None:
+        def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()) and not self._ended.done():
+                self._ended.set_exception(error)
+
+        self._tasks.add(task)
+        task.add_done_callback(ended)
+
+    async def _on_revoked(self) -> None:
+        self.vitals.assigned = False
+        await asyncio.gather(*(partition.stop(_LAST_COMMIT_S) for partition in self.partitions.values()))
+        await self._report_offsets()
+
+    def _on_assigned(self, places: set[TopicPartition]) -> None:
+        feed = self._shared.feed
+        feed.park(places)
+        numbers = {place.partition for place in places}
+        if places != {feed.place(topic, n) for topic in (*topics.INPUTS, topics.CHANGELOG) for n in numbers}:
+            raise SupervisorError(
+                "The group split one partition's topics between processors: "
+                "a topic is missing, or the topics no longer have the same number of partitions.",
+                fix="run `supervisor-stream doctor`",
+            )
+        self._reported_offsets.clear()
+        for number in self.partitions.keys() - numbers:
+            del self.partitions[number]
+        if self._ended.done():
+            return
+        for number in sorted(numbers):
+            self._supervise(self.partitions.setdefault(number, Partition(number, self._shared)).start())
+        self.vitals.assigned = True
+        log.info("The group has assigned partitions", extra={"partitions": sorted(numbers)})
+
+    async def _hand_over(self) -> None:
+        await self._on_revoked()
+        with contextlib.suppress(KafkaError, TimeoutError):
+            await asyncio.wait_for(self._shared.feed.leave(), _FAREWELL_S)
+
+    async def _pulse(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(_PULSE_TIMEOUT_S):
+                    await self._shared.feed.confirm_membership()
+            except NotOwner:
+                self.vitals.observe(reachable=True, member=False)
+            except (KafkaError, TimeoutError):
+                self.vitals.observe(reachable=False, member=False)
+            else:
+                self.vitals.observe(reachable=True, member=True)
+                await self._report_offsets()
+            await asyncio.sleep(_PULSE_S if self.vitals.member else _PULSE_S / 5)
+
+    async def _report_offsets(self) -> None:
+        """Copy committed checkpoints to the group's offsets, for tools that show lag. A failure costs nothing."""
+        feed, moved = self._shared.feed, {}
+        for number, partition in self.partitions.items():
+            if checkpoint := partition.session.checkpoint if partition.session else partition.checkpoint:
+                for topic, offset in checkpoint.offsets.items():
+                    place, entry = feed.place(topic, number), (offset, checkpoint.lineage)
+                    if self._reported_offsets.get(place) != entry:
+                        moved[place] = entry
+        if moved:
+            with contextlib.suppress(KafkaError, TimeoutError):
+                async with asyncio.timeout(_FAREWELL_S):
+                    await feed.commit_group_offsets(moved)
+                self._reported_offsets.update(moved)
+
+    async def _watch_topics(self) -> None:
+        """A topic can be deleted, created again or given more partitions without any fetch failing."""
+        shared, known = self._shared, None
+        while True:
+            with contextlib.suppress(BrokerUnreachable):
+                facts = await shared.logs.facts()
+                check_partition_counts(shared.connection.names, facts, shared.partitions)
+                for partition in self.partitions.values():
+                    if partition.session and known not in (None, facts):
+                        partition.session.fail(KafkaError("a topic was created again"))
+                known = facts
+            await asyncio.sleep(TOPIC_CHECK_S)
+
+    def _wake_sessions(self) -> bool:
+        sessions = [partition.session for partition in self.partitions.values() if partition.session]
+        for session in sessions:
+            session.wake()
+        return bool(sessions)
+
+    def _statuses(self) -> Iterator[PartitionStatus]:
+        for number, partition in list(self.partitions.items()):
+            session = partition.session
+            yield PartitionStatus(
+                number, session is not None, session.lag if session else {}, session.engine if session else None
+            )

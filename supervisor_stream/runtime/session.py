@@ -1,0 +1,274 @@
+"""An open partition: inputs go through the engine, and what comes out is committed in batches.
+
+The next batch is judged while one commits, but nothing of it is sent until that commit is known to be good.
+Any failure ends the session, and the engine, which is then ahead of the log, must be thrown away.
+
+Partitions share one event loop with fetching and heartbeats, so judging comes in slices of a few milliseconds.
+"""
+
+import asyncio
+import logging
+import time
+import traceback
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from supervisor_stream.core.engine import Engine
+from supervisor_stream.core.messages import Batch, Input
+from supervisor_stream.protocol import topics
+from supervisor_stream.runtime.background import cancel, wait_for_event
+from supervisor_stream.runtime.checkpoint import Checkpoint
+from supervisor_stream.runtime.feed import Route
+from supervisor_stream.runtime.horizon import Horizon
+from supervisor_stream.runtime.inbox import Inbox
+from supervisor_stream.runtime.shared import Shared, now_ms
+from supervisor_stream.runtime.writer import Writer
+
+log = logging.getLogger(__name__)
+
+BATCH_INPUTS = 400
+BATCH_BYTES = 4 * 1024 * 1024
+_SLICE_INPUTS = 50
+_SLICE_BYTES = 256 * 1024
+_SLICE_S = 0.01
+# A proposal leaves up to a few entries to forget, and sweeps must keep up.
+_TIMERS_PER_INPUT = 8
+# How far the engine's clock may have run on from a horizon for timers still to fire by it.
+_HORIZON_SLACK_MS = 500
+# A position that passes only a marker wakes nobody.
+_HORIZON_POLL_S = 0.05
+IDLE_CHECKPOINT_S = 5.0
+
+
+@dataclass(slots=True)
+class Pending:
+    """Judged, and not yet committed."""
+
+    batch: Batch = field(default_factory=lambda: Batch({}, [], [], []))
+    proposal_times_ms: list[int] = field(default_factory=list)
+    inputs: int = 0
+    size_bytes: int = 0
+
+    @property
+    def full(self) -> bool:
+        return self.inputs >= BATCH_INPUTS or self.size_bytes >= BATCH_BYTES
+
+    @property
+    def empty(self) -> bool:
+        return not (self.inputs or self.batch.changes or self.batch.outputs)
+
+    def add(self, more: Batch) -> None:
+        self.batch.changes.update(more.changes)
+        self.batch.outputs += more.outputs
+        self.batch.records += more.records
+        self.size_bytes += sum([len(output.value) for output in more.outputs])
+        self.size_bytes += sum([len(key) + len(value or b"") for key, value in more.changes.items()])
+
+
+class Session:
+    def __init__(self, shared: Shared, writer: Writer, engine: Engine, checkpoint: Checkpoint) -> None:
+        self.engine = engine
+        self.checkpoint = checkpoint
+        """The last one committed."""
+        self.commits = 0
+        self._shared, self._writer, self._number = shared, writer, writer.partition
+        self._inboxes = {topic: Inbox(shared.feed, topic, self._number) for topic in topics.INPUTS}
+        self._pending = Pending()
+        self._committing: asyncio.Task[None] | None = None
+        self._committed_at = time.monotonic()
+        self._wake = asyncio.Event()
+        self._closing = False
+        self._failure: Exception | None = None
+        self._slice_inputs = 1
+        self._policy_version = -1
+        self._pauses = -1
+        self._proposals_horizon: Horizon | None = None
+        self._timers_horizon: Horizon | None = None
+        self._slack_ms = _HORIZON_SLACK_MS
+
+    @property
+    def lag(self) -> dict[str, int]:
+        return {topic: max(0, inbox.end - inbox.offset) for topic, inbox in self._inboxes.items()}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._committing or self._proposals_horizon or self._timer_due(now_ms()) or any(self.lag.values()))
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def close(self) -> None:
+        """Commit what has been judged, and judge no more."""
+        self._closing = True
+        self.wake()
+
+    def fail(self, error: Exception) -> None:
+        self._failure = error
+        self.wake()
+
+    async def run(self) -> None:
+        """Returns only when the engine and the log agree."""
+        try:
+            self.seek()
+            while not (self._closing or self._writer.worn_out):
+                self._wake.clear()
+                self._reap()
+                judged = not self._pending.full and self.judge()
+                # A backlog fills a batch first; a lone input goes out at once.
+                more = judged and not self._pending.full and self._has_inputs()
+                if self._committing is None and not more and self._worth_committing():
+                    self._start_commit()
+                await (asyncio.sleep(0) if more else wait_for_event(self._wake, self._sleep_s()))
+            await self._drain()
+        finally:
+            self._shared.feed.park(inbox.place for inbox in self._inboxes.values())
+            for horizon in (self._proposals_horizon, self._timers_horizon):
+                if horizon is not None:
+                    horizon.abandon()
+            if self._committing is not None:
+                await cancel(self._committing)
+
+    def seek(self) -> None:
+        for topic, inbox in self._inboxes.items():
+            route = Route(partial(self._deliver, inbox), self.fail)
+            self._shared.feed.follow(inbox.place, self.checkpoint.offsets[topic], route)
+
+    def judge(self) -> bool:
+        """One slice: commands, else outcomes, else timers and proposals. Returns whether there was anything to do."""
+        now = now_ms()
+        self._follow_files(now)
+        commands, outcomes, proposals = (self._inboxes[topic] for topic in topics.INPUTS)
+        if commands.records or outcomes.records:
+            self._handle(commands if commands.records else outcomes, now)
+            worked = True
+        elif worked := self._caught_up(now):
+            worked = self._fire_timers(now)
+            if proposals.records:
+                self._handle(proposals, now)
+                worked = True
+        self._collect()
+        return worked
+
+    async def commit(self, pending: Pending, checkpoint: Checkpoint) -> None:
+        try:
+            await self._writer.write(pending.batch, checkpoint)
+        except Exception:
+            self._shared.telemetry.transaction_failed(self._number)
+            raise
+        self.checkpoint, self._committed_at = checkpoint, time.monotonic()
+        self.commits += 1
+        if pending.batch.records:
+            self._shared.telemetry.committed(self._number, pending.batch.records, pending.proposal_times_ms)
+
+    def _deliver(self, inbox: Inbox, records: list[Any]) -> None:
+        inbox.add(records)
+        self.wake()
+
+    def _has_inputs(self) -> bool:
+        return any(inbox.records for inbox in self._inboxes.values())
+
+    def _follow_files(self, now: int) -> None:
+        self.engine.notary = self._shared.keys.notary
+        if self._policy_version != self._shared.policies.version:
+            self._policy_version = self._shared.policies.version
+            self._shared.policies.offer(self.engine, self._number, now)
+
+    def _handle(self, inbox: Inbox, now: int) -> None:
+        records = inbox.take(self._slice_inputs, _SLICE_BYTES)
+        began = time.perf_counter()
+        self.engine.handle([Input(inbox.topic, r.value, r.headers, r.offset) for r in records], now)
+        fit = int(len(records) * _SLICE_S / max(time.perf_counter() - began, 1e-6))
+        self._slice_inputs = max(1, min(fit, 2 * self._slice_inputs, _SLICE_INPUTS))
+        self._pending.inputs += len(records)
+        if inbox.topic == topics.PROPOSALS:
+            self._pending.proposal_times_ms += [record.timestamp for record in records]
+
+    def _collect(self) -> None:
+        batch = self.engine.take()
+        self._pending.add(batch)
+        for error in batch.errors:
+            # Never the exception's text: it could quote a sensitive value.
+            frames = traceback.extract_tb(error.__traceback__)
+            where = [f"{frame.filename}:{frame.lineno}" for frame in frames]
+            details = {"partition": self._number, "error": type(error).__name__, "where": where}
+            log.error("The core failed on one input or timer, and undid it", extra=details)
+
+    def _caught_up(self, now: int) -> bool:
+        """After opening or standing still, a halt that is already in the log comes before any proposal."""
+        if self._pauses != (pauses := self._shared.feed.count_pauses()):
+            self._pauses = pauses
+            if self._proposals_horizon is not None:
+                self._proposals_horizon.abandon()
+            self._proposals_horizon = self._horizon(now)
+        if self._proposals_horizon is not None and self._proposals_horizon.reached(self._inboxes):
+            self._proposals_horizon = None
+        return self._proposals_horizon is None
+
+    def _fire_timers(self, now: int) -> bool:
+        horizon = self._timers_horizon
+        if horizon is None:
+            self._timers_horizon = self._horizon(now) if self._timer_due(now) else None
+            return False
+        if not horizon.reached(self._inboxes):
+            return False
+        # The engine fires by its own clock, which inputs move. Each horizon that came too late doubles the slack.
+        if self.engine.now_ms - horizon.at_ms > self._slack_ms:
+            self._slack_ms *= 2
+            self._timers_horizon = self._horizon(now)
+            return False
+        self.engine.tick(horizon.at_ms, _TIMERS_PER_INPUT * _SLICE_INPUTS)
+        self._slack_ms = max(_HORIZON_SLACK_MS, 2 * (self.engine.now_ms - horizon.at_ms))
+        if not self._timer_due(horizon.at_ms):
+            self._timers_horizon = None
+        self.wake()
+        return True
+
+    def _horizon(self, now: int) -> Horizon:
+        return Horizon(self._shared.logs, self._number, max(now, self.engine.now_ms), self.wake)
+
+    def _timer_due(self, now: int) -> bool:
+        due_ms = self.engine.next_due_ms
+        return due_ms is not None and due_ms <= max(now, self.engine.now_ms)
+
+    def _sleep_s(self) -> float:
+        if self._pending.full:
+            return IDLE_CHECKPOINT_S
+        if self._proposals_horizon or self._timers_horizon:
+            return _HORIZON_POLL_S
+        due_ms = self.engine.next_due_ms
+        return IDLE_CHECKPOINT_S if due_ms is None else min(IDLE_CHECKPOINT_S, max(due_ms - now_ms(), 1) / 1000)
+
+    def _offsets(self) -> dict[str, int]:
+        return {topic: inbox.offset for topic, inbox in self._inboxes.items()}
+
+    def _worth_committing(self) -> bool:
+        if not self._pending.empty:
+            return True
+        # A marker after the checkpoint, once retention has deleted it, would look like lost input.
+        idle = self._closing or time.monotonic() - self._committed_at >= IDLE_CHECKPOINT_S
+        return idle and self._offsets() != self.checkpoint.offsets
+
+    def _start_commit(self) -> None:
+        pending, self._pending = self._pending, Pending()
+        checkpoint = self.checkpoint.moved(self._offsets(), len(self.engine.state.data))
+        self._committing = asyncio.create_task(self.commit(pending, checkpoint))
+        self._committing.add_done_callback(lambda _: self.wake())
+        if self._has_inputs():
+            self.wake()
+
+    def _reap(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+        if self._committing is not None and self._committing.done():
+            self._committing.result()
+            self._committing = None
+
+    async def _drain(self) -> None:
+        self._collect()
+        if self._committing is not None:
+            await self._committing
+        if self._worth_committing():
+            self._start_commit()
+            assert self._committing is not None
+            await self._committing

@@ -1,0 +1,25 @@
+"""What all of a processor's partitions share."""
+
+import time
+from dataclasses import dataclass
+
+from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.runtime.feed import Feed
+from supervisor_stream.runtime.logs import Logs
+from supervisor_stream.runtime.reload import Keys, Policies
+from supervisor_stream.telemetry import Telemetry
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    connection: Connection
+    partitions: int
+    feed: Feed
+    logs: Logs
+    policies: Policies
+    keys: Keys
+    telemetry: Telemetry
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
