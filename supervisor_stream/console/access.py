@@ -1,0 +1,112 @@
+"""Who may do what, and for which tenants."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.globs import matches
+from supervisor_stream.protocol.records import EVERY_TENANT, Name
+
+log = logging.getLogger(__name__)
+
+Role = Literal["viewer", "reviewer", "operator"]
+ROLES: tuple[Role, ...] = get_args(Role)
+"""Each includes those before it."""
+_EXAMPLE = 'write `version: 1`, then under `roles:` lines like `- {who: ["group:ops"], role: operator, tenants: ["*"]}`'
+
+
+class Denied(Exception):
+    """A request that is turned down, with its HTTP status and a sentence for the person."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status, self.message = status, message
+
+
+class Assignment(Struct, frozen=True, forbid_unknown_fields=True):
+    who: Annotated[list[Name], Meta(min_length=1)]
+    """People, `group:NAME`, or `*` for everyone who can sign in."""
+    role: Role
+    tenants: Annotated[list[Name], Meta(min_length=1)]
+
+    def includes(self, by: str, groups: list[str]) -> bool:
+        return any(
+            who.removeprefix("group:") in groups if who.startswith("group:") else who == "*" or who.lower() == by
+            for who in self.who
+        )
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    version: Literal[1]
+    roles: Annotated[list[Assignment], Meta(min_length=1)]
+
+
+@dataclass(frozen=True, slots=True)
+class Person:
+    by: str
+    groups: list[str]
+    tenants: dict[Role, list[str]]
+    """For each role, patterns of the tenants on which the person has it or a higher one."""
+
+    def may(self, role: Role, tenant: str | None) -> bool:
+        """What belongs to every tenant, or to none, takes the role on `*`."""
+        return any(matches(pattern, tenant or EVERY_TENANT) for pattern in self.tenants[role])
+
+    def require(self, role: Role, tenant: str) -> None:
+        if not self.may(role, tenant):
+            where = "every tenant" if tenant == EVERY_TENANT else f"the tenant {tenant}"
+            raise Denied(403, f"This takes the {role} role on {where}, which {self.by} does not have.")
+
+
+class Access:
+    def __init__(self, assignments: list[Assignment], path: Path | None = None) -> None:
+        self._assignments, self._path = assignments, path
+        self._complaint = ""
+
+    @classmethod
+    def load(cls, path: Path) -> "Access":
+        return cls(_read(path), path)
+
+    def reload(self) -> None:
+        """Take up a change to the file. A bad file leaves the last good one in force."""
+        try:
+            if self._path is not None:
+                self._assignments, self._complaint = _read(self._path), ""
+        except SupervisorError as error:
+            if error.message != self._complaint:
+                log.error("%s The last good access file stays in force.", error.message)
+            self._complaint = error.message
+
+    @property
+    def groups(self) -> set[str]:
+        return {who.removeprefix("group:") for a in self._assignments for who in a.who if who.startswith("group:")}
+
+    def person(self, by: str, groups: list[str]) -> Person:
+        own = [assignment for assignment in self._assignments if assignment.includes(by, groups)]
+        tenants = {
+            role: sorted({tenant for a in own if a.role in ROLES[rank:] for tenant in a.tenants})
+            for rank, role in enumerate(ROLES)
+        }
+        return Person(by, groups, tenants)
+
+
+def _read(path: Path) -> list[Assignment]:
+    try:
+        document = YAML(typ="safe", pure=True).load(path.read_bytes())
+        return msgspec.convert(document, _File).roles
+    except OSError as error:
+        raise SupervisorError(f"The access file {path} cannot be read: {error.strerror}.") from None
+    except MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        fix = 'put quotes round "*"' if "alias" in str(error.context) else _EXAMPLE
+        raise SupervisorError(f"The access file {path}{line} is not valid YAML: {error.problem}.", fix=fix) from None
+    except (YAMLError, ValueError) as error:
+        fix = f"use one of {', '.join(ROLES)}" if str(error).endswith(".role`") else _EXAMPLE
+        raise SupervisorError(f"The access file {path} is not valid: {error}.", fix=fix) from None

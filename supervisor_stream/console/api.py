@@ -1,0 +1,90 @@
+"""The JSON API, under /api/v1."""
+
+from collections.abc import Callable
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from supervisor_stream.console import auth, budgets, decisions, halts, proposals
+from supervisor_stream.console.access import Denied, Person
+from supervisor_stream.console.queries import Query
+from supervisor_stream.console.service import Console, now_ms
+from supervisor_stream.protocol import codec
+
+STATUS_OF_RESULT = {"applied": 200, "refused": 409, "undetermined": 504}
+
+
+def json_response(value: Any, status: int = 200) -> Response:
+    return Response(codec.encode(value), status, media_type="application/json")
+
+
+def proposal_named(request: Request) -> tuple[str, str]:
+    tenant, proposal_id = request.query_params.get("tenant"), request.query_params.get("id")
+    if not tenant or not proposal_id:
+        raise Denied(400, "Name the proposal with `tenant` and `id`.")
+    return tenant, proposal_id
+
+
+async def _caller(request: Request) -> tuple[Console, Person]:
+    console = auth.console_of(request)
+    return console, auth.admit(console, await auth.bearer_of(request))
+
+
+def _listing(path: str, find: Callable[[Console, Person, Query], Any]) -> Route:
+    async def endpoint(request: Request) -> Response:
+        console, person = await _caller(request)
+        console.require_ready()
+        return _view(console, find(console, person, Query.read(request.query_params)))
+
+    return Route(path, endpoint)
+
+
+def _view(console: Console, value: Any) -> Response:
+    # A program cannot see a banner, and would take an old view for a current one.
+    if problem := console.health().kafka:
+        raise Denied(503, problem)
+    return json_response(value)
+
+
+async def _me(request: Request) -> Response:
+    _, person = await _caller(request)
+    return json_response(person)
+
+
+async def _status(request: Request) -> Response:
+    console, _ = await _caller(request)
+    return json_response(console.health())
+
+
+async def _proposal(request: Request) -> Response:
+    console, person = await _caller(request)
+    console.require_ready()
+    return _view(console, proposals.detail(console, person, *proposal_named(request)))
+
+
+async def _command(request: Request) -> Response:
+    console, person = await _caller(request)
+    try:
+        fields, _ = codec.parse(await auth.read_body(request))
+    except codec.Unreadable as cause:
+        raise Denied(400, f"The body is invalid: {cause}.") from None
+    if not isinstance(fields, dict):
+        raise Denied(400, "The body must be a JSON object.")
+    answer = await console.send(console.prepare(person, fields))
+    return json_response(answer, STATUS_OF_RESULT[answer.result])
+
+
+ROUTES = [
+    Route("/me", _me),
+    Route("/status", _status),
+    Route("/proposal", _proposal),
+    Route("/commands", _command, methods=["POST"]),
+    _listing("/escalations", proposals.inbox),
+    _listing("/unknown-steps", proposals.unknown_steps),
+    _listing("/decisions", lambda console, person, query: decisions.search(console.history, person, query, now_ms())),
+    _listing("/budgets", lambda console, person, query: budgets.search(console.mirror, person, query)),
+    _listing("/halts", lambda console, person, query: halts.in_force(console.mirror, person, query)),
+    _listing("/stopped-runs", lambda console, person, query: halts.stopped_runs(console.mirror, person, query)),
+]

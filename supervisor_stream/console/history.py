@@ -1,0 +1,159 @@
+"""What happened lately: a bounded tail of `audit`."""
+
+import heapq
+import logging
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from sys import intern
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from supervisor_stream.protocol.codec import decoder
+from supervisor_stream.protocol.records import Time
+from supervisor_stream.protocol.times import to_ms
+from supervisor_stream.protocol.topics import home_partition
+
+log = logging.getLogger(__name__)
+
+MAX_EVENTS = 50_000
+MAX_BYTES = 64 * 1024 * 1024
+_MAX_INPUT_BYTES = 32 * 1024
+_EVENT_OVERHEAD_BYTES = 400
+
+
+class _Rule(Struct, gc=False):
+    rule: str
+
+
+class _Record(Struct, gc=False):
+    """As much of an audit record as the console shows."""
+
+    seq: int
+    at: Time
+    kind: str
+    result: str
+    reason: str = ""
+    tenant: str | None = None
+    id: str | None = None
+    agent: str | None = None
+    run: str | None = None
+    repeated: bool = False
+    input: Raw = Raw()
+    verdict: str | None = None
+    state: str | None = None
+    action: str | None = None
+    findings: list[_Rule] = []
+
+
+class Event(Struct, gc=False):
+    at_ms: int
+    kind: str
+    result: str
+    reason: str
+    tenant: str | None
+    id: str | None
+    agent: str | None
+    run: str | None
+    verdict: str | None
+    state: str | None
+    action: str | None
+    rules: tuple[str, ...]
+    input: bytes
+    """A proposal or command. Empty if it is large, or of another kind."""
+
+    @property
+    def size_bytes(self) -> int:
+        return _EVENT_OVERHEAD_BYTES + len(self.input) + len(self.reason)
+
+
+_read_record = decoder(_Record).decode
+
+
+class History:
+    """When it is full the partition with the most gives way, so a busy tenant cannot push a quiet one out."""
+
+    def __init__(self, max_events: int = MAX_EVENTS) -> None:
+        self.partitions = 1
+        self.next_seq: dict[int, int] = defaultdict(int)
+        self._max_events = max_events
+        self._events: dict[int, deque[Event]] = defaultdict(deque)
+        self._sizes_bytes: dict[int, int] = defaultdict(int)
+        self._cut: set[int] = set()
+
+    def start(self, ranges: dict[int, range]) -> dict[int, int]:
+        self.partitions = len(ranges)
+        # On a quiet partition every other offset is a commit marker.
+        left, starts = 2 * self._max_events, {}
+        for done, (partition, offsets) in enumerate(sorted(ranges.items(), key=lambda item: len(item[1]))):
+            share = min(len(offsets), left // (len(ranges) - done))
+            starts[partition], left = offsets.stop - share, left - share
+            if starts[partition] > 0:
+                self._cut.add(partition)
+        return starts
+
+    def apply(self, partition: int, messages: Sequence[Any]) -> None:
+        events = self._events[partition]
+        for message in messages:
+            try:
+                record = _read_record(message.value or b"")
+            except msgspec.DecodeError as error:
+                log.warning("The audit record at %d/%d is unreadable: %s", partition, message.offset, error)
+                continue
+            self.next_seq[partition] = record.seq + 1
+            if (record.id or record.verdict) and record.kind != "status" and not record.repeated:
+                events.append(event := _event(record))
+                self._sizes_bytes[partition] += event.size_bytes
+        self._trim()
+
+    def _trim(self) -> None:
+        sizes = self._sizes_bytes
+        while sum(map(len, self._events.values())) > self._max_events or sum(sizes.values()) > MAX_BYTES:
+            largest = max(sizes, key=sizes.__getitem__)
+            events = self._events[largest]
+            self._cut.add(largest)
+            for _ in range(1 + len(events) // 100):
+                sizes[largest] -= events.popleft().size_bytes
+
+    def newest_first(self, tenant: str | None = None) -> Iterator[Event]:
+        """Use it up before the next `await`. With a tenant, it skips most of the others but not all."""
+        tails = [reversed(self._events[partition]) for partition in self._partitions_of(tenant)]
+        return heapq.merge(*tails, key=attrgetter("at_ms"), reverse=True)
+
+    def of_proposal(self, tenant: str, proposal_id: str) -> list[Event]:
+        return [e for e in self._home(tenant) if e.id == proposal_id and e.tenant == tenant and e.kind != "invalid"]
+
+    def of_run(self, tenant: str, run: str) -> list[Event]:
+        return [e for e in self._home(tenant) if e.run == run and e.tenant == tenant and e.kind != "invalid"]
+
+    def complete_since_ms(self, tenant: str | None = None) -> int | None:
+        """Before this, some events are no longer kept. None if all of them are."""
+        cut = [self._events[partition] for partition in self._partitions_of(tenant) if partition in self._cut]
+        return max((events[0].at_ms for events in cut if events), default=None)
+
+    def _home(self, tenant: str) -> deque[Event]:
+        return self._events[home_partition(tenant, self.partitions)]
+
+    def _partitions_of(self, tenant: str | None) -> Sequence[int]:
+        return [home_partition(tenant, self.partitions)] if tenant else range(self.partitions)
+
+
+def _event(record: _Record) -> Event:
+    kept = record.kind in ("proposal", "command") and len(record.input) <= _MAX_INPUT_BYTES
+    return Event(
+        to_ms(record.at),
+        intern(record.kind),
+        intern(record.result),
+        record.reason,
+        record.tenant,
+        record.id,
+        record.agent,
+        record.run,
+        record.verdict and intern(record.verdict),
+        record.state and intern(record.state),
+        record.action,
+        tuple(finding.rule for finding in record.findings),
+        bytes(record.input) if kept else b"",
+    )

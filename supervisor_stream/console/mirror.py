@@ -1,0 +1,163 @@
+"""What is true now: the part of the processor's state that people act on, read from its changelog."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from supervisor_stream.core import entries
+from supervisor_stream.core.entries import (
+    ActiveHalt,
+    BudgetEntry,
+    Entry,
+    HaltsEntry,
+    PartitionEntry,
+    PolicyEntry,
+    ProposalEntry,
+    RunEntry,
+)
+from supervisor_stream.policy import Policy, parse_policy
+from supervisor_stream.protocol.codec import decoder
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.records import EVERY_TENANT, Quorum
+from supervisor_stream.protocol.topics import home_partition
+
+log = logging.getLogger(__name__)
+
+_PROPOSAL, _BUDGET, _RUN, _HALTS = (
+    f"{kind}\0".encode() for kind in (entries.PROPOSAL, entries.BUDGET, entries.RUN, entries.HALTS)
+)
+_DECODE = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
+
+
+class Mirror:
+    """Everything here is bounded by the policy's `capacity`. Closed proposals are not kept."""
+
+    def __init__(self) -> None:
+        self.escalations: dict[bytes, ProposalEntry] = {}
+        self.unknown: dict[bytes, ProposalEntry] = {}
+        self.stopped_runs: dict[bytes, RunEntry] = {}
+        self.budgets: dict[bytes, bytes] = {}
+        """Undecoded, since they change with every approval and are seldom looked at."""
+        self.halts: dict[tuple[str, int], list[ActiveHalt]] = {}
+        """By tenant and partition: each partition has its own copy of those for every tenant."""
+        self.partitions = 1
+        self._heads: dict[int, bytes] = {}
+        self._policy_entries: dict[int, PolicyEntry] = {}
+        self._policies: dict[str, Policy | None] = {}
+        self._inbox: list[ProposalEntry] | None = None
+
+    def start(self, ranges: dict[int, range]) -> dict[int, int]:
+        self.partitions = len(ranges)
+        return {partition: offsets.start for partition, offsets in ranges.items()}
+
+    def apply(self, partition: int, messages: Sequence[Any]) -> None:
+        escalations, unknown = self.escalations, self.unknown
+        for message in messages:
+            key, value = message.key or b"", message.value
+            if key.startswith(_PROPOSAL):
+                # Nearly all are closed, and a search of the bytes says so without decoding them.
+                if (
+                    key in escalations
+                    or key in unknown
+                    or (value and (b'"escalated"' in value or b'"unknown"' in value))
+                ):
+                    self._proposal(key, value)
+            elif key.startswith(_BUDGET):
+                _store(self.budgets, key, value)
+            elif key.startswith(_RUN):
+                run = _read(RunEntry, key, value) if value and b'"stopped"' in value else None
+                _store(self.stopped_runs, key, run if run and run.stopped else None)
+            elif key == entries.PARTITION_KEY:
+                _store(self._heads, partition, value)
+            elif key.startswith(_HALTS):
+                entry = _read(HaltsEntry, key, value)
+                _store(self.halts, (entries.kind_and_tenant(key)[1], partition), entry and entry.halts)
+            elif key == entries.POLICY_KEY:
+                _store(self._policy_entries, partition, _read(PolicyEntry, key, value))
+
+    def _proposal(self, key: bytes, value: bytes | None) -> None:
+        entry = _read(ProposalEntry, key, value)
+        if entry is not None:
+            entry.sealed = None
+        _store(self.escalations, key, entry if entry and entry.escalation else None)
+        _store(self.unknown, key, entry if entry and entry.state == "unknown" else None)
+        self._inbox = None
+
+    @property
+    def inbox(self) -> list[ProposalEntry]:
+        """The escalations, soonest deadline first, in the same order on every replica."""
+        if self._inbox is None:
+            self._inbox = sorted(self.escalations.values(), key=lambda entry: (entry.due_ms, entry.tenant, entry.id))
+        return self._inbox
+
+    def proposal(self, tenant: str, proposal_id: str) -> ProposalEntry | None:
+        key = entries.key_of(entries.PROPOSAL, tenant, proposal_id)
+        return self.escalations.get(key) or self.unknown.get(key)
+
+    def budget(self, key: bytes, now_ms: int) -> BudgetEntry | None:
+        entry: BudgetEntry | None = _read(BudgetEntry, key, self.budgets.get(key))
+        if entry is not None:
+            entry.advance(now_ms)
+        return entry
+
+    def halts_on(self, tenant: str) -> list[ActiveHalt]:
+        home = home_partition(tenant, self.partitions)
+        return [*self.halts.get((tenant, home), ()), *self.halts.get((EVERY_TENANT, home), ())]
+
+    def next_seq(self, partition: int) -> int:
+        """The state includes what every audit record before this one did."""
+        head = _read(PartitionEntry, entries.PARTITION_KEY, self._heads.get(partition))
+        return head.seq if head else 0
+
+    def policy(self, tenant: str) -> Policy | None:
+        """The policy that judges this tenant. None if there is none yet, or only a newer release can read it."""
+        entry = self._policy_entries.get(home_partition(tenant, self.partitions))
+        if entry is None:
+            return None
+        if entry.hash not in self._policies:
+            in_use = {other.hash for other in self._policy_entries.values()}
+            self._policies = {name: policy for name, policy in self._policies.items() if name in in_use}
+            try:
+                self._policies[entry.hash] = parse_policy(entry.text)
+            except SupervisorError as error:
+                log.warning("The stored policy %s cannot be read: %s", entry.hash, error)
+                self._policies[entry.hash] = None
+        return self._policies[entry.hash]
+
+    def quorums(self, entry: ProposalEntry) -> list[Quorum]:
+        """As the processor will count them: by today's policy, unless a queue has left it."""
+        policy = self.policy(entry.tenant)
+        queues = policy.queues if policy else {}
+        return [
+            Quorum(queue=asked.queue, reviewers=list(queue.reviewers), approvals=queue.approvals)
+            if (queue := queues.get(asked.queue))
+            else asked
+            for asked in (entry.escalation.quorums if entry.escalation else ())
+        ]
+
+    def reviewer_groups(self) -> list[str]:
+        policy = self.policy(EVERY_TENANT)
+        named = {reviewer for queue in (policy.queues.values() if policy else ()) for reviewer in queue.reviewers}
+        return sorted(name.removeprefix("group:") for name in named if name.startswith("group:"))
+
+
+def _store(kept: dict[Any, Any], key: Any, value: Any) -> None:
+    if value:
+        kept[key] = value
+    else:
+        kept.pop(key, None)
+
+
+def _read(kind: type[Entry], key: bytes, value: bytes | None) -> Any:
+    if not value:
+        return None
+    try:
+        entry = _DECODE[kind](value)
+    except msgspec.DecodeError as error:
+        log.warning("The stored entry %r is unreadable, and is left out: %s", key[:200], error)
+        return None
+    if entry.v > entries.STATE_FORMAT:
+        raise SupervisorError(f"The state is stored in format {entry.v}, which needs a newer console.")
+    return entry

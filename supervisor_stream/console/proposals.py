@@ -1,0 +1,189 @@
+"""Proposals as one person sees them: the inbox, `unknown` steps, and one proposal in full."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict
+
+from supervisor_stream.console import budgets
+from supervisor_stream.console.access import Denied, Person
+from supervisor_stream.console.decisions import happening
+from supervisor_stream.console.history import Event
+from supervisor_stream.console.queries import Query
+from supervisor_stream.console.service import Console
+from supervisor_stream.console.shapes import Detail, Page, Progress, ShownAction, Summary
+from supervisor_stream.core import halts
+from supervisor_stream.core.entries import ProposalEntry
+from supervisor_stream.core.reviews import may_review
+from supervisor_stream.core.sensitive import is_stand_in
+from supervisor_stream.protocol.codec import decoder, encode
+from supervisor_stream.protocol.records import Action, Approval
+from supervisor_stream.protocol.times import from_ms
+
+_RUN_SO_FAR = 20
+_MAX_EVENTS = 200
+
+
+class _Input(msgspec.Struct):
+    """What a proposal and a review's edit have to say about a plan."""
+
+    actions: list[Action] | None = None
+    decision: str | None = None
+    intent: str | None = None
+    branch: str | None = None
+    context: dict[str, Any] | None = None
+
+
+_read_input = decoder(_Input).decode
+
+
+def inbox(console: Console, person: Person, query: Query) -> Page[Summary]:
+    found = _matching(console.mirror.inbox, person, query)
+    if query.queue:
+        found = [e for e in found if e.escalation and any(q.queue == query.queue for q in e.escalation.quorums)]
+    if query.mine:
+        found = [entry for entry in found if not _voted(person, entry) and _can_review(console, person, entry)]
+    return query.page(found, lambda entry: _summary(console, person, entry))
+
+
+def unknown_steps(console: Console, person: Person, query: Query) -> Page[Summary]:
+    found = _matching(console.mirror.unknown.values(), person, query)
+    found.sort(key=lambda entry: (entry.received_ms, entry.tenant, entry.id))
+    return query.page(found, lambda entry: _summary(console, person, entry))
+
+
+def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> Detail:
+    person.require("viewer", tenant)
+    entry = console.mirror.proposal(tenant, proposal_id)
+    events = _latest_use(console.history.of_proposal(tenant, proposal_id))
+    if entry is not None:
+        found = Detail(**asdict(_summary(console, person, entry)))
+        found.branch, found.context, found.edited = entry.branch, entry.context, entry.edited
+        found.findings, found.results, found.reviews = entry.findings, entry.results, entry.reviews
+        if entry.escalation is not None:
+            found.reviews = [Approval(by=vote.by, comment=vote.comment) for vote in entry.escalation.votes]
+            found.budgets = budgets.effects(console.mirror, tenant, entry.escalation.budgets)
+    elif events:
+        found = _recalled(console, events)
+    else:
+        raise Denied(
+            404,
+            f"The proposal {proposal_id} of {tenant} is not waiting for anyone, and is not among the recent "
+            "decisions. If it is older, `supervisor-stream explain` has its story.",
+        )
+    found.events = [happening(event) for event in events[-_MAX_EVENTS:]]
+    found.run_so_far = _run_so_far(console, tenant, found.run) if found.run else []
+    return found
+
+
+def _matching(entries: Iterable[ProposalEntry], person: Person, query: Query) -> list[ProposalEntry]:
+    visible = query.tenants(person)
+    return [
+        entry
+        for entry in entries
+        if visible(entry.tenant)
+        and query.agent in (None, entry.agent)
+        and query.run in (None, entry.run)
+        and (query.action is None or any(action.name == query.action for action in entry.actions))
+        and (not query.q or query.found_in(_texts(entry)))
+    ]
+
+
+def _texts(entry: ProposalEntry) -> Iterator[str | None]:
+    yield from (entry.id, entry.tenant, entry.agent, entry.run, entry.intent, entry.reason)
+    yield encode(entry.actions).decode()
+
+
+def _can_review(console: Console, person: Person, entry: ProposalEntry) -> bool:
+    quorums = console.mirror.quorums(entry)
+    return person.may("reviewer", entry.tenant) and any(may_review(q, person.by, person.groups) for q in quorums)
+
+
+def _voted(person: Person, entry: ProposalEntry) -> bool:
+    return entry.escalation is not None and any(vote.by.lower() == person.by for vote in entry.escalation.votes)
+
+
+def _summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
+    summary = Summary(
+        tenant=entry.tenant,
+        id=entry.id,
+        agent=entry.agent,
+        run=entry.run,
+        state=entry.state,
+        reason=entry.reason,
+        url=console.link(entry.tenant, entry.id),
+        intent=entry.intent,
+        actions=_shown(console, entry.tenant, entry.actions),
+        received_at=from_ms(entry.received_ms),
+    )
+    if entry.escalation is None:
+        summary.step, summary.executor = entry.step, entry.executor
+        summary.idempotency_key = entry.idempotency_key(entry.step)
+        return summary
+    votes, in_force = entry.escalation.votes, console.mirror.halts_on(entry.tenant)
+    summary.digest, summary.expires_at = entry.escalation.digest, from_ms(entry.due_ms or 0)
+    for quorum in console.mirror.quorums(entry):
+        counted = [
+            vote.by for vote in votes if quorum.queue in vote.queues and may_review(quorum, vote.by, vote.groups)
+        ]
+        summary.quorums.append(Progress(quorum.queue, quorum.reviewers, quorum.approvals, counted))
+    summary.can_review, summary.voted = _can_review(console, person, entry), _voted(person, entry)
+    summary.halted = any(halts.objection(in_force, entry, action.name, 0) for action in entry.actions)
+    return summary
+
+
+def _shown(console: Console, tenant: str, actions: list[Action]) -> list[ShownAction]:
+    """An argument that became sensitive after it was stored is still in the clear, so it is taken out here."""
+    policy = console.mirror.policy(tenant)
+    shown = []
+    for action in actions:
+        sensitive = policy.action(action.name).sensitive if policy else ()
+        hidden = [k for k, v in action.args.items() if is_stand_in(v) or (k in sensitive and v is not None)]
+        args = {k: v for k, v in action.args.items() if k not in hidden or is_stand_in(v)}
+        shown.append(ShownAction(action.name, args, hidden))
+    return shown
+
+
+def _latest_use(events: list[Event]) -> list[Event]:
+    """An id can be used again once it is forgotten."""
+    starts = [index for index, event in enumerate(events) if event.kind == "proposal" and event.result == "applied"]
+    return events[starts[-1] :] if starts else events
+
+
+def _recalled(console: Console, events: list[Event]) -> Detail:
+    """A proposal that is no longer in the mirror, pieced together from its audit records."""
+    applied = [event for event in events if event.result == "applied"] or events
+    first, last = applied[0], applied[-1]
+    assert first.tenant and first.id
+    found = Detail(
+        tenant=first.tenant,
+        id=first.id,
+        agent=first.agent,
+        run=first.run,
+        state=last.state,
+        reason=last.reason,
+        url=console.link(first.tenant, first.id),
+        received_at=from_ms(first.at_ms) if first.kind == "proposal" else None,
+    )
+    actions: list[Action] = []
+    for event in applied:
+        given = _read_input(event.input or b"{}")
+        if event.kind == "proposal":
+            found.intent, found.branch, found.context = given.intent, given.branch, given.context
+            actions = given.actions or []
+        elif event.kind == "command" and not event.input:
+            actions = []  # too large to have been kept, so it was an edit, and the first plan would mislead
+        elif given.decision == "approve" and given.actions and given.actions != actions:
+            actions, found.edited = given.actions, True
+    found.actions = _shown(console, first.tenant, actions)
+    return found
+
+
+def _run_so_far(console: Console, tenant: str, run: str) -> list[Summary]:
+    by_id: dict[str | None, list[Event]] = {}
+    for event in console.history.of_run(tenant, run):
+        by_id.setdefault(event.id, []).append(event)
+    fields = Summary.__struct_fields__
+    recalled = [_recalled(console, _latest_use(events)) for events in list(by_id.values())[-_RUN_SO_FAR:]]
+    return [Summary(**{name: getattr(found, name) for name in fields}) for found in recalled]

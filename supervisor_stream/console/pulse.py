@@ -1,0 +1,72 @@
+"""Whether the processor is at work. It sends no heartbeat, so this goes by three signs."""
+
+import asyncio
+import time
+from typing import Any
+
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import GroupAuthorizationFailedError, KafkaError
+
+from supervisor_stream.console.mirror import Mirror
+from supervisor_stream.console.sending import Answer
+from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.protocol.errors import SupervisorError
+
+_ASK_EVERY_S = 3
+_TIMEOUT_S = 10
+# A restart, or a handover to another processor, is not an outage.
+_EMPTY_FOR_S = 5
+_OVERDUE_MS = 30_000
+
+
+class Pulse:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._empty_since_s: float | None = None
+        self._unanswered: dict[int, int] = {}
+        """Partitions that left a command unanswered, and how far their audit had got by then."""
+
+    def note(self, answer: Answer, mirror: Mirror) -> None:
+        self._unanswered |= {partition: mirror.next_seq(partition) for partition in answer.silent}
+        for partition in answer.acknowledged:
+            self._unanswered.pop(partition, None)
+
+    def problem(self, mirror: Mirror, now_ms: int) -> str | None:
+        if self._empty_since_s is not None and time.monotonic() - self._empty_since_s > _EMPTY_FOR_S:
+            return "No processor is running."
+        if any(mirror.next_seq(partition) == seq for partition, seq in self._unanswered.items()):
+            return "The processor has not answered a command."
+        if mirror.inbox and (mirror.inbox[0].due_ms or now_ms) < now_ms - _OVERDUE_MS:
+            return "The processor has not closed an escalation that is past its deadline."
+        return None
+
+    async def run(self) -> None:
+        """Watch the processors' group, unless the broker's ACLs forbid it."""
+        while True:
+            try:
+                await self._watch()
+            except GroupAuthorizationFailedError:
+                return
+            except (KafkaError, SupervisorError, OSError):
+                self._empty_since_s = None
+            await asyncio.sleep(_ASK_EVERY_S)
+
+    async def _watch(self) -> None:
+        await self._connection.check()
+        admin = AIOKafkaAdminClient(**self._connection.client_options(), client_id="supervisor-stream")
+        try:
+            await admin.start()
+            while True:
+                async with asyncio.timeout(_TIMEOUT_S):
+                    members = await self._members(admin)
+                self._empty_since_s = None if members else self._empty_since_s or time.monotonic()
+                await asyncio.sleep(_ASK_EVERY_S)
+        finally:
+            await admin.close()
+
+    async def _members(self, admin: Any) -> int:
+        (response,) = await admin.describe_consumer_groups([self._connection.names.processor_group])
+        error_code, _, _, _, _, members, *_ = response.groups[0]
+        if error_code == GroupAuthorizationFailedError.errno:
+            raise GroupAuthorizationFailedError
+        return len(members)

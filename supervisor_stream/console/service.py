@@ -1,0 +1,195 @@
+"""The console without its HTTP: the views that follow Kafka, and commands sent in a person's name."""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+from uuid import uuid4
+
+from msgspec import Struct
+
+from supervisor_stream.console.access import Access, Denied, Person
+from supervisor_stream.console.follower import Follower
+from supervisor_stream.console.history import History
+from supervisor_stream.console.mirror import Mirror
+from supervisor_stream.console.oidc import OidcSettings, Provider
+from supervisor_stream.console.pulse import Pulse
+from supervisor_stream.console.sending import TIMEOUT_S, Answer, send_command
+from supervisor_stream.console.sessions import Identity, Sessions
+from supervisor_stream.protocol import codec, topics
+from supervisor_stream.protocol.commands import Adjust, Command, Halt, Review
+from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.keys import Key
+
+log = logging.getLogger(__name__)
+
+Task = Callable[["Console"], Awaitable[None]]
+"""Background work that lasts as long as the console. If it raises, it is logged and started again."""
+
+_MAX_COMMANDS_IN_FLIGHT = 64
+_SETTLE_S = 3
+_RESTART_S = 5
+_ACCESS_RELOAD_S = 5
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    connection: Connection
+    key: Key | None
+    """None sends commands unsigned."""
+    url: str
+    """The address that people use, with no path."""
+    secret: bytes
+    """Signs sessions. Replicas must share it."""
+    access: Access
+    oidc: OidcSettings | None
+    """None means local sign-in, which is only for a console on the loopback interface."""
+    session_s: int = 8 * 3600
+    command_timeout_s: float = TIMEOUT_S
+    tasks: Sequence[Task] = ()
+
+    def __repr__(self) -> str:
+        return f"Settings(url={self.url!r})"
+
+
+class Health(Struct):
+    ready: bool
+    kafka: str | None
+    """What is wrong, if anything."""
+    processor: str | None
+
+
+def proposal_path(tenant: str, proposal_id: str) -> str:
+    """A proposal's stable address. Names go in the query, where `/` and `..` mean nothing."""
+    return "/proposal?" + urlencode({"tenant": tenant, "id": proposal_id})
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Console:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.provider = Provider(settings.oidc) if settings.oidc else None
+        issuer = settings.oidc.issuer if settings.oidc else "local"
+        self.sessions = Sessions(settings.secret, f"{issuer}\0{settings.connection.prefix}")
+        self._state = Follower(settings.connection, topics.CHANGELOG, Mirror)
+        self._audit = Follower(settings.connection, topics.AUDIT, History)
+        self._pulse = Pulse(settings.connection)
+        self._in_flight = 0
+
+    @property
+    def mirror(self) -> Mirror:
+        return self._state.view
+
+    @property
+    def history(self) -> History:
+        return self._audit.view
+
+    @property
+    def ready(self) -> bool:
+        return self._state.loaded and self._audit.loaded
+
+    def health(self) -> Health:
+        kafka = self._state.problem or self._audit.problem
+        processor = self._pulse.problem(self.mirror, now_ms()) if self.ready and not kafka else None
+        return Health(self.ready, kafka, processor)
+
+    def require_ready(self) -> None:
+        if not self.ready:
+            raise Denied(503, self.health().kafka or "The console is still reading Kafka. Try again in a moment.")
+
+    def link(self, tenant: str, proposal_id: str) -> str:
+        return self.settings.url + proposal_path(tenant, proposal_id)
+
+    def person(self, identity: Identity) -> Person:
+        groups = self.mirror.reviewer_groups() if identity.groups is None else identity.groups
+        return self.settings.access.person(identity.by, groups)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Raises `SupervisorError` if Kafka or the sign-in provider is not there at the start."""
+        await self.settings.connection.partition_count([topics.CHANGELOG, topics.AUDIT, topics.COMMANDS])
+        if self.provider is not None:
+            await self.provider.discover()
+        work = [self._state.run(), self._audit.run(), self._pulse.run(), self._watch_access()]
+        tasks = [asyncio.create_task(job) for job in (*work, *map(self._keep_up, self.settings.tasks))]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=10)
+
+    def prepare(self, person: Person, fields: dict[str, Any]) -> Command:
+        """The command that `fields` describe, in this person's name, if they may send it."""
+        for name in ("by", "groups", "created_at"):
+            if name in fields:
+                raise Denied(400, f"`{name}` is set by the console. Leave it out.")
+        chosen = fields.get("id", uuid4().hex)
+        if not isinstance(chosen, str) or not chosen:
+            raise Denied(400, "`id` must be text.")
+        # Scoped to the person, so that nobody can use up, or collect the answer to, another's id.
+        command_id = hashlib.sha256(codec.encode([person.by, chosen])).hexdigest()[:32]
+        try:
+            value, _ = codec.parse(codec.encode(fields | {"id": command_id, "by": person.by}))
+            command: Command = codec.convert(value, Command)
+        except codec.Unreadable as cause:
+            raise Denied(400, f"The command is invalid: {cause}.") from None
+        person.require("reviewer" if isinstance(command, Review) else "operator", command.tenant)
+        if isinstance(command, Review):
+            if command.digest is None:
+                raise Denied(400, "A review must give the `digest` of the escalation that was shown.")
+            command.groups = person.groups
+        if isinstance(command, Adjust) and (isinstance(command.amount, bool | str | list | dict | None)):
+            raise Denied(400, "`amount` must be a number.")
+        return command
+
+    async def send(self, command: Command) -> Answer:
+        """Raises `Denied` only if the command was certainly not sent."""
+        # Halts have room of their own, so that a flood of reviews cannot keep one out.
+        if self._in_flight >= _MAX_COMMANDS_IN_FLIGHT * (2 if isinstance(command, Halt) else 1):
+            raise Denied(503, "Nothing was sent: too many commands are waiting for the processor.")
+        settings = self.settings
+        self._in_flight += 1
+        try:
+            answer = await send_command(
+                settings.connection, settings.key, command, timeout_s=settings.command_timeout_s
+            )
+        except SupervisorError as error:
+            raise Denied(503, f"Nothing was sent. {error.message}") from None
+        finally:
+            self._in_flight -= 1
+        log.info("%s %s by %r: %s", type(command).__name__.lower(), command.id, command.by, answer.result)
+        self._pulse.note(answer, self.mirror)
+        await self._settle(answer)
+        return answer
+
+    async def _settle(self, answer: Answer) -> None:
+        """Let the views catch up, so that whoever sent a command sees its effect."""
+        deadline = time.monotonic() + _SETTLE_S
+        for partition, seq in answer.acknowledged.items():
+            while self.ready and time.monotonic() < deadline:
+                if min(self.mirror.next_seq(partition), self.history.next_seq[partition]) > seq:
+                    break
+                await asyncio.sleep(0.01)
+
+    async def _watch_access(self) -> None:
+        while True:
+            await asyncio.sleep(_ACCESS_RELOAD_S)
+            self.settings.access.reload()
+
+    async def _keep_up(self, task: Task) -> None:
+        while True:
+            try:
+                return await task(self)
+            except Exception:
+                log.exception("A background task failed, and starts again in %d s", _RESTART_S)
+            await asyncio.sleep(_RESTART_S)

@@ -1,0 +1,143 @@
+"""What the JSON API returns, and the pages show. Fields may be added, never changed."""
+
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from supervisor_stream.protocol.records import Amount, Approval, Finding, StepResult
+
+T = TypeVar("T")
+
+
+class Page(Struct, Generic[T]):
+    items: list[T]
+    total: int
+    """How many match, on all pages together."""
+    offset: int
+    limit: int
+
+
+class ShownAction(Struct):
+    name: str
+    args: dict[str, Any]
+    """A sensitive argument is a keyed hash, or left out."""
+    hidden: list[str]
+
+
+class Progress(Struct):
+    """How far one queue is from its quorum."""
+
+    queue: str
+    reviewers: list[str]
+    approvals: int
+    approved_by: list[str]
+
+
+class Budget(Struct, kw_only=True):
+    tenant: str
+    budget: str
+    key: list[Any]
+    per: list[str]
+    window: str | None
+    limit: Amount | None
+    """With adjustments."""
+    spent: Amount
+    held: Amount
+    free: Amount | None
+    """Negative if overspent."""
+    adjustments: list["Adjustment"] = []
+    cost: Amount = 0
+    """On an escalation: what approving it would hold."""
+
+
+class Adjustment(Struct):
+    amount: Amount
+    until: datetime
+
+
+class Summary(Struct, kw_only=True):
+    tenant: str
+    id: str
+    agent: str | None
+    run: str | None
+    state: str | None
+    reason: str
+    url: str
+    intent: str | None = None
+    actions: list[ShownAction] = []
+    received_at: datetime | None = None
+    expires_at: datetime | None = None
+    digest: str | None = None
+    quorums: list[Progress] = []
+    can_review: bool = False
+    """The caller has the role and is a reviewer for one of its queues."""
+    voted: bool = False
+    halted: bool = False
+    step: int | None = None
+    """The step that is `unknown`."""
+    executor: str | None = None
+    idempotency_key: str | None = None
+
+
+class Happening(Struct, kw_only=True):
+    at: datetime
+    kind: str
+    result: str
+    tenant: str | None
+    id: str | None
+    agent: str | None
+    run: str | None
+    action: str | None
+    verdict: str | None
+    state: str | None
+    reason: str
+    rules: list[str]
+    by: str | None = None
+    comment: str | None = None
+
+
+class Detail(Summary, kw_only=True):
+    branch: str | None = None
+    context: dict[str, Any] | None = None
+    edited: bool = False
+    findings: list[Finding] = []
+    reviews: list[Approval] = []
+    results: list[StepResult] = []
+    budgets: list[Budget] = []
+    events: list[Happening] = []
+    run_so_far: list[Summary] = []
+
+
+class Bucket(Struct):
+    start: datetime
+    counts: dict[str, int]
+
+
+class Decisions(Page[Happening]):
+    complete_since: datetime | None
+    """Before this the console has only some decisions, or none. Null if it has them all."""
+    bucket_ms: int
+    chart: list[Bucket]
+
+
+class HaltInForce(Struct, kw_only=True):
+    tenant: str
+    agent: str | None
+    run: str | None
+    action: str | None
+    by: str
+    comment: str | None
+    since: datetime
+    partial: bool = False
+    """A halt of every tenant that some partitions do not have."""
+
+
+class StoppedRun(Struct, kw_only=True):
+    tenant: str
+    run: str
+    setting: str
+    reason: str
+    steps: int
+    refusals: int
+    started_at: datetime

@@ -1,0 +1,40 @@
+"""Numbers, durations and values, spelt for people."""
+
+import json
+import re
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.records import Amount
+from supervisor_stream.protocol.text import is_hidden
+
+_UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000))
+_UNUSUAL = re.compile(r"[^\x20-\x7e\n]")
+
+
+def duration(length_ms: int) -> str:
+    """Its two largest units: `3h 20m`. The page's script spells it the same way."""
+    for index, (unit, size_ms) in enumerate(_UNITS[:-1]):
+        if length_ms >= size_ms * (2 if unit == "d" else 1):
+            small_unit, small_ms = _UNITS[index + 1]
+            rest = length_ms % size_ms // small_ms
+            return f"{length_ms // size_ms}{unit}" + (f" {rest}{small_unit}" if rest else "")
+    return f"{max(length_ms, 0) // 1_000}s"
+
+
+def amount(value: Amount) -> str:
+    """Every digit, in groups."""
+    text = format(Decimal(value), ",f")
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def as_json(value: Any) -> str:
+    """JSON in which hidden characters are escapes, so that it reads truly and parses back exactly."""
+    compact = encode(value)
+    text = msgspec.json.format(compact, indent=2 if len(compact) > 60 else 0).decode()
+    return _UNUSUAL.sub(lambda found: json.dumps(found[0])[1:-1] if is_hidden(found[0]) else found[0], text).replace(
+        "\x7f", "\\u007f"
+    )
