@@ -14,7 +14,7 @@ from supervisor_stream.protocol.topics import PROCESSOR_GROUP
 from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_name
 from supervisor_stream.sdk.dispatcher import Dispatcher
 from supervisor_stream.sdk.kafka import KafkaTransport
-from supervisor_stream.sdk.runner import Handler, Runner
+from supervisor_stream.sdk.runner import LAST_REPORT_S, Handler, Runner
 from supervisor_stream.sdk.signals import on_stop_signal
 from supervisor_stream.sdk.transport import ExecutorLink, Transport
 
@@ -22,7 +22,6 @@ H = TypeVar("H", bound=Handler)
 
 # Longer than a rebalance that has to wait for a dead member.
 _JOIN_TIMEOUT_S = 90
-_LAST_REPORTS_S = 5
 
 log = logging.getLogger(__name__)
 
@@ -175,15 +174,14 @@ class Executor:
             await dispatcher.revoke()
             await link.leave()
             if dispatcher.running:
-                await asyncio.wait(dispatcher.running.values(), timeout=self._drain_timeout + 2 * _LAST_REPORTS_S)
+                await asyncio.wait(dispatcher.running.values(), timeout=self._drain_timeout + LAST_REPORT_S)
         finally:
             overdue.cancel()
 
     def _interrupt(self) -> None:
-        """The first cancellation ends a handler, which is reported as `unknown`. The second ends that report."""
+        """Cancel the handlers, which are then reported as `unknown`."""
         for task in self._dispatcher.running.values() if self._dispatcher else ():
             task.cancel()
-            task.get_loop().call_later(_LAST_REPORTS_S, task.cancel)
 
     def _signalled(self) -> None:
         if self._stopping.done():

@@ -158,7 +158,7 @@ def starting_mark(partition: int, committed: Commit | None, start: int, end: int
             "Any that had not run will end as `unknown`.",
             partition,
         )
-        return Mark(v=MARK_FORMAT, offset=end, frontier=end, recent=end, forgotten_ms=now_ms)
+        return Mark(v=MARK_FORMAT, offset=end, frontier=end, recent=end, forgotten_ms=now_ms - 1)
     if mark.recent < start:  # retention has removed grants that we would need to recognise
         mark.recent, mark.doubt_ms = start, now_ms
     return mark

@@ -23,7 +23,7 @@ class Line:
             opening = None
         if opening is None or (opening.done() and (self._broken or _result(opening) is None)):
             self._broken = False
-            opening = self._opening = asyncio.create_task(self._open(opening and _result(opening)))
+            opening = self._opening = asyncio.create_task(self._open(_result(opening) if opening else None))
             opening.add_done_callback(_result)
         if not opening.done():
             await asyncio.wait([opening])  # it is shared, so one caller's cancellation must not reach it

@@ -31,6 +31,7 @@ from supervisor_stream.sdk.transport import Delivery, ExecutorLink
 Handler = Callable[[Grant], Any]
 
 REPORT_FOR_S = 300.0
+LAST_REPORT_S = 5.0
 _RETRY_S = 0.5
 _MAX_ERROR_LENGTH = 2_000
 
@@ -127,9 +128,9 @@ class Runner:
         return await result if inspect.isawaitable(result) else result
 
     async def _report(self, outcome: Outcome, traceparent: str | None) -> bool:
-        value = _encode(outcome)
+        value, task = _encode(outcome), asyncio.current_task()
         try:
-            async with asyncio.timeout(REPORT_FOR_S):
+            async with asyncio.timeout(LAST_REPORT_S if task and task.cancelling() else REPORT_FOR_S):
                 while True:
                     try:
                         signed = self._credentials.sign(topics.OUTCOMES, value, traceparent)
