@@ -19,6 +19,7 @@ HOSTILE_SQL = {
     "many joins": ("SELECT * FROM a" + " JOIN b ON c" * 200, "limit of 100 joins"),
     "backtracking joins": ("SELECT * FROM a" + " JOIN b" * 40, "parser turns per token"),
     "backtracking types": ("SELECT " + "ARRAY[" * 30 + "1" + "]" * 30, "parser turns per token"),
+    "backtracking structs": ("SELECT " + "STRUCT(" * 30 + "1" + ")" * 30, "limit of 6 levels of nested types"),
     "backtracking in a write": ("DELETE FROM t WHERE " + "ARRAY[" * 30 + "1" + "]" * 30, "parser turns per token"),
 }
 

@@ -15,13 +15,13 @@ MAX_TOKENS = 10_000
 
 _COMMENT_MARK = re.compile(r"/\*|\*/")
 _CONTROL = re.compile(r"[\x00\ud800-\udfff]")
-_DOUBTFUL_LINE_END = re.compile(r"[\r\x0b\x0c\x85\u2028\u2029](?!\s*+\Z)")
+_DOUBTFUL_LINE_END = re.compile(r"[\r\x0b\x0c\x85\u2028\u2029]")
 # MySQL and MariaDB run what is inside the first two. A hint can change settings, and has quotes of its own.
 _EXECUTABLE = re.compile(r"""/\*(?:M?!|\+.*(?:["'`]|SET_VAR))""", re.DOTALL | re.IGNORECASE)
 
 
 class Unreadable(Exception):
-    """The text is not SQL that can be judged. The message never quotes it, since it may hold secrets."""
+    """The text is not SQL that can be judged. The message never quotes a string, which may be a secret."""
 
 
 class OverLimit(Unreadable):
@@ -97,7 +97,7 @@ def _scan(text: str, pattern: re.Pattern[str], dialect: Dialect) -> Iterator[Tok
             if (closing := text.find(match[0], end)) < 0:
                 raise _NeverValid(f"the dollar quote on line {line} is not closed")
             kind, end = "string", closing + len(match[0])
-        elif kind == "line_comment" and _DOUBTFUL_LINE_END.search(match[0]):
+        elif kind == "line_comment" and _DOUBTFUL_LINE_END.search(match[0].rstrip()):
             raise Unreadable(f"servers disagree about where the comment on line {line} ends")
         piece = text[position:end]
         if kind not in ("space", "line_comment", "block_comment"):

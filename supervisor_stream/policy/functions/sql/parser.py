@@ -2,16 +2,17 @@
 
 import logging
 import re
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsIndex
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError
-from sqlglot.tokens import Token as ParserToken
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import Token as ParserToken
+from sqlglot.tokenizer_core import TokenType
 
 from supervisor_stream.policy.functions.sql.dialects import Dialect
 from supervisor_stream.policy.functions.sql.lexer import OverLimit, Token, Unreadable
@@ -19,6 +20,7 @@ from supervisor_stream.policy.functions.sql.lexer import OverLimit, Token, Unrea
 MAX_DEPTH = 32
 MAX_CHAIN = 200
 MAX_JOINS = 100
+MAX_TYPE_DEPTH = 6
 MAX_PIPES = 12
 MAX_EFFORT_PER_TOKEN = 12
 """Ordinary statements need fewer than two turns a token."""
@@ -61,6 +63,16 @@ class _Meter:
         if not next(turns, 0):
             raise _too_much_effort()
         return getattr(dialect, name)
+
+
+class _MeteredText(str):
+    """The statement's text. The parser slices it for every error, including those that it catches and retries."""
+
+    meter: _Meter
+
+    def __getitem__(self, key: SupportsIndex | slice) -> str:
+        _ = self.meter.__class__  # Takes a turn.
+        return super().__getitem__(key)
 
 
 def parse(tokens: list[Token], dialect: Dialect) -> Tree:
@@ -108,10 +120,13 @@ def _parse(tokens: list[Token], dialect: Dialect) -> Tree:
     allowance = MAX_EFFORT_PER_TOKEN * (len(tokens) + 50)
     reader = sqlglot.Dialect.get_or_raise(dialect.name)
     parser = reader.parser(max_nodes=allowance // _TURNS_PER_NODE)
-    parser.dialect = _Meter(reader, allowance)
+    metered = _MeteredText(text)
+    parser.dialect = metered.meter = _Meter(reader, allowance)
     silenced = _parsing.set(True)
     try:
-        (root,) = parser.parse(_prepare(reader.tokenize(text), quoted), text)
+        prepared = _prepare(reader.tokenize(text), quoted)
+        _check_type_depth(prepared, parser.TYPE_TOKENS)
+        (root,) = parser.parse(prepared, metered)
         if root is None:
             raise Unreadable("it has no statement")
     except (Unreadable, RecursionError):
@@ -134,7 +149,8 @@ def _parse(tokens: list[Token], dialect: Dialect) -> Tree:
 
 def _render(tokens: list[Token]) -> tuple[str, list[int], set[tuple[int, int]]]:
     """The statement on one line with no comments or escapes, its tokens' offsets, and the spans in quotes."""
-    pieces, offsets, quoted = [], [], set()
+    pieces: list[str] = []
+    offsets, quoted = [], set()
     length = end = 0
     for token in tokens:
         piece = token.text
@@ -166,6 +182,18 @@ def _prepare(tokens: list[ParserToken], quoted: set[tuple[int, int]]) -> list[Pa
         if token.token_type == TokenType.R_PAREN:
             token.comments.append(exp.SQLGLOT_ANONYMOUS)
     return tokens
+
+
+def _check_type_depth(tokens: list[ParserToken], types: Collection[TokenType]) -> None:
+    """The parser tries `STRUCT(` as a type and then as a call, doubling its work where no meter sees it."""
+    depths = [0]
+    for before, token in pairwise(tokens):
+        if token.token_type == TokenType.L_PAREN:
+            depths.append(depths[-1] + (before.token_type in types))
+        elif token.token_type == TokenType.R_PAREN and len(depths) > 1:
+            depths.pop()
+        if depths[-1] > MAX_TYPE_DEPTH:
+            raise OverLimit(f"it passes the limit of {MAX_TYPE_DEPTH} levels of nested types")
 
 
 def _where(error: ParseError, tokens: list[Token], offsets: list[int]) -> str:

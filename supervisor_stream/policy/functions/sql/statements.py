@@ -79,11 +79,8 @@ def _read(tokens: list[Token], dialect: Dialect) -> _Statement:
     if first in ("EXPLAIN", "DESC", "DESCRIBE"):
         explained = _explained(tokens)
         # In MySQL the three words are one, and what follows decides. In Snowflake, `DESC TABLE t` is not a query.
-        is_statement = bool(explained) and explained[0].key in _EXPLAINABLE
-        if dialect.name == "mysql":
-            explains = is_statement or len(explained) < len(tokens) - 1
-        else:
-            explains = first == "EXPLAIN"
+        is_statement = len(explained) < len(tokens) - 1 or (bool(explained) and explained[0].key in _EXPLAINABLE)
+        explains = is_statement if dialect.name == "mysql" else first == "EXPLAIN"
         if not explains:
             return _inspection("describe", tokens, dialect, exists=dialect.name in _DESCRIBES)
         inner = _read_plain(explained, dialect) if explained else _Statement(())
