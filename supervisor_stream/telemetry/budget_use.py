@@ -50,7 +50,8 @@ class _Shortlist:
             kept = heapq.nlargest(SHORTLIST_KEYS, self.ratios.items(), key=lambda item: item[1])
             self.ratios, self.floor, self.partial = dict(kept), kept[-1][1], True
 
-    def fullest(self, data: dict[bytes, bytes], now_ms: int) -> float:
+    def refresh(self, data: dict[bytes, bytes], now_ms: int) -> float:
+        """Read the listed keys again. Returns the fullest one's ratio."""
         self.ratios = {key: _read(data[key], now_ms)[1] for key in self.ratios if key in data}
         self.floor = min(self.floor, min(self.ratios.values(), default=0.0))
         return max(self.ratios.values(), default=0.0)
@@ -83,10 +84,11 @@ class BudgetUse:
         if wanted and not self.surveying and self._survey_due():
             self._unread, self._survey_seconds = list(data), 0.0
             for shortlist in self._lists.values():
+                shortlist.refresh(data, now_ms)  # or keys that have emptied would keep fuller ones out
                 shortlist.floor, shortlist.partial = 0.0, False
         if self.surveying:
             self.survey(data, now_ms)
-        return {budget: self._lists[budget].fullest(data, now_ms) for budget in wanted} if self._surveyed else {}
+        return {budget: self._lists[budget].refresh(data, now_ms) for budget in wanted} if self._surveyed else {}
 
     def survey(self, data: dict[bytes, bytes], now_ms: int) -> None:
         """Read one slice."""

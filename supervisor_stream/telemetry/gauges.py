@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.entries import HALTS, HaltsEntry, key_of
+from supervisor_stream.policy.model import Budget, Policy, Rule
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import decoder
 from supervisor_stream.protocol.records import EVERY_TENANT
@@ -88,9 +89,19 @@ class Gauges:
         return False
 
 
+def _read_policy(values: Values, policy: Policy) -> None:
+    values[catalog.POLICY][policy.hash, "shadow" if policy.shadow else "enforce"] = 1
+    # These counters start at zero, or Prometheus would miss a rule's first objection and a budget's first charge.
+    sources: list[Rule | Budget] = [*policy.rules.values(), *policy.budgets.values()]
+    for source in sources:
+        values[catalog.FINDINGS][source.id, source.then, "shadow" if source.shadow or policy.shadow else "enforce"] = 0
+    for budget in policy.budgets:
+        values[catalog.BUDGET_CHARGED][budget,] = 0
+
+
 def _read_state(values: Values, partition: str, engine: Engine, watch: _Watch, now_ms: int) -> None:
     state, policy = engine.state, engine.policy
-    values[catalog.POLICY][policy.hash, "shadow" if policy.shadow else "enforce"] = 1
+    _read_policy(values, policy)
     values[catalog.STATE_KEYS][partition,] = len(state.data)
     values[catalog.OPEN_ESCALATIONS][partition,] = len(state.escalated)
     values[catalog.ESCALATION_AGE][partition,] = (now_ms - min(state.escalated.values(), default=now_ms)) / 1000

@@ -13,7 +13,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from supervisor_stream.protocol.topics import Names
-from supervisor_stream.telemetry import catalog
+from supervisor_stream.telemetry import catalog, settings
 from supervisor_stream.telemetry.catalog import Snapshot
 from supervisor_stream.telemetry.spans import Spans
 
@@ -33,7 +33,8 @@ def start_spans(protocol: str, resource: Resource, names: Names) -> Spans:
 def start_metrics(protocol: str, resource: Resource, snapshot: Callable[[], Snapshot | None]) -> MeterProvider:
     """`snapshot` is called on the reader's own thread."""
     exporter = _exporters(protocol, "metric").OTLPMetricExporter()
-    reader = sdk.PeriodicExportingMetricReader(exporter, metric_producers=[_Producer(snapshot)])
+    interval_ms = settings.number("OTEL_METRIC_EXPORT_INTERVAL", 60_000, 1, 86_400_000)
+    reader = sdk.PeriodicExportingMetricReader(exporter, interval_ms, metric_producers=[_Producer(snapshot)])
     return MeterProvider([reader], resource, shutdown_on_exit=False)
 
 
@@ -47,7 +48,7 @@ class _Producer(sdk.MetricProducer):
         self._snapshot = snapshot
         self._started_ns = time.time_ns()
 
-    def produce(self, *args: Any, **kwargs: Any) -> list[sdk.ScopeMetrics]:
+    def produce(self, timeout_millis: float = 10_000) -> list[sdk.ScopeMetrics]:
         snapshot = self._snapshot()
         return [] if snapshot is None else [sdk.ScopeMetrics(_SCOPE, list(self._metrics(snapshot)), "")]
 

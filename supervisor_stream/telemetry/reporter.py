@@ -19,7 +19,7 @@ from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.topics import Names
 from supervisor_stream.telemetry import catalog, exposition, settings
 from supervisor_stream.telemetry.attributes import describe
-from supervisor_stream.telemetry.catalog import Snapshot
+from supervisor_stream.telemetry.catalog import Labels, Metric, Snapshot
 from supervisor_stream.telemetry.gauges import Gauges, PartitionStatus
 from supervisor_stream.telemetry.sampling import Sampler
 from supervisor_stream.telemetry.tally import Tally
@@ -131,13 +131,13 @@ class Telemetry:
             return None
 
     def _snapshot(self) -> Snapshot:
-        values = {}
+        values: dict[Metric, dict[Labels, float]] = {}
         with self._guard():  # the counters are worth having without the gauges
             values.update(self._gauges.read(self._status(), _now_ms()))
             if self._survey is None and self._loop is not None:
                 self._survey = self._loop.call_later(_SURVEY_PAUSE_SECONDS, self._continue_survey)
         tally = self._tally
-        values |= {metric: dict(series) for metric, series in tally.values.items()}
+        values |= {metric: values.get(metric, {}) | series for metric, series in tally.values.items()}
         if self._spans is not None:
             values[catalog.SPANS] = {(result,): count for result, count in self._spans.counts().items()}
         return Snapshot(values, list(tally.latency_counts), tally.latency_sum_ms)
