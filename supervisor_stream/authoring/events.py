@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
+from supervisor_stream.authoring.simulation import clock_time
 from supervisor_stream.policy.diagnostics import PolicyError, Report, listing, quote, respell
-from supervisor_stream.policy.times import parse_time
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 
@@ -39,7 +39,7 @@ def read_event(line: bytes, file: str, number: int) -> Event:
     if fields.keys().isdisjoint(_ENVELOPE):
         return Event(None, topics.PROPOSALS, line)
     try:
-        at_ms = None if fields.get("at", b"null") == b"null" else parse_time(_text(fields["at"]))
+        at_ms = None if fields.get("at", b"null") == b"null" else clock_time(_text(fields["at"]))
     except SupervisorError as error:
         raise broken(f"`at`: {error.message}", error.fix or "") from None
     if "actions" in fields or ("value" not in fields and "topic" not in fields and fields.keys() & _OF_A_PROPOSAL):

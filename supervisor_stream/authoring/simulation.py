@@ -3,8 +3,19 @@
 from collections.abc import Iterator
 
 from supervisor_stream.core import Batch, Engine, Input
-from supervisor_stream.policy import Policy
+from supervisor_stream.policy import Policy, parse_time
 from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.errors import SupervisorError
+
+LAST_MS = parse_time("9000-01-01T00:00:00Z")
+"""It leaves room for the longest timeout before the calendar ends."""
+
+
+def clock_time(text: str) -> int:
+    """Raises `SupervisorError`."""
+    if not 0 <= (time_ms := parse_time(text)) <= LAST_MS:
+        raise SupervisorError(f"the clock cannot show `{text}`", fix="use a year from 1970 to 8999")
+    return time_ms
 
 
 class Simulation:

@@ -8,11 +8,10 @@ import typer
 from supervisor_stream.cli.options import Json
 from supervisor_stream.protocol.text import visible
 
-Policies = Annotated[list[str], typer.Argument(metavar="POLICY...", help="One or more policy files.")]
-
 
 def init(
     path: Annotated[str, typer.Argument(metavar="[PATH]", help="The policy to write, or its folder.")] = "policy.yaml",
+    schema: Annotated[bool, typer.Option("--schema", help="Only print the policy file's JSON Schema.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write a starter policy, its tests and a schema for editors.
@@ -23,8 +22,11 @@ def init(
     """
     import shlex
 
-    from supervisor_stream.authoring.scaffold import starter, write_project
+    from supervisor_stream.authoring.scaffold import schema_text, starter, write_project
 
+    if schema:
+        print(schema_text(), end="")
+        return
     written = write_project(path, starter())
     if as_json:
         print(json.dumps({"written": [str(file) for file in written]}))
@@ -36,7 +38,7 @@ def init(
 
 
 def check(
-    policies: Policies,
+    policies: Annotated[list[str], typer.Argument(metavar="FILE...", help="Policies, or their NAME.test.yaml.")],
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -46,9 +48,9 @@ def check(
 
     Exits 1 if the policy would not load, and 2 if the file cannot be read.
     """
-    from supervisor_stream.policy import check_policy
+    from supervisor_stream.authoring.suites import check_file
 
-    found = {policy: check_policy(policy) for policy in policies}
+    found = {policy: check_file(policy) for policy in policies}
     every = [diagnostic for diagnostics in found.values() for diagnostic in diagnostics]
     failed = any(strict or diagnostic.severity == "error" for diagnostic in every)
     if as_json:
@@ -71,14 +73,14 @@ def _summary(errors: int, warnings: int) -> str:
 
 
 def test(
-    policies: Policies,
+    policies: Annotated[list[str], typer.Argument(metavar="POLICY...", help="Policies, or a folder of them.")],
     cases: Annotated[
         list[str] | None,
         typer.Option(metavar="FILE", help="Repeatable. Default: NAME.test.yaml beside NAME.yaml.", show_default=False),
     ] = None,
     match: Annotated[str, typer.Option(metavar="TEXT", help="Run only the cases with this in their names.")] = "",
     junit: Annotated[str | None, typer.Option(metavar="FILE", help="Also write JUnit XML here.")] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail if no case reaches some rule or budget.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings and unreached rules too.")] = False,
     as_json: Json = False,
 ) -> None:
     """Run a policy's test cases, with no broker.
@@ -99,4 +101,6 @@ def test(
     if junit is not None:
         suite_output.write_junit(suites, junit, strict=strict)
     if not passed:
+        if not as_json and not any(suite.failed for suite in suites):
+            print("With --strict, a warning or an unreached rule or budget is a failure.")
         raise typer.Exit(1)

@@ -37,10 +37,11 @@ def replay(
         with _opened(events) as stream:
             source = Source(stream, screen.before_read)
             try:
-                for screen.line, batch in run(loaded, source, file, time.time_ns() // 1_000_000, screen.warn):
-                    output.show(screen.line, batch)
+                for number, batch in run(loaded, source, file, time.time_ns() // 1_000_000, screen.warn):
+                    screen.line = number
+                    output.show(number, batch)
                     for bug in batch.errors:
-                        screen.warn(f"{file}:{screen.line}: this is a bug in supervisor-stream: {bug!r}")
+                        screen.warn(f"{file}:{number}: this is a bug in supervisor-stream: {bug!r}")
                 output.finish()
             finally:
                 screen.flush()

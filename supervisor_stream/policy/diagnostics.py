@@ -72,6 +72,10 @@ class Report:
         return bool(self._errors)
 
     @property
+    def error_count(self) -> int:
+        return len(self._errors)
+
+    @property
     def is_full(self) -> bool:
         """Whether more warnings would be dropped."""
         return len(self._warnings) >= MAX_DIAGNOSTICS
