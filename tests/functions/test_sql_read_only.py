@@ -61,6 +61,9 @@ NOT_READ_ONLY = {
         "SELECT ifnull(a, 1) FROM t",  # Built in elsewhere; here it is somebody's own function.
         "SELECT filter(a, 1) FROM t",
         "SELECT if(a, 1, 2) FROM t",
+        "SELECT apply(a) FROM t",
+        "SELECT regexp(a, b) FROM t",
+        "SELECT * FROM pivot(a)",
         "SELECT 1 OPERATOR(app.+) 2",
         "SELECT * FROM t FOR NO KEY UPDATE",
         "COPY t TO '/tmp/t.csv'",

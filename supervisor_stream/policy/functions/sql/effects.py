@@ -68,6 +68,8 @@ def _harmless(node: exp.Expr, dialect: Dialect) -> bool:
         assigned = node.args.get("alias") or (node.this if isinstance(node, exp.EQ) else None)
         if isinstance(assigned, exp.Parameter):
             return False
+    if isinstance(node, exp.TableAlias) and not node.this and isinstance(node.parent, exp.Table):
+        return isinstance(node.parent.this, exp.Func)  # Otherwise it is `FROM rows(a)`: a call, taken for a table.
     if isinstance(node, _OPERATORS):
         return not isinstance(node, exp.NextValueFor)
     return type(node).__name__.upper() in listed("nodes")
@@ -89,13 +91,18 @@ def calls_only_built_ins(tokens: list[Token], dialect: Dialect, tree: Tree | Non
             known = (
                 token.key in listed(dialect.name)
                 or token.key in listed("reserved")
-                or (token.key in listed("keywords") and index not in calls)
+                or (_is_keyword(token.key, dialect) and index not in calls)
                 or (dialect.name, token.key, inside) == ("postgres", "OPERATOR", "PG_CATALOG")
                 or (dialect.name, inside) == ("tsql", "NOLOCK")
             )
         if not known:
             return False
     return True
+
+
+def _is_keyword(key: str, dialect: Dialect) -> bool:
+    # sqlglot reads these as syntax in every dialect, but in PostgreSQL they could only be somebody's function.
+    return key in listed("keywords") and not (dialect.name == "postgres" and key in ("QUALIFY", "REGEXP", "RLIKE"))
 
 
 def _qualified_built_in(tokens: list[Token], index: int, dialect: Dialect) -> bool:

@@ -34,6 +34,8 @@ def tables(tree: Tree, dialect: Dialect) -> list[TableName] | None:
 def _name_parts(node: exp.Expr) -> list[exp.Expr] | None:
     if isinstance(node, exp.In) and (field := node.args.get("field")) is not None:  # SQLite's `x IN table`
         return list(field.parts) if isinstance(field, exp.Column) else [field] if field.is_string else []
+    if isinstance(node, exp.Lateral) and isinstance(node.this, exp.Identifier | exp.Column):
+        return None
     if isinstance(node, exp.TableFromRows):
         return [] if isinstance(node.this, _CALLS) else None
     if not isinstance(node, exp.Table) or (node.arg_key == "expressions" and isinstance(node.parent, exp.Lock)):
