@@ -5,6 +5,8 @@ import os
 
 import pytest
 
+pytest_plugins = ["tests.support.processor"]
+
 _BROKER_FIXTURES = {"kafka", "secured_kafka"}
 # These say where Kafka's jars come from, not how the product behaves.
 _KEPT_VARIABLES = {"SUPERVISOR_CACHE_DIR", "SUPERVISOR_MAVEN_MIRROR"}

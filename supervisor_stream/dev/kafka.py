@@ -16,7 +16,7 @@ from supervisor_stream.dev.kafka_jars import classpath, java
 from supervisor_stream.dev.kafka_jvm import ClassArchive, java_command, spawn_guarded
 from supervisor_stream.protocol.errors import SupervisorError
 
-__all__ = ["HOST", "LocalKafka", "classpath", "free_port", "java"]
+__all__ = ["HOST", "LocalKafka", "classpath", "free_port", "is_free", "java"]
 
 HOST = "127.0.0.1"
 # Any 16 bytes in base64. A local cluster never meets another, and its nodes must agree on this.
@@ -58,13 +58,13 @@ _handed_out: set[int] = set()
 def free_port() -> int:
     """A free loopback port below the range that outgoing connections use, so it stays free through a restart."""
     for port in random.SystemRandom().sample(range(15_000, 32_000), 200):
-        if port not in _handed_out and _is_free(port):
+        if port not in _handed_out and is_free(port):
             _handed_out.add(port)
             return port
     raise SupervisorError(f"Found no free port on {HOST}.")
 
 
-def _is_free(port: int) -> bool:
+def is_free(port: int) -> bool:
     try:
         socket.create_server((HOST, port)).close()
     except OSError:
@@ -165,7 +165,7 @@ class LocalKafka:
         self.data_dir.mkdir(parents=True, exist_ok=True)
         with (self.data_dir / "lock").open("a+") as lock:
             self._acquire(lock)
-            if not _is_free(self.port):
+            if not is_free(self.port):
                 raise SupervisorError(
                     f"Kafka cannot listen on {HOST}:{self.port}: the port is taken.",
                     fix="stop the program that has it, or choose another port",

@@ -4,13 +4,13 @@ import fcntl
 import hashlib
 import os
 import subprocess
-import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from supervisor_stream.dev.guard import guarded
 from supervisor_stream.dev.kafka_jars import cache_dir, java
 
 _ALWAYS = (
@@ -37,7 +37,7 @@ def java_command(classpath: str, *options: str, full_speed: bool = False) -> lis
 def spawn_guarded(command: Sequence[str], log: IO[bytes], lock: IO[str], cwd: Path) -> subprocess.Popen[bytes]:
     """Run a command that ends when this process does, and that holds `lock` for as long as it runs."""
     return subprocess.Popen(
-        [sys.executable, "-I", "-S", str(Path(__file__).with_name("kafka_guard.py")), *command],
+        guarded(*command),
         stdin=subprocess.PIPE,
         stdout=log,
         stderr=log,

@@ -1,7 +1,7 @@
-"""Runs a command for as long as the process that started us lives: `python kafka_guard.py COMMAND…`.
+"""Runs a command for as long as the process that started us lives: `python guard.py COMMAND…`.
 
 Nothing in a process can clean up after its own `kill -9`, so this small one watches from outside. Its
-standard input is a pipe that only its parent holds. This file is run by path, and imports nothing of ours.
+standard input is a pipe that only its parent holds. It is run by path, and imports nothing of ours.
 """
 
 import os
@@ -11,6 +11,11 @@ import subprocess
 import sys
 
 _GRACE_S = 10
+
+
+def guarded(*command: str) -> list[str]:
+    """The command line to start, with a pipe as its standard input."""
+    return [sys.executable, "-I", "-S", __file__, *command]
 
 
 def main(command: list[str]) -> int:
