@@ -31,9 +31,12 @@ def amount_of(value: Any, what: str, *, signed: bool = False) -> Number:
         raise ExpressionError(f"{what} is negative")
     if not -_MAX_AMOUNT < value < _MAX_AMOUNT:
         raise ExpressionError(f"{what} has more than 24 digits")
-    if type(value) is Decimal and (rounded := value.quantize(_SMALLEST, ROUND_CEILING)) != value:
-        return rounded
-    return value
+    if type(value) is int:
+        return value
+    if value == (whole := int(value)):
+        return whole  # as it would be once stored and read again
+    rounded = value.quantize(_SMALLEST, ROUND_CEILING)
+    return value if rounded == value else rounded
 
 
 def spell(amount: Number) -> str:
@@ -105,6 +108,7 @@ def correct(ctx: Context, tenant: str, hold: Hold, charge: Number) -> BudgetEffe
             if until_ms == hold.until_ms:
                 entry.charges[index] = until_ms, amount - refund
                 entry.spent -= refund
+        entry.charges = [kept for kept in entry.charges if kept[1]]
     save(ctx, key, entry)
     return effect(entry, before, charge, hold.step)
 

@@ -114,6 +114,8 @@ class Check:
                 self._budget(budget)
         for memory, expression in spec.remember:
             self._remember(memory, expression)
+        for memory, _ in spec.remember_result:
+            self._remember(memory, None)
 
     def _in_shadow(self, check: Callable[[Any], None], subject: model.Rule | model.Budget) -> None:
         """Shadow rules have their own step limit, or a costly one could make an enforced one fail."""
@@ -223,9 +225,13 @@ class Check:
         if budget.then == "revise" and not budget.shadow and budget.cost.argument and free > 0:
             self._repair(budget.cost.argument, free)
 
-    def _remember(self, memory: model.Memory, expression: model.Expression) -> None:
+    def _remember(self, memory: model.Memory, expression: model.Expression | None) -> None:
+        """With no expression, the value will come with the result."""
         try:
-            self._recollection().add(memory, expression.evaluate(self._scope), self._scope, self._step)
+            if expression is None:
+                self._recollection().expect(memory, self._scope)
+            else:
+                self._recollection().add(memory, expression.evaluate(self._scope), self._scope, self._step)
         except ExpressionError as error:
             self._object(f"memory.{memory.name}", "block", f"Nothing could be remembered in {memory.name}: {error}.")
         except MemoryFull as full:

@@ -29,6 +29,7 @@ from supervisor_stream.protocol.times import spell, to_ms
 REMEMBERED_MS = 7 * 86_400_000
 """How long a command's id is kept. It is a broker's default retention, so any copy in the log is still known."""
 MAX_ADJUSTMENTS = 100
+_CALENDAR_END_MS = 253_402_300_800_000  # the year 10000
 
 
 def command(ctx: Context, command: Command) -> None:
@@ -64,10 +65,11 @@ def command(ctx: Context, command: Command) -> None:
 def _hidden_edit(ctx: Context, command: Review, actions: list[Action]) -> list[Action]:
     """A reviewer cannot set a sensitive value, but may have typed one."""
     entry = ctx.state.get(key_of(PROPOSAL, command.tenant, command.proposal), ProposalEntry)
-    once_hidden = {name for names in entry.hidden for name in names} if entry else set()
+    steps = list(zip(entry.actions, entry.hidden, strict=False)) if entry else []
     hidden = []
     for action in actions:
-        names = once_hidden.union(ctx.policy.action(action.name).sensitive)
+        once_hidden = [names for step, names in steps if step.name == action.name] or [names for _, names in steps]
+        names = set(ctx.policy.action(action.name).sensitive).union(*once_hidden)
         args = {
             name: ctx.vault.stand_in(command.tenant, value)
             for name, value in action.args.items()
@@ -102,6 +104,8 @@ def _adjust(ctx: Context, command: Adjust) -> str:
         raise Refused(f"The key of {budget.id} is [{wanted}], so it takes {len(budget.per)}, not {len(command.key)}.")
     if until_ms <= ctx.now_ms:
         raise Refused("Its `until` has already passed.")
+    if until_ms >= _CALENDAR_END_MS:
+        raise Refused("Its `until` is after the year 9999.")
     try:
         amount = budgets.amount_of(command.amount, "its amount", signed=True)
         key = budgets.key_for(command.tenant, budget.id, command.key)

@@ -13,6 +13,7 @@ from supervisor_stream.policy.model import Policy
 from supervisor_stream.policy.scope import Scope
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.records import Finding
 
 
 class Refused(Exception):
@@ -40,6 +41,8 @@ class Context:
     """A new proposal, whose later records continue this record's trace."""
     recorded: AuditRecord | None = None
     """What came of this input the first time, when history is being run again."""
+    setback: Finding | None = None
+    """Why the outcome in hand failed at the first attempt. The second counts it, and ends its plan there."""
 
     def send(self, topic: str, partition: int, key: bytes | None, value: Any) -> None:
         self.outputs.append(Output(topic, partition, key, bounded(encode(value)), self.headers))

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from supervisor_stream.core import intake, outcomes, reloads, reviews, runs
+from supervisor_stream.core import intake, lifecycle, outcomes, reloads, reviews, runs
 from supervisor_stream.core.budgets import EXACT
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import (
@@ -27,13 +27,14 @@ from supervisor_stream.core.entries import (
 )
 from supervisor_stream.core.messages import Batch, Input, Output
 from supervisor_stream.core.sensitive import Vault
-from supervisor_stream.core.state import State, TooLarge, bounded
+from supervisor_stream.core.state import MAX_STALE_TIMERS, State, TooLarge, bounded
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol import audit, headers, topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import OPEN_STATES
+from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
+from supervisor_stream.protocol.records import OPEN_STATES, Finding
 from supervisor_stream.protocol.signatures import Notary
 from supervisor_stream.protocol.times import from_ms
 
@@ -41,7 +42,11 @@ Tracer = Callable[[AuditRecord], str | None]
 """Gives a finished audit record the `traceparent` of its own span. It must be pure."""
 
 TIMERS_PER_TICK = 500
-_STALE_TIMERS_PER_TICK = 20_000
+_EFFECTS_IF_TOO_LARGE = 100
+
+
+class _TimerMoved(Exception):
+    """An input changed the timer that was due, so those after it must each see whether another is."""
 
 
 class Engine:
@@ -63,7 +68,7 @@ class Engine:
         self._ctx = Context(self.state, vault or Vault(b""), partition, partitions, digest_optional)
         self._records: list[AuditRecord] = []
         self._errors: list[Exception] = []
-        self._timers_waiting = False
+        self._waiting_timer: bytes | None = None
 
         stored = self.state.get(PARTITION_KEY, PartitionEntry)
         if stored is not None and stored.partitions != partitions:
@@ -115,15 +120,17 @@ class Engine:
                 return
             for item in inputs:
                 if (error := self._attempt(self._admit, (item,))) is not None:
-                    self._refuse(item, error)
+                    self._recover(item, error)
+                if self._waiting_timer is not None:
+                    self._waiting_timer = self.state.first_due(self._ctx.now_ms)
 
     def tick(self, now_ms: int, limit: int = TIMERS_PER_TICK) -> int:
         """Fire up to `limit` due timers, oldest first. Returns how many fired."""
         self._advance(now_ms)
-        self._ctx.recorded, self._timers_waiting = None, False
+        self._ctx.recorded = self._waiting_timer = None
         fired = swept = stale = 0
         with localcontext(EXACT):
-            while fired < limit and stale < _STALE_TIMERS_PER_TICK and self._timer_due():
+            while fired < limit and stale < MAX_STALE_TIMERS and self._timer_due():
                 if (timer := self.state.pop_timer()) is None:
                     stale += 1
                     continue
@@ -165,7 +172,7 @@ class Engine:
         ctx = self._ctx
         ctx.now_ms = max(ctx.now_ms, now_ms)
         ctx.now = from_ms(ctx.now_ms)
-        self._timers_waiting = self._timer_due()
+        self._waiting_timer = self.state.first_due(ctx.now_ms)
 
     def _timer_due(self) -> bool:
         due_ms = self.state.next_due_ms
@@ -195,14 +202,24 @@ class Engine:
             self._begin_input(item)
             if intake.admit(self._ctx, item, self.notary):
                 self._finish()
+        if len(inputs) > 1 and self._waiting_timer and self.state.is_changed(self._waiting_timer):
+            raise _TimerMoved
 
-    def _refuse(self, item: Input, error: Exception) -> None:
+    def _recover(self, item: Input, error: Exception) -> None:
+        """Refuse an input that failed. An outcome tells what has already happened, so it is tried once more."""
         if isinstance(error, TooLarge):
             rule, reason = "capacity", f"The input cannot be handled: {error}."
         else:
             # The exception's text stays out of the records: it could quote a sensitive value.
             rule, reason = "error", f"The processor failed on this input ({type(error).__name__}), and undid it."
             self._errors.append(error)
+        if item.topic == topics.OUTCOMES:
+            cause = error if rule == "capacity" else f"the processor failed ({type(error).__name__})"
+            self._ctx.setback = Finding(rule=rule, verdict="block", reason=f"The plan cannot go on: {cause}.")
+            again = self._attempt(self._admit, (item,))
+            self._ctx.setback = None
+            if again is None:
+                return
         self._begin_input(item)
         intake.turn_away(self._ctx, item, rule, reason, intake.signer_of(item, self.notary), trusted=not self.notary)
         self._finish()
@@ -221,6 +238,8 @@ class Engine:
         kind, tenant = kind_and_tenant(key)
         if kind == RUN:
             runs.forget(self._ctx, key)
+            return
+        if head.state is not None and lifecycle.keep_longer(self._ctx, key, head):
             return
         if head.state == "unknown":
             self.state.count("unknown", tenant, -1)
@@ -248,7 +267,7 @@ class Engine:
             kind=kind,
             result="applied",
             policy=ctx.policy.hash,
-            timers_waiting=self._timers_waiting,
+            timers_waiting=self._waiting_timer is not None,
         )
         if details is not None:
             ctx.record.input = Raw(encode(details))
@@ -261,7 +280,13 @@ class Engine:
             ctx.headers.append((headers.TRACEPARENT, traceparent.encode()))
             if ctx.traced is not None:
                 ctx.traced.traceparent = traceparent
-        value = bounded(encode(record))
+        value = encode(record)
+        if len(value) > MAX_RECORD_BYTES:
+            # Detail gives way, so that it never changes a verdict or keeps a plan from ending.
+            record.seen = []
+            if record.verdict != "approve":
+                record.budgets = record.budgets[:_EFFECTS_IF_TOO_LARGE]
+            value = bounded(encode(record))
         key = record.tenant.encode() if record.tenant else None
         ctx.outputs.append(Output(topics.AUDIT, ctx.partition, key, value, ctx.headers))
         self._records.append(record)

@@ -57,6 +57,7 @@ class Head(Entry, kw_only=True):
 
     state: str | None = None
     received_ms: int = 0
+    ahead_ms: int = 0
 
 
 class PartitionEntry(Entry, kw_only=True):

@@ -6,6 +6,7 @@ from supervisor_stream.core import runs
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.entries import HALTS, STATE_FORMAT, ActiveHalt, HaltsEntry, ProposalEntry, key_of
 from supervisor_stream.protocol.audit import LiveGrant, LiveGrants
+from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import Halt, Resume, Selection
 from supervisor_stream.protocol.globs import matches
 from supervisor_stream.protocol.records import EVERY_TENANT, Finding
@@ -13,6 +14,7 @@ from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import from_ms, spell
 
 MAX_HALTS = 1_000
+_MAX_HALTS_BYTES = 512 * 1024
 _LISTED_GRANTS = 100
 
 
@@ -35,8 +37,9 @@ def halt(ctx: Context, command: Halt) -> str:
     halts = _of(ctx, command.tenant)
     if not any(_same(halt, command) for halt in halts):
         # A halt of everything is never refused: it is the one that must work in an emergency.
-        if len(halts) >= MAX_HALTS and (command.agent or command.run or command.action):
-            raise Refused(f"The tenant is at its cap of {MAX_HALTS:,} halts. Halt more widely, or resume some.")
+        full = len(halts) >= MAX_HALTS or len(encode(halts)) > _MAX_HALTS_BYTES
+        if full and (command.agent or command.run or command.action):
+            raise Refused(f"The tenant is at its cap of {len(halts):,} halts. Halt more widely, or resume some.")
         comment = command.comment and shorten(command.comment, 200)
         new = ActiveHalt(
             agent=command.agent,
@@ -108,6 +111,6 @@ def _selects(selector: ActiveHalt | Selection, entry: ProposalEntry, action: str
 def _live_grants(ctx: Context, command: Halt) -> list[ProposalEntry]:
     return [
         entry
-        for entry in ctx.state.approved()
-        if command.tenant in (entry.tenant, EVERY_TENANT) and _selects(command, entry, entry.actions[entry.step].name)
+        for entry in ctx.state.approved(command.tenant)
+        if _selects(command, entry, entry.actions[entry.step].name)
     ]

@@ -13,7 +13,7 @@ from supervisor_stream.protocol import codec, headers, topics
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.commands import Halt, Selection
 from supervisor_stream.protocol.keys import KeyName
-from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
+from supervisor_stream.protocol.limits import MAX_INPUT_BYTES, MAX_RECORD_BYTES
 from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Outcome, Proposal, Query
 from supervisor_stream.protocol.signatures import BadSignature, Notary
 
@@ -35,7 +35,9 @@ def admit(ctx: Context, item: Input, notary: Notary | None) -> bool:
             record.key = (name or b"").decode()
             if signer.role not in _ROLES[item.topic]:
                 raise BadSignature(f"a {signer.role} key cannot sign {item.topic}")
-        message, compact = read(item, signed=notary is not None)
+        # An input can grow when it is recorded: 1e-6 is spelt out, and a short secret gets a longer stand-in.
+        max_bytes = MAX_INPUT_BYTES if ctx.recorded is None else MAX_RECORD_BYTES
+        message, compact = read(item, signed=notary is not None, max_bytes=max_bytes)
         if signer is not None:
             _authorize(signer, message)
         if message.tenant == EVERY_TENANT:

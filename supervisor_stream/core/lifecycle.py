@@ -6,15 +6,26 @@
 A new entry's state is `not_found`. Each move sets the entry's timer; the caller sends the reply.
 """
 
+from msgspec.structs import replace
+
 from supervisor_stream.core import answers, budgets, runs
 from supervisor_stream.core.check import Check
 from supervisor_stream.core.context import Context
-from supervisor_stream.core.entries import Escalation, ProposalEntry, Vote, forget_at
+from supervisor_stream.core.entries import Escalation, Head, ProposalEntry, Vote, forget_at
 from supervisor_stream.core.findings import reason_of, verdict_of
 from supervisor_stream.core.sensitive import Plan
-from supervisor_stream.core.state import COUNTED_STATES
-from supervisor_stream.protocol.codec import fingerprint
-from supervisor_stream.protocol.records import BudgetEffect, Finding, Quorum, State, Suggestion
+from supervisor_stream.core.state import COUNTED_STATES, bounded
+from supervisor_stream.protocol.codec import encode, fingerprint
+from supervisor_stream.protocol.limits import MAX_RECORD_BYTES, MAX_RESULTS_BYTES
+from supervisor_stream.protocol.records import OPEN_STATES, BudgetEffect, Finding, Quorum, State, Suggestion
+
+# The rest is for the results, the notes that replace those that do not fit, and the reason for the ending.
+_MAX_OPEN_BYTES = MAX_RECORD_BYTES - MAX_RESULTS_BYTES - 64 * 1024
+
+
+def require_room(entry: ProposalEntry) -> None:
+    """Raises `TooLarge` unless an open proposal could still be stored however it ends."""
+    bounded(encode(replace(entry, results=[]) if entry.results else entry), _MAX_OPEN_BYTES)
 
 
 def _move(ctx: Context, entry: ProposalEntry, state: State, due_ms: int | None) -> None:
@@ -25,6 +36,8 @@ def _move(ctx: Context, entry: ProposalEntry, state: State, due_ms: int | None) 
     runs.follow(ctx, entry, state)
     entry.state = ctx.record.state = state
     entry.due_ms = due_ms
+    if state in OPEN_STATES:
+        require_room(entry)
     ctx.state.put(entry.key, entry)
 
 
@@ -96,3 +109,15 @@ def end(ctx: Context, entry: ProposalEntry, state: State) -> None:
         entry.intent = entry.context = None
         entry.expires_ms = 0
     _move(ctx, entry, state, due_ms)
+
+
+def keep_longer(ctx: Context, key: bytes, head: Head) -> bool:
+    """Put off forgetting a proposal if `retention` has grown since it ended, or a copy would be taken for new."""
+    until_ms = head.received_ms + head.ahead_ms + ctx.policy.retention_ms
+    if until_ms <= ctx.now_ms:
+        return False
+    entry = ctx.state.get(key, ProposalEntry)
+    assert entry is not None
+    entry.due_ms = forget_at(until_ms)
+    ctx.state.put(key, entry)
+    return True

@@ -52,6 +52,11 @@ class Recollection:
         self._check_room(key)
         self._drafts[key] = memory, draft
 
+    def expect(self, memory: Memory, scope: Scope) -> None:
+        """A result cannot be refused, so at the cap its action is. Raises `ExpressionError` or `MemoryFull`."""
+        if self._ctx.state.counts[MEMORY, self._entry.tenant] >= self._ctx.policy.capacity.memories:
+            self._check_room(self._key(memory, scope))
+
     def add_gap(self, memory: Memory, cause: str, scope: Scope) -> None:
         """A rule must not take a memory that missed something for a clean one, so reading it will fail."""
         try:

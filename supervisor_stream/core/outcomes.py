@@ -32,6 +32,10 @@ def note(cause: str) -> dict[str, str]:
     return {_OMITTED: f"The result was left out, because {cause}."}
 
 
+def _is_note(result: Any) -> bool:
+    return isinstance(result, dict) and result.keys() == {_OMITTED}
+
+
 def report(ctx: Context, outcome: Outcome, entry: ProposalEntry | None) -> None:
     if entry is None:
         ctx.record.tenant, ctx.record.id = outcome.tenant, outcome.id
@@ -111,7 +115,7 @@ def _learn(ctx: Context, entry: ProposalEntry, result: Any) -> Scope:
     scope.result = result
     for kind, expression in spec.remember_result:
         try:
-            if isinstance(result, dict) and result.keys() == {_OMITTED}:
+            if _is_note(result):
                 raise ExpressionError("it was too large or unreadable")
             memory.add(kind, expression.evaluate(scope), scope, None)
         except (ExpressionError, MemoryFull) as error:
@@ -124,7 +128,7 @@ def _learn(ctx: Context, entry: ProposalEntry, result: Any) -> Scope:
 
 def _settled(ctx: Context, hold: Hold, scope: Scope) -> Number:
     budget = ctx.policy.budgets.get(hold.budget)
-    if budget is None or budget.settle is None:
+    if budget is None or budget.settle is None or _is_note(scope.result):
         return hold.cost
     try:
         return budgets.amount_of(budget.settle.evaluate(scope), "the settled cost")
@@ -134,8 +138,8 @@ def _settled(ctx: Context, hold: Hold, scope: Scope) -> Number:
 
 def _release_next(ctx: Context, entry: ProposalEntry) -> None:
     step = entry.step + 1
-    if entry.cancelled:
-        _stop_short(ctx, entry, [CANCELLED])
+    if stop := CANCELLED if entry.cancelled else ctx.setback:
+        _stop_short(ctx, entry, [stop])
         return
     try:
         plan = stored_plan(ctx.policy, ctx.vault, entry)

@@ -15,6 +15,8 @@ from supervisor_stream.protocol.records import Action, Finding, Proposal, Query
 from supervisor_stream.protocol.times import to_ms
 
 CANCELLED = Finding(rule="cancelled", verdict="block", reason="The agent withdrew the proposal.")
+_MAX_AHEAD_MS = 7 * 86_400_000
+"""A refusal from the future is remembered until that time has passed, but a broken clock cannot keep it for ever."""
 
 
 def propose(ctx: Context, proposal: Proposal) -> None:
@@ -98,7 +100,7 @@ def _expiry(ctx: Context, proposal: Proposal, entry: ProposalEntry) -> str | Non
             entry.forgotten = True
             return "The proposal is older than the processor's memory, so it may already have been decided and run."
         if created_ms > ctx.now_ms:
-            entry.ahead_ms = min(created_ms - ctx.now_ms, MAX_CLOCK_SKEW_MS)
+            entry.ahead_ms = min(created_ms - ctx.now_ms, _MAX_AHEAD_MS)
             if created_ms - ctx.now_ms > MAX_CLOCK_SKEW_MS:
                 return "Its `created_at` is minutes ahead of the processor's clock. Check the worker's."
     if proposal.decide_by is not None and proposal.decide_by < ctx.now:

@@ -12,7 +12,7 @@ from supervisor_stream.core.messages import Input
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.commands import Command
-from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
+from supervisor_stream.protocol.limits import MAX_INPUT_BYTES, MAX_NAME_LENGTH
 from supervisor_stream.protocol.records import DEFAULT_TENANT, EVERY_TENANT, Outcome, Proposal, Query
 from supervisor_stream.protocol.text import shorten
 
@@ -33,10 +33,10 @@ class Claims(Struct):
 _read_claims = msgspec.json.Decoder(Claims).decode
 
 
-def read(item: Input, *, signed: bool) -> tuple[Message, bytes]:
+def read(item: Input, *, signed: bool, max_bytes: int = MAX_INPUT_BYTES) -> tuple[Message, bytes]:
     if item.topic == topics.OUTCOMES:
-        return _read_outcome(item.value)
-    value, compact = codec.parse(item.value)
+        return _read_outcome(item.value, max_bytes)
+    value, compact = codec.parse(item.value, max_bytes)
     if item.topic == topics.COMMANDS:
         return codec.convert(value, Command), compact
     message = codec.convert(value, Query if type(value) is dict and "op" in value else Proposal)
@@ -47,9 +47,9 @@ def read(item: Input, *, signed: bool) -> tuple[Message, bytes]:
     return message, compact
 
 
-def _read_outcome(raw: bytes | None) -> tuple[Outcome, bytes]:
+def _read_outcome(raw: bytes | None, max_bytes: int) -> tuple[Outcome, bytes]:
     try:
-        value, compact = codec.parse(raw)
+        value, compact = codec.parse(raw, max_bytes)
     except Unreadable as cause:
         value, compact = codec.parse(_without_result(raw, cause))
     return codec.convert(value, Outcome), compact

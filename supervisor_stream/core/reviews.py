@@ -115,6 +115,7 @@ def _approve(ctx: Context, entry: ProposalEntry, command: Review, quorums: list[
         return f"The changed plan is issued again. It still needs {lacking}."
     if lacking:
         entry.escalation.votes, entry.escalation.quorums = votes, quorums
+        lifecycle.require_room(entry)
         ctx.state.put(entry.key, entry)
         return f"The approval is counted. The plan still needs {lacking}."
 

@@ -11,14 +11,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from supervisor_stream.core.entries import PROPOSAL, STATE_FORMAT, Entry, Head, ProposalEntry, kind_and_tenant
+from supervisor_stream.core.entries import PROPOSAL, STATE_FORMAT, Entry, Head, ProposalEntry, key_of, kind_and_tenant
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
-from supervisor_stream.protocol.records import OPEN_STATES
+from supervisor_stream.protocol.records import EVERY_TENANT, OPEN_STATES
 
 E = TypeVar("E", bound=Entry)
 COUNTED_STATES = ("escalated", "unknown")
+MAX_STALE_TIMERS = 20_000
+"""How many one call may clear away."""
 
 _DECODE = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 _read_head = decoder(Head).decode
@@ -28,9 +30,9 @@ class TooLarge(Exception):
     """A record that the broker would reject, which would stop the partition."""
 
 
-def bounded(value: bytes) -> bytes:
-    if len(value) > MAX_RECORD_BYTES:
-        raise TooLarge(f"it would take a record of {len(value):,} bytes, over the limit of {MAX_RECORD_BYTES:,}")
+def bounded(value: bytes, max_bytes: int = MAX_RECORD_BYTES) -> bytes:
+    if len(value) > max_bytes:
+        raise TooLarge(f"it would take a record of {len(value):,} bytes, over the limit of {max_bytes:,}")
     return value
 
 
@@ -107,10 +109,14 @@ class State:
         self._counts_before.setdefault((what, tenant), before)
         self.counts[what, tenant] = before + change
 
-    def approved(self) -> Iterator[ProposalEntry]:
+    def is_changed(self, key: bytes) -> bool:
+        """Since the last `commit`."""
+        return key in self._dirty
+
+    def approved(self, tenant: str = EVERY_TENANT) -> Iterator[ProposalEntry]:
         """The proposals that have a grant out, in the order of their keys."""
-        changed = {key for key in self._dirty if key.startswith(PROPOSAL.encode())}
-        for key in sorted(self._approved | changed):
+        prefix = PROPOSAL.encode() if tenant == EVERY_TENANT else key_of(PROPOSAL, tenant)
+        for key in sorted({key for key in (*self._approved, *self._dirty) if key.startswith(prefix)}):
             entry = self.get(key, ProposalEntry)
             if entry is not None and entry.state == "approved":
                 yield entry
@@ -132,6 +138,18 @@ class State:
                 self._track(key, entry)
         self.changes.update(values)
         self._clear()
+        if len(self._timers) > 2 * len(self.data) + 1_000:
+            self._thin_timers()
+
+    def _thin_timers(self) -> None:
+        """Keep each entry's earliest item. That at least halves the heap, so the cost is spread over its pushes."""
+        earliest: dict[bytes, tuple[int, bytes]] = {}
+        for timer in self._timers:
+            key = timer[1]
+            if key in self.data and timer <= earliest.get(key, timer):
+                earliest[key] = timer
+        self._timers = list(earliest.values())
+        heapq.heapify(self._timers)
 
     def _track(self, key: bytes, proposal: Head | ProposalEntry) -> None:
         if proposal.state == "approved":
@@ -162,14 +180,24 @@ class State:
         """No timer is due before this, though none may be due then."""
         return self._timers[0][0] if self._timers else None
 
+    def first_due(self, now_ms: int) -> bytes | None:
+        """The key of the first timer that is really due. Stale items differ after a restore, so they do not count."""
+        for _ in range(MAX_STALE_TIMERS):
+            if not self._timers or self._timers[0][0] > now_ms:
+                return None
+            due_ms, key = self._timers[0]
+            real_ms = _read_head(self.data[key]).due_ms if key in self.data else None
+            if real_ms is not None and real_ms <= due_ms:
+                return key
+            self.pop_timer()
+        return b""  # one may be
+
     def pop_timer(self) -> tuple[bytes, Head] | None:
         """Take the timer at `next_due_ms`. None if it was stale: so real ones come in order of (due, key)."""
         timers = self._timers
         due_ms, key = item = heapq.heappop(timers)
         while timers and timers[0] == item:
             heapq.heappop(timers)
-        if len(timers) > 2 * len(self.data) + 1_000:
-            self._timers = timers = sorted({timer for timer in timers if timer[1] in self.data})
         value = self.data.get(key)
         head = _read_head(value) if value else None
         if head is None or head.due_ms is None:

@@ -39,7 +39,8 @@ def _exact_fraction(text: str) -> Decimal:
     nearest = Decimal(repr(float(text)))
     if nearest != number:
         raise Unreadable(_INEXACT)
-    return number if number else nearest  # 0e999999 would be a million digits when spelt out
+    # A long spelling would cost its length in every sum, and 0e999999 is a million digits when spelt out.
+    return number if number and len(text) <= 15 else nearest
 
 
 def _one_spelling(number: Decimal) -> int | msgspec.Raw:

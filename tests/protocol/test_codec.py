@@ -65,3 +65,10 @@ def test_only_a_star_is_special_in_a_pattern(pattern, name, expected):
 
 def test_hidden_characters_are_spelt_out_and_accents_are_left_alone():
     assert visible("é\x1b[2J\u202e\u200b\n", keep="\n") == "é<U+001B>[2J<U+202E><U+200B>\n"
+
+
+@pytest.mark.parametrize("raw", [b"1." + b"0" * 200_000, b"0e999999", b"20000000000000000000e0"], ids=len)
+def test_a_long_spelling_is_carried_in_a_short_one_that_can_be_read_again(raw):
+    value, compact = parse(raw)
+    assert len(compact) < 25
+    assert parse(compact)[0] == value == Decimal(raw.decode())
