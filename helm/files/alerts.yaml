@@ -17,13 +17,20 @@ groups:
             If you removed this deployment, silence the alert for a day.
 
       - alert: SupervisorPartitionClosed
-        expr: max by (namespace, job, partition) (supervisor_partition_open) == 0
+        # A partition that nobody is assigned has no series, so this looks back too. SupervisorDown covers them all.
+        expr: |
+          (
+            group by (namespace, job, partition) (last_over_time(supervisor_partition_open[1d]))
+            unless on (namespace, job, partition) supervisor_partition_open == 1
+          )
+          and on (namespace, job) supervisor_restores_total
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Partition {{ $labels.partition }} is assigned but not open, so its tenants get no verdicts.
+          summary: Partition {{ $labels.partition }} is not open on any processor, so its tenants get no verdicts.
           description: >-
-            Read its processor's log. If it keeps restoring, check the broker's health and the processor's memory limit.
+            Read the processors' logs, and check that they can reach the broker. If the partition keeps restoring, raise
+            their memory limit.
 
       - alert: SupervisorLagging
         expr: sum by (namespace, job, partition) (supervisor_input_lag_records) > 10000

@@ -38,6 +38,7 @@ def describe(record: AuditRecord) -> Attributes:
         "step": record.step,
         "kind": record.kind,
         "result": record.result,
+        "repeated": record.repeated or None,
         "verdict": record.verdict,
         "would_be": record.would_be,
         "state": record.state,

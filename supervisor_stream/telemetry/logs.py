@@ -60,7 +60,9 @@ def configure_logging() -> None:
 
 
 def _log_uncaught(error: BaseException | None) -> None:
-    logging.getLogger(_OURS).critical("An exception was not caught.", exc_info=error)
+    failure = None if error is None else (type(error), error, error.__traceback__)
+    record = logging.LogRecord(_OURS, logging.CRITICAL, __file__, 0, "An exception was not caught.", None, failure)
+    logging.getLogger().handle(record)  # even after `logging.disable`, which the processor calls as it ends
 
 
 class _Repeats(logging.Filter):

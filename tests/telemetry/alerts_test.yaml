@@ -14,15 +14,20 @@ tests:
         exp_samples: [{labels: '{job="bad"}', value: 1}]
       - {expr: *Down, eval_time: 7m, exp_samples: []}
 
-  - name: a partition stays closed, rather than restoring for a while
+  - name: a partition stays closed or unassigned, rather than restoring for a while
     interval: 1m
     input_series:
+      - {series: 'supervisor_restores_total{job="bad"}', values: 1x10}
+      - {series: 'supervisor_restores_total{job="good"}', values: 1x10}
       - {series: 'supervisor_partition_open{job="bad", partition="3"}', values: 0x10}
+      - {series: 'supervisor_partition_open{job="bad", partition="4"}', values: 1 stale}
       - {series: 'supervisor_partition_open{job="good", partition="3"}', values: 0x3 1x7}
     promql_expr_test:
       - expr: &PartitionClosed count by (job, partition) (ALERTS{alertname="SupervisorPartitionClosed", alertstate="firing"})
-        eval_time: 6m
-        exp_samples: [{labels: '{job="bad", partition="3"}', value: 1}]
+        eval_time: 7m
+        exp_samples:
+          - {labels: '{job="bad", partition="3"}', value: 1}
+          - {labels: '{job="bad", partition="4"}', value: 1}
       - {expr: *PartitionClosed, eval_time: 4m, exp_samples: []}
 
   - name: lag lasts, rather than a burst

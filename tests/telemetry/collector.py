@@ -20,8 +20,8 @@ class Span:
     span_id: str
     parent_id: str
     attributes: dict
-    events: list
-    is_error: bool
+    events: list = ()
+    is_error: bool = False
 
 
 def plain(attributes):

@@ -41,6 +41,7 @@ kafka.error("as an argument %r", record)
 kafka.error(f"formatted {record!r} https://user:hunter2@collector.example/")
 logging.getLogger("faust.app").error("crashed: %r", ValueError("hunter2"))
 warnings.warn("old")
+logging.disable()
 int("hunter" + "2")
 """
 
