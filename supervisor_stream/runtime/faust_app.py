@@ -12,6 +12,7 @@ from typing import Any
 
 import faust
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from faust.app.base import BootStrategy
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from mode import Service
@@ -72,7 +73,7 @@ class _Tables(TableManager):
         """Starts no recovery, and so none of Faust's fetching."""
 
 
-class _Boot(faust.App.BootStrategy):  # type: ignore[misc,name-defined]
+class _Boot(BootStrategy):
     enable_kafka_producer = False
     enable_sensors = False
 
@@ -132,11 +133,11 @@ class Group:
     async def join(
         self, on_revoked: Callable[[], Awaitable[None]], on_assigned: Callable[[set[TopicPartition]], None]
     ) -> None:
-        async def revoked(app: Any, places: Any, **_: Any) -> None:
+        async def revoked(*_: Any, **__: Any) -> None:
             await on_revoked()
 
-        async def assigned(app: Any, places: Any, **_: Any) -> None:
-            on_assigned({TopicPartition(*place) for place in places})
+        async def assigned(app: Any, /, *places: Any, **_: Any) -> None:
+            on_assigned({TopicPartition(*place) for place in places[0]})
 
         self._app.on_partitions_revoked.connect(revoked)
         self._app.on_partitions_assigned.connect(assigned)

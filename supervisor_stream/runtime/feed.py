@@ -5,6 +5,7 @@ fetched before a seek can never be delivered after it, and a position is never a
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -13,7 +14,11 @@ from aiokafka import AIOKafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 from aiokafka.protocol.group import HeartbeatRequest
 
 from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names
+from supervisor_stream.runtime.header_names import forgive_header_names
+
+log = logging.getLogger(__name__)
 
 # A partition that is resumed joins the next fetch, so while any is paused, fetches must return soon.
 _STEADY_WAIT_MS = 400
@@ -40,6 +45,7 @@ class Feed:
         self._eager: set[object] = set()
         self._turned_at = time.monotonic()
         self._pauses = 0
+        forgive_header_names()
 
     async def run(self) -> None:
         while True:
@@ -51,12 +57,33 @@ class Feed:
                 for place in error.args[0].keys() & self._routes.keys():
                     self._routes[place].fail(error)
                 continue
+            except errors.InvalidSessionTimeoutError:
+                raise SupervisorError(
+                    "The broker does not allow this session timeout.",
+                    fix="keep --session-timeout within its `group.min.session.timeout.ms` and "
+                    "`group.max.session.timeout.ms`, which are 6 s and 30 min by default",
+                ) from None
+            except errors.KafkaError as error:
+                await self._start_over(error)
+                continue
             self.count_pauses()
             for place, records in fetched.items():
                 if route := self._routes.get(place):
                     route.deliver(records)
             if (fetching := self._consumer._fetcher.error_future).done():
                 raise RuntimeError("aiokafka has stopped fetching") from fetching.exception()
+
+    async def _start_over(self, error: errors.KafkaError) -> None:
+        """A fetch that fails may have moved positions past records that it never returned."""
+        group = self._consumer._coordinator
+        if group._coordination_task.done() or not (error.retriable or type(error) is errors.KafkaError):
+            raise error
+        log.warning("A fetch failed; joining the group again", extra={"cause": str(error)})
+        for route in list(self._routes.values()):
+            route.fail(error)
+        self.park(list(self._routes))
+        group.request_rejoin()
+        await asyncio.sleep(1)
 
     def count_pauses(self) -> int:
         """How often this process has stood still, so that what it has fetched may be far behind the log."""

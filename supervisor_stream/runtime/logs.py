@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from aiokafka import TopicPartition
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
-from confluent_kafka.admin import AclOperation
+from confluent_kafka.admin._acl import AclOperation
 
-from supervisor_stream.admin.client import code_of, connect, explaining
+from supervisor_stream.admin.client import code_of, connect
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import Connection, NotAuthorized
-from supervisor_stream.protocol.connection_failures import not_authorized, topics_missing
+from supervisor_stream.protocol.connection_failures import not_authorized, topics_missing, unreachable
 from supervisor_stream.runtime.background import off_loop
 
 _TIMEOUT_S = 10
@@ -65,7 +65,7 @@ class Logs:
 
 
 def describe_topics(connection: Connection, *, as_processor: bool = True) -> dict[str, TopicFacts]:
-    """Blocks. Raises if a topic is missing or, `as_processor`, if an ACL on one is. aiokafka can tell neither id nor ACL."""
+    """Blocks. Raises if a topic is missing or, `as_processor`, an ACL on one. aiokafka tells neither id nor ACL."""
     names = {connection.names.topic(topic): topic for topic in topics.ALL}
     admin = connect(connection)
     answers = admin.describe_topics(
@@ -73,15 +73,14 @@ def describe_topics(connection: Connection, *, as_processor: bool = True) -> dic
     )
     facts = {}
     for name, topic in names.items():
-        with explaining(connection, f"describe the topic `{name}`"):
-            try:
-                found = answers[name].result()
-            except KafkaException as error:
-                if code_of(error) == KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    raise topics_missing(connection.peer, [name]) from None
-                if code_of(error) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                    raise not_authorized(connection.peer, "topic", [name]) from None
-                raise
+        try:
+            found = answers[name].result()
+        except KafkaException as error:
+            if code_of(error) == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise topics_missing(connection.peer, [name]) from None
+            if code_of(error) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise not_authorized(connection.peer, "topic", [name]) from None
+            raise unreachable(connection.broker, error.args[0].str()) from None
         if as_processor and found.authorized_operations:
             _check_rights(connection, topic, found.authorized_operations)
         facts[topic] = TopicFacts(str(found.topic_id), len(found.partitions))

@@ -13,7 +13,7 @@ from aiokafka.errors import KafkaError
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.runtime.background import cancel
+from supervisor_stream.runtime.background import cancel, wait_for_event
 from supervisor_stream.runtime.faust_app import Group
 from supervisor_stream.runtime.feed import Feed, NotOwner
 from supervisor_stream.runtime.logs import Logs
@@ -45,7 +45,7 @@ class Settings:
 
 class Processor:
     def __init__(self, settings: Settings) -> None:
-        self.telemetry = Telemetry(self._statuses)
+        self.telemetry = Telemetry(self._statuses, prefix=settings.connection.prefix)
         self.partitions: dict[int, Partition] = {}
         self.vitals = Vitals(self.partitions)
         self._settings = settings
@@ -56,6 +56,7 @@ class Processor:
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._reported_offsets: dict[TopicPartition, tuple[int, str]] = {}
         self._joined = False
+        self._newly_assigned = asyncio.Event()
 
     def stop(self) -> None:
         if not self._ended.done():
@@ -141,6 +142,7 @@ class Processor:
         for number in sorted(numbers):
             self._supervise(self.partitions.setdefault(number, Partition(number, self._shared)).start())
         self.vitals.assigned = True
+        self._newly_assigned.set()
         log.info("The group has assigned partitions", extra={"partitions": sorted(numbers)})
 
     async def _hand_over(self) -> None:
@@ -150,17 +152,27 @@ class Processor:
 
     async def _pulse(self) -> None:
         while True:
-            try:
+            reachable, member = await self._sound_out()
+            self.vitals.observe(reachable=reachable, member=member)
+            if member:
+                await self._report_offsets()
+            await wait_for_event(self._newly_assigned, _PULSE_S)
+            self._newly_assigned.clear()
+
+    async def _sound_out(self) -> tuple[bool, bool]:
+        """Whether Kafka answers, and whether the group confirms our assignment."""
+        # During a rebalance, a question to the group waits behind our request to join it.
+        if self.vitals.assigned:
+            with contextlib.suppress(NotOwner, KafkaError, TimeoutError):
                 async with asyncio.timeout(_PULSE_TIMEOUT_S):
                     await self._shared.feed.confirm_membership()
-            except NotOwner:
-                self.vitals.observe(reachable=True, member=False)
-            except (KafkaError, TimeoutError):
-                self.vitals.observe(reachable=False, member=False)
-            else:
-                self.vitals.observe(reachable=True, member=True)
-                await self._report_offsets()
-            await asyncio.sleep(_PULSE_S if self.vitals.member else _PULSE_S / 5)
+                return True, True
+            self.vitals.member = False
+        with contextlib.suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(_PULSE_TIMEOUT_S):
+                await self._shared.logs.ends([topics.COMMANDS], 0)
+            return True, False
+        return False, False
 
     async def _report_offsets(self) -> None:
         """Copy committed checkpoints to the group's offsets, for tools that show lag. A failure costs nothing."""

@@ -4,7 +4,10 @@ import asyncio
 import logging
 import os
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
+from functools import lru_cache, partial
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.sensitive import Vault
@@ -39,6 +42,9 @@ class WatchedFile:
         except OSError:
             return None
 
+    def _holds(self, content: bytes | None) -> bool:
+        return self.read() == content
+
     async def follow(self, reload: Callable[[Callable[[], bool]], Awaitable[bool]]) -> None:
         """Half a policy may well load, so a change counts only once it has stood still for a whole interval.
 
@@ -48,7 +54,7 @@ class WatchedFile:
         while True:
             await asyncio.sleep(_POLL_S)
             before, seen = seen, await off_loop(self.read)
-            if seen == before != self._loaded and await reload(lambda content=seen: self.read() == content):  # type: ignore[misc]
+            if seen == before != self._loaded and await reload(partial(self._holds, seen)):
                 self._loaded = seen
 
 
@@ -150,8 +156,6 @@ class Policies:
 def _has_sensitive_arguments(policy: Policy) -> bool:
     if "sensitive" not in policy.text:
         return False
-    from ruamel.yaml import YAML, YAMLError
-
     # A compiled policy answers for one action at a time, and does not list them.
     try:
         actions = YAML(typ="base").load(policy.text).get("actions") or ()

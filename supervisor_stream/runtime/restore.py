@@ -50,7 +50,7 @@ class Restored:
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """What other places remember of a partition. Read it before the fence, so that it cannot be ahead of the restore."""
+    """What other places remember of a partition. Read before the fence, it cannot be ahead of the restore."""
 
     audit_end: int
     group_offsets: Mapping[str, tuple[int, str]]

@@ -23,9 +23,9 @@ class Vitals:
 
     def observe(self, *, reachable: bool, member: bool) -> None:
         """Take one pulse. Time without a broker counts against no partition: a restart would not bring it back."""
-        if self._reachable and self.member and not reachable:
+        if self._reachable and not reachable:
             log.warning("Kafka does not answer; nothing is judged until it does")
-        elif reachable and not self._reachable and self._progress:
+        elif reachable and not self._reachable:
             log.info("Kafka answers again")
         self._reachable, self.member = reachable, member
         now, before = time.monotonic(), self._progress

@@ -60,7 +60,7 @@ class Writer:
         return self._records_sent >= RENEW_AFTER_RECORDS
 
     async def fence(self) -> None:
-        """Take the partition's transactional id. Its last holder can commit no more, and what it left open is aborted."""
+        """Take the partition's transactional id. Its last holder can commit no more; what it left open is aborted."""
         async with asyncio.timeout(DEADLINE_S):
             await self._producer.start()
             await self._producer.client.set_topics([self._connection.names.topic(name) for name in topics.ALL])

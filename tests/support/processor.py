@@ -160,7 +160,7 @@ class Processor:
 
 @pytest.fixture
 def start_processor(tmp_path):
-    """`start_processor(connection, policy, wait=True, **options)`. All are killed after the test; a failure shows logs."""
+    """`start_processor(connection, policy, wait=True, **options)`. Each is killed after the test."""
     started = []
 
     def start(connection, policy, *, wait=True, **options):
