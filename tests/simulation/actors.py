@@ -1,0 +1,169 @@
+"""Workers, executors, reviewers and operators: mostly well behaved, sometimes late, wrong or out of date."""
+
+import itertools
+from decimal import Decimal
+
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.times import from_ms
+from tests.simulation.policies import HOUR_MS, MINUTE_MS, PEOPLE, SECRET
+
+TENANTS = ["acme", "bigco", "corner-shop"]
+AGENTS = ["support-1", "support-1", "support-1", "support-2", "support-2", "intern"]
+GARBAGE = [
+    None,
+    b"",
+    b"\xff\xfe",
+    b"[" * 100,
+    b'{"id":"x","id":"y"}',
+    b'{"id":"x","tenant":"acme","agent":"intern","actions":[{"name":1,"password":"%s"}]}' % SECRET.encode(),
+    b'{"id":"x","tenant":"acme","step":0,"status":"maybe"}',
+]
+
+
+class Actors:
+    def __init__(self, random, world):
+        self._random, self._world = random, world
+        self._numbers = itertools.count()
+        self._proposals, self._escalations, self._halts, self._stopped = [], [], [], []
+        self._to_lift, self._unknown = [], {}
+
+    def act(self):
+        moves = {
+            self._propose: 30,
+            self._review: 22,
+            self._resend: 6,
+            self._ask: 4,
+            self._halt: 1,
+            self._resume: 5,
+            self._adjust: 1,
+            self._resolve: 1,
+            self._send_garbage: 1,
+        }
+        self._random.choices(list(moves), list(moves.values()))[0]()
+
+    def hear(self, topic, record):
+        if topic == topics.APPROVED:
+            self._execute(record)
+        elif topic == topics.ESCALATIONS:
+            self._escalations.append(record)
+        elif topic == topics.REPLIES and not record.get("standalone"):
+            name = record["tenant"], record["id"]
+            self._unknown.pop(name, None)
+            if record["state"] == "unknown":
+                self._unknown[name] = record["results"][-1]["step"]
+        elif topic == topics.BLOCKED and record["findings"][0]["rule"].startswith("stop."):
+            self._stopped.append({"tenant": record["tenant"], "run": record["run"]})
+
+    def tidy_up(self):
+        """Lift every halt, and resolve every unknown step."""
+        for selector in self._halts:
+            self._command("resume", **selector)
+        for (tenant, id), step in self._unknown.items():
+            self._command("resolve", tenant=tenant, proposal=id, step=step, status="failed")
+
+    def _chance(self, probability):
+        return self._random.random() < probability
+
+    def _recent(self, items, most):
+        return self._random.choice(items[-most:])
+
+    def _amount(self):
+        random = self._random
+        if self._chance(0.08):
+            return random.choice([-5, 0, None, "12", True, Decimal("1E+1"), Decimal("1E-30")])
+        return random.choice([random.randint(1, 30), random.randint(1, 100), Decimal(random.randint(1, 9_000)) / 100])
+
+    def _action(self):
+        name = self._random.choices(["refund", "look", "post", "set_password", "unlisted"], [24, 6, 4, 4, 1])[0]
+        if name == "refund":
+            return {"name": name, "args": {"amount": self._amount()}}
+        if name == "set_password":
+            user = f"u{next(self._numbers)}"
+            return {"name": name, "args": {"user": user, "password": f"{SECRET}-{user}"}}
+        return {"name": name, "args": {"customer": self._random.choice("ab")}}
+
+    def _propose(self):
+        random, now_ms, number = self._random, self._world.now_ms, next(self._numbers)
+        proposal = {
+            "id": f"p{number}",
+            "tenant": random.choice(TENANTS),
+            "agent": random.choice(AGENTS),
+            "run": f"r{number // 60}" if self._chance(0.6) else f"alone{number}",
+            "created_at": from_ms(now_ms + (20 * MINUTE_MS if self._chance(0.02) else 0)),
+            "actions": [self._action() for _ in range(random.choice([1, 1, 2, 3]))],
+        }
+        if self._proposals and self._chance(0.1):  # an agent in a loop
+            proposal |= {name: self._proposals[-1][name] for name in ("tenant", "run", "actions")}
+        if self._chance(0.3):
+            proposal["decide_by"] = from_ms(now_ms + MINUTE_MS)
+        self._proposals.append(proposal)
+        self._world.send(topics.PROPOSALS, proposal)
+
+    def _resend(self):
+        if self._proposals:
+            proposal = self._recent(self._proposals, 40)
+            other = {"actions": [self._action()]} if self._chance(0.2) else {}
+            self._world.send(topics.PROPOSALS, proposal | other)
+
+    def _ask(self):
+        if self._proposals:
+            proposal = self._recent(self._proposals, 4)
+            query = {name: proposal[name] for name in ("id", "tenant", "agent")}
+            self._world.send(topics.PROPOSALS, query | {"op": self._random.choice(["status", "cancel", "cancel"])})
+
+    def _execute(self, grant):
+        random = self._random
+        for _ in range(random.choice([0, 1, 1, 1, 1, 1, 1, 2])):
+            outcome = {name: grant[name] for name in ("id", "tenant", "step", "idempotency_key")}
+            outcome["status"] = random.choices(["succeeded", "failed", "expired", "unknown"], [14, 2, 1, 2])[0]
+            outcome["result"] = random.choice([None, "done", "\0", {"amount": self._amount()}, {"amount": 1}])
+            if self._chance(0.05):
+                outcome |= random.choice([{"idempotency_key": "other"}, {"step": 1, "idempotency_key": None}])
+            delay_ms = random.choice([0, 0, 0, 20_000, 20_000, 5 * MINUTE_MS])
+            self._world.send(topics.OUTCOMES, outcome, delay_ms)
+
+    def _command(self, type, **fields):
+        command = {"id": f"c{next(self._numbers)}", "type": type, "by": "ana"} | fields
+        self._world.send(topics.COMMANDS, command | {"created_at": from_ms(self._world.now_ms)})
+
+    def _review(self):
+        if not self._escalations:
+            return
+        random, shown = self._random, self._recent(self._escalations, 3)
+        by = random.choice(list(PEOPLE))
+        review = {"tenant": shown["tenant"], "proposal": shown["id"], "digest": shown["digest"]}
+        if self._chance(0.3):
+            kept = [action for action in shown["actions"] if self._chance(0.8)] or [{"name": "post", "args": {}}]
+            review["actions"] = [
+                action | {"args": {"amount": self._amount()}} if action["name"] == "refund" else action
+                for action in kept
+            ]
+        decision = random.choices(["approve", "reject", "revise"], [14, 1, 1])[0]
+        self._command("review", by=by, groups=PEOPLE[by], decision=decision, **review)
+
+    def _halt(self):
+        selector = self._random.choice([{}, {"agent": "support-1"}, {"action": "refund"}])
+        self._halts.append(selector | {"tenant": self._random.choice([*TENANTS, "*"])})
+        self._to_lift.append(self._halts[-1])
+        self._command("halt", **self._halts[-1])
+
+    def _resume(self):
+        if self._to_lift:
+            self._command("resume", **self._to_lift.pop())
+        elif selectors := self._stopped if self._chance(0.5) else self._halts:
+            self._command("resume", **self._recent(selectors, 4))
+
+    def _adjust(self):
+        random = self._random
+        budget, key = random.choice([("daily", []), ("hourly", ["support-1"])])
+        change = {"amount": random.choice([-50, 100]), "until": from_ms(self._world.now_ms + HOUR_MS // 2)}
+        self._command("adjust", tenant=random.choice(TENANTS), budget=budget, key=key, **change)
+
+    def _resolve(self):
+        if self._unknown:
+            (tenant, id), step = self._recent(list(self._unknown.items()), 5)
+            status = self._random.choice(["succeeded", "failed"])
+            self._command("resolve", tenant=tenant, proposal=id, step=step, status=status)
+
+    def _send_garbage(self):
+        self._world.send(self._random.choice(topics.INPUTS), self._random.choice(GARBAGE))

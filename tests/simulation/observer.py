@@ -1,0 +1,130 @@
+"""Watching what one partition commits, as an auditor with access to every topic could."""
+
+import hashlib
+import json
+from collections import Counter
+from decimal import Decimal
+
+from supervisor_stream.core.history import Rerun
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.codec import decoder
+from supervisor_stream.protocol.signatures import verify_output
+from tests.simulation.policies import SECRET, compiled
+from tests.simulation.stories import Stories, time_ms
+from tests.simulation.violation import require
+
+_read_audit = decoder(AuditRecord).decode
+read_json = json.JSONDecoder(parse_float=Decimal).decode
+
+
+class Observer:
+    def __init__(self, partition, partitions, settings_by_text, public_keys, reached):
+        self.stories = Stories()
+        self._partition, self._partitions = partition, partitions
+        self._settings_by_text, self._public_keys, self._reached = settings_by_text, public_keys, reached
+        self._audit = []
+        self._handled = Counter()
+
+    def watch(self, outputs):
+        """One transaction."""
+        caused = []
+        for output in outputs:
+            if output.topic in topics.INPUTS:
+                self._forwarded(output)
+                continue
+            leaked = output.topic != topics.APPROVED and SECRET.encode() in output.value
+            require(not leaked, "no sensitive value leaks", output.value)
+            record = read_json(output.value.decode())
+            if output.topic == topics.AUDIT:
+                self._link(record, output.value)
+                self._follow(record, caused)
+                caused = []
+            else:
+                caused.append((output.topic, record))
+        require(not caused, "everything is audited", caused)
+        if self._public_keys:
+            last_audit = [output for output in outputs if output.topic == topics.AUDIT][-1:]
+            for output in last_audit + [output for output in outputs if output.topic == topics.APPROVED]:
+                verify_output(self._public_keys, output.topic, "", output.value, output.headers)
+
+    def inspect_changelog(self):
+        stored = self._partition.stored
+        require(not any(SECRET.encode() in key + value for key, value in stored.items()), "no sensitive value leaks")
+        budgets = [read_json(value.decode()) for key, value in stored.items() if key.startswith(b"budget\0")]
+        self.stories.ledger.compare(budgets, self.stories.now_ms)
+
+    def conclude(self):
+        """Once every input is handled, and everything has had time to run out."""
+        partition = self._partition
+        for topic, log in partition.logs.items():
+            for offset in range(len(log)):
+                source = f"{topic}/{partition.number}/{offset}"
+                require(self._handled[source] == 1, "everything is audited", source, self._handled[source], "times")
+        left = [story for story in self.stories.by_name.values() if story.state in ("new", "escalated", "approved")]
+        require(not left, "everything ends", left)
+        require(len(partition.stored) == 2, "state drains", list(partition.stored))  # the policy and the partition
+        self._rerun()
+
+    def _forwarded(self, output):
+        self._reached["forwarded"] += 1
+        origin = dict(output.headers)["supervisor-origin"].decode()
+        require(output.value == self._logged(origin).value, "forwarded intact", output)
+        if output.key != b"*":  # a copy for every partition is also handled where it landed
+            self._handled[origin] += 1
+
+    def _logged(self, source):
+        topic, _, offset = source.split("/")
+        return self._partition.logs[topic][int(offset)]
+
+    def _link(self, record, value):
+        previous = hashlib.sha256(self._audit[-1]).hexdigest() if self._audit else "0" * 64
+        require((record["seq"], record["prev"]) == (len(self._audit), previous), "the chain is whole", record)
+        self._audit.append(value)
+
+    def _follow(self, record, caused):
+        stories, sent = self.stories, None
+        require(time_ms(record["at"]) >= stories.now_ms, "time never goes back", record)
+        stories.now_ms = time_ms(record["at"])
+        if record["kind"] == "policy":
+            stories.settings = self._settings_by_text[record["input"]["text"]]
+        if "source" in record:
+            self._handled[record["source"]] += 1
+            logged = self._logged(record["source"])
+            require(record["kind"] == "invalid" or not logged.forged, "forgeries change nothing", record)
+            if record["kind"] != "invalid":
+                sent = read_json(logged.value.decode())
+                home = topics.home_partition(sent["tenant"], self._partitions)
+                require(sent["tenant"] == "*" or home == self._partition.number, "judged at home", record)
+        self._count(record, sent, caused)
+        stories.follow(record, sent, caused)
+
+    def _count(self, record, sent, caused):
+        kind = sent["type"] if record["kind"] == "command" else record["kind"]
+        labels = [f"{kind} {'repeated' if record.get('repeated') else record['result']}"]
+        labels += [f"rule {finding['rule']}" for finding in record.get("findings", []) + record.get("shadow", [])]
+        for topic, output in caused:
+            if topic == topics.REPLIES:
+                labels.append(f"state {output['state']}")
+                labels += [flag for flag in ("edited", "forgotten", "suggestion") if output.get(flag)]
+            else:
+                labels.append(f"{kind} to {topic}")
+        story = self.stories.by_name.get((record.get("tenant"), record.get("id")))
+        if kind == "outcome" and record["result"] == "applied" and story.state == "unknown":
+            labels.append("late outcome")
+        if record.get("timers_waiting"):
+            labels.append("timers waiting")
+        self._reached.update(labels)
+
+    def _rerun(self):
+        rerun = Rerun(compiled)
+        for value in self._audit:
+            record = _read_audit(value)
+            again = rerun.apply(record).records
+            expected = [] if record.kind == "invalid" else [_decision(record)]
+            require([_decision(each) for each in again] == expected, "history reruns alike", value, again)
+
+
+def _decision(record):
+    names = ("kind", "at", "id", "result", "reason", "verdict", "state", "step", "digest", "findings", "budgets")
+    return [getattr(record, name) for name in (*names, "suggestion", "shadow")]

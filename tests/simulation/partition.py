@@ -1,0 +1,116 @@
+"""One partition as Kafka would keep it: input logs, a compacted changelog, and transactions that commit or not.
+
+A twin engine is given whatever commits, cut into other batches and restarted at other moments. It must write
+the same bytes.
+"""
+
+from dataclasses import dataclass, replace
+
+from supervisor_stream.core import Engine, Input
+from supervisor_stream.core.state import State
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.errors import SupervisorError
+from tests.simulation.policies import compiled
+from tests.simulation.violation import require
+
+
+@dataclass(frozen=True)
+class Logged:
+    value: bytes | None
+    headers: tuple
+    forged: bool = False
+
+
+class Partition:
+    def __init__(self, random, settings, now_ms, **engine_options):
+        self.number = engine_options["partition"]
+        self.logs = {topic: [] for topic in topics.INPUTS}
+        self.offsets = dict.fromkeys(topics.INPUTS, 0)
+        self.stored = {}
+        self.skew_ms = 0
+        self._random, self._options = random, engine_options
+        self.engine, self._twin = self._restore(), self._restore()
+        self.first_outputs = self.transact(settings, now_ms)
+
+    @property
+    def behind(self):
+        return any(self.offsets[topic] < len(log) for topic, log in self.logs.items())
+
+    def transact(self, settings, true_ms, *, crash=False):
+        """The outputs that commit."""
+        random, engine, policy = self._random, self.engine, compiled(settings.text)
+        now_ms, timers = true_ms + self.skew_ms, random.choice([0, 1, 3, 500, 500])
+        inputs = [item for topic in topics.INPUTS for item in self._fetch(topic, random.choice([0, 1, 3, 50, 50]))]
+        engine.load(policy, now_ms)
+        engine.handle(inputs, now_ms)
+        engine.tick(now_ms, timers)
+        batch = engine.take()
+        require(not batch.errors, "no core errors", *map(repr, batch.errors))
+        if crash:
+            self.restart()
+            return []
+
+        self._compare_with_twin(batch, policy, inputs, timers)
+        for item in inputs:
+            self.offsets[item.topic] += 1
+        for key, value in batch.changes.items():
+            if value is None:
+                self.stored.pop(key, None)
+            else:
+                self.stored[key] = value
+        require(engine.state.data == self.stored, "restores alike", "the changelog differs from the state")
+        return batch.outputs
+
+    def restart(self):
+        self.engine = self._restore()
+
+    def try_to_reshape_a_budget(self, settings):
+        try:
+            self.engine.load(compiled(replace(settings, hourly_window="2h").text), 0)
+        except SupervisorError:
+            return
+        require(False, "spend survives reloads", "a budget's window was changed under the same id")
+
+    def compare_with_restored(self):
+        live, fresh = self.engine.state, State(dict(self.stored))
+        require(dict(live.counts) == dict(fresh.counts), "restores alike", live.counts, fresh.counts)
+        require(live.escalated == fresh.escalated, "restores alike", "open escalations")
+        require(live._approved == fresh._approved, "restores alike", "open grants")
+        earliest = {key: due_ms for due_ms, key in sorted(live._timers, reverse=True)}
+        lost = [key for due_ms, key in fresh._timers if key not in earliest or earliest[key] > due_ms]
+        require(not lost, "restores alike", "timers are lost or late:", lost)
+
+    def _restore(self):
+        return Engine(dict(self.stored), **self._options)
+
+    def _fetch(self, topic, most):
+        start = self.offsets[topic]
+        found = self.logs[topic][start : start + most]
+        return [Input(topic, item.value, item.headers, offset) for offset, item in enumerate(found, start)]
+
+    def _compare_with_twin(self, batch, policy, inputs, timers):
+        now_ms = self.engine.now_ms
+        # A time at which nothing was written is not stored, so a restart may have forgotten it.
+        if self._random.random() < 0.1 or self._twin.now_ms > now_ms:
+            self._twin = self._restore()
+        twin, batches = self._twin, []
+        twin.load(policy, now_ms)
+        while inputs:
+            cut = self._random.choice([1, 1, 2])
+            twin.handle(inputs[:cut], now_ms)
+            batches.append(twin.take())
+            inputs = inputs[cut:]
+        twin.tick(now_ms, timers)
+        batches.append(twin.take())
+
+        ours = [_unsigned(output) for output in batch.outputs]
+        theirs = [_unsigned(output) for each in batches for output in each.outputs]
+        for one, other in zip([*ours, None], [*theirs, None], strict=False):
+            require(one == other, "same bytes", one, other)
+        changes = {key: value for each in batches for key, value in each.changes.items()}
+        require(changes == batch.changes, "same bytes", changes.items() ^ batch.changes.items())
+
+
+def _unsigned(output):
+    """Only a transaction's last audit record is signed, so that header does depend on the cut."""
+    return output.topic, output.partition, output.key, output.value, output.topic == topics.AUDIT or [*output.headers]

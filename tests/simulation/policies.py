@@ -1,0 +1,95 @@
+"""The family of policies that a simulation moves between. The observer reads the settings, never the YAML."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from random import Random
+
+from supervisor_stream.policy import Policy, parse_policy
+
+MINUTE_MS = 60_000
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+IDLE_MS = 2 * HOUR_MS
+GRANT_TTL_MS = MINUTE_MS
+STEP_TIMEOUT_MS = 2 * MINUTE_MS
+SECRET = "hunter2"
+PEOPLE = {"ana": ["finance"], "bo": ["finance", "security"], "cy": ["finance"], "di": ["security"], "eve": []}
+
+
+@dataclass(frozen=True)
+class Settings:
+    escalate_over: int
+    block_over: int
+    hourly_limit: int
+    hourly_verdict: str
+    daily_limit: int
+    approvals: int
+    retention_minutes: int
+    cap: int
+    hourly_window: str = "1h"
+
+    @classmethod
+    def draw(cls, random: Random) -> "Settings":
+        return cls(
+            escalate_over=random.choice([30, 60]),
+            block_over=random.choice([70, 150, 150]),
+            hourly_limit=random.choice([120, 400]),
+            hourly_verdict=random.choice(["block", "revise"]),
+            daily_limit=random.choice([200, 2_000]),
+            approvals=random.choice([1, 2]),
+            retention_minutes=random.choice([2, 10, 120]),
+            cap=random.choice([2, 100, 100]),
+        )
+
+    @property
+    def text(self) -> str:
+        return f"""\
+version: 1
+grant_ttl: {GRANT_TTL_MS}ms
+retention: {self.retention_minutes}m
+agents:
+  "support-*": {{scopes: [refunds]}}
+actions:
+  look: {{timeout: {STEP_TIMEOUT_MS}ms, remember: {{customers: args.customer}}, remember_result: {{orders: result}}}}
+  post: {{timeout: {STEP_TIMEOUT_MS}ms}}
+  refund: {{timeout: {STEP_TIMEOUT_MS}ms, scopes: [refunds], executor: payments, args: {{amount: number}}}}
+  set_password:
+    timeout: {STEP_TIMEOUT_MS}ms
+    risk: high
+    queue: security
+    sensitive: [password]
+    args: {{user: string, password: string}}
+memory:
+  orders: {{per: [agent], ttl: 1h}}
+rules:
+  - {{id: large, action: refund, when: args.amount > {self.escalate_over}, then: escalate, queue: finance}}
+  - {{id: too-large, action: refund, when: args.amount > {self.block_over}, then: block}}
+  - {{id: leak, action: post, when: size(memory.customers) > 0, then: block}}
+  - {{id: watched, action: post, when: size(memory.orders) > 0, then: block, mode: shadow}}
+budgets:
+  - id: hourly
+    action: refund
+    cost: args.amount
+    settle: result.amount
+    per: [agent]
+    limit: {self.hourly_limit}
+    window: {self.hourly_window}
+    then: {self.hourly_verdict}
+  - id: daily
+    action: refund
+    cost: args.amount
+    limit: {self.daily_limit}
+    window: day
+    then: escalate
+    queue: finance
+stop: {{max_steps: 8, max_repeats: 1, max_refusals: 4, idle: {IDLE_MS}ms}}
+queues:
+  finance: {{reviewers: ["group:finance"], approvals: {self.approvals}, timeout: 10m}}
+  security: {{reviewers: ["group:security"], timeout: 20m}}
+capacity: {{escalations: {self.cap}, unknown_steps: {self.cap}, memories: {self.cap * 3}}}
+"""
+
+
+@lru_cache(maxsize=1_024)
+def compiled(text: str) -> Policy:
+    return parse_policy(text)

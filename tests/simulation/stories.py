@@ -1,0 +1,219 @@
+"""Following each proposal through the committed records, and judging every grant afresh.
+
+Nothing here calls the core or the policy: it reads inputs as they were sent, outputs as plain JSON, and the
+settings of the policy in force.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.times import to_ms
+from tests.simulation.ledger import Ledger, accounts_of, cost_of, is_cost
+from tests.simulation.policies import GRANT_TTL_MS, IDLE_MS, SECRET, STEP_TIMEOUT_MS
+from tests.simulation.violation import require
+
+
+def time_ms(text):
+    return to_ms(datetime.fromisoformat(text))
+
+
+@dataclass
+class Story:
+    tenant: str
+    id: str
+    agent: str
+    run: str
+    plan: list
+    state: str = "new"
+    step: int = -1
+    """The last that was granted."""
+    succeeded: int = -1
+    idempotency_key: str | None = None
+    due_ms: int = 0
+    cancelled: bool = False
+    digest: str | None = None
+    asked: set = field(default_factory=set)
+    votes: dict = field(default_factory=dict)
+    """Each voter's groups."""
+
+
+class Stories:
+    def __init__(self):
+        self.settings = None
+        self.now_ms = 0
+        self.ledger = Ledger()
+        self.by_name = {}
+        self.halts = set()
+        self._commands = set()
+        self._looks = {}
+
+    def follow(self, record, sent, outputs):
+        """One audit record, the input as it was sent, and the (topic, record) pairs that it caused."""
+        story = self.by_name.get((record.get("tenant"), record.get("id")))
+        verdicts = [(topic, out) for topic, out in outputs if topic in topics.VERDICTS and not out.get("standalone")]
+        replies = [out for topic, out in outputs if topic == topics.REPLIES]
+        require(len(verdicts) <= 1, "one first verdict", verdicts)
+        kind, before = record["kind"], story and story.state
+        if kind == "proposal":
+            require(len(replies) == 1, "every proposal is answered", record)
+            if replies[0].get("standalone"):
+                require(not verdicts and story, "one first verdict", record)
+                return
+            if story and replies[0].get("forgotten"):
+                require(replies[0]["state"] == "blocked", "one first verdict", record)
+                require(story.state not in ("approved", "escalated"), "open ids are remembered", story)
+                story.state = "blocked"
+                return
+            require(len(verdicts) == (story is None), "one first verdict", record, story)
+            story = story or self._begin(sent, verdicts[0][0])
+        elif kind == "cancel" and story and story.agent == sent["agent"] and story.state == "approved":
+            story.cancelled = True
+            self.ledger.release(story, story.step + 1)
+        elif kind == "outcome":
+            self._outcome(story, record, sent)
+        elif kind == "timer" and story:
+            require(story.due_ms <= self.now_ms, "no timer fires early", record)
+            if story.state == "approved":
+                self._settle(story, "unknown")
+        elif kind == "command":
+            self._command(story, record, sent)
+
+        for topic, verdict in verdicts:
+            self._verdict(story, topic, verdict)
+        if story and before != story.state:
+            require(replies, "every change is told", record)
+        for reply in replies:
+            require(reply.get("standalone") or reply["state"] == story.state, "replies are true", reply, story)
+
+    def _begin(self, sent, topic):
+        story = Story(sent["tenant"], sent["id"], sent["agent"], sent["run"], sent["actions"])
+        self.by_name[story.tenant, story.id] = story
+        late = "decide_by" in sent and time_ms(sent["decide_by"]) < self.now_ms
+        require(not late or topic == topics.BLOCKED, "nothing is decided late", sent)
+        return story
+
+    def _outcome(self, story, record, sent):
+        awaited = (
+            story is not None
+            and story.state in ("approved", "unknown")
+            and story.state != sent["status"]
+            and story.step == sent["step"]
+            and sent["idempotency_key"] in (None, story.idempotency_key)
+        )
+        if record["result"] == "applied":
+            require(awaited, "the first definite outcome wins", record, story)
+            self._settle(story, sent["status"], sent["result"])
+        else:  # an unknown step may have been forgotten, if its tenant was at the cap
+            require(not awaited or (story.state == "unknown" and "state" not in record), "outcomes count", record)
+
+    def _settle(self, story, status, result=None):
+        self.ledger.settle(story, status, result, self.now_ms)
+        if status != "succeeded" or story.step + 1 == len(story.plan):
+            self._end(story, status)
+        elif story.state == "unknown":
+            self._end(story, "blocked")
+        else:
+            story.succeeded = story.step
+
+    def _end(self, story, state):
+        story.state = state
+        self.ledger.release(story, 0)
+
+    def _command(self, story, record, sent):
+        repeated = sent["id"] in self._commands
+        self._commands.add(sent["id"])
+        require(repeated == record.get("repeated", False), "a command counts once", record)
+        selector = sent["tenant"], sent.get("agent"), sent.get("run"), sent.get("action")
+        if sent["type"] == "halt" and not repeated:
+            self.halts.add(selector)  # whatever the record says
+        if repeated or record["result"] != "applied":
+            return
+        if sent["type"] == "resume":
+            self.halts.discard(selector)
+        elif sent["type"] == "adjust":
+            self.ledger.adjust((sent["tenant"], sent["budget"], *sent["key"]), sent["amount"], time_ms(sent["until"]))
+        elif sent["type"] == "resolve":
+            require((story.state, story.step) == ("unknown", sent["step"]), "the first definite outcome wins", record)
+            self._settle(story, sent["status"])
+        elif sent["type"] == "review":
+            self._review(story, sent)
+
+    def _review(self, story, sent):
+        require((story.state, story.digest) == ("escalated", sent["digest"]), "a vote is for what was shown", sent)
+        require(story.asked & set(sent["groups"]), "quorum", "an outsider's review was applied:", sent)
+        if sent["decision"] != "approve":
+            story.votes, story.plan = {}, []
+            return
+        if "actions" in sent and (plan := [_unhidden(action) for action in sent["actions"]]) != story.plan:
+            names = iter(action["name"] for action in story.plan)
+            require(all(action["name"] in names for action in plan), "an edit adds no action", sent)
+            story.plan, story.votes = plan, {}
+        story.votes[sent["by"]] = sent["groups"]
+
+    def _verdict(self, story, topic, verdict):
+        require(story.state in ("new", "escalated", "approved"), "one ending", verdict, story)
+        if topic == topics.APPROVED:
+            self._grant(story, verdict)
+        elif topic == topics.ESCALATIONS:
+            due_ms = time_ms(verdict["expires_at"])
+            require(story.state == "new" or story.due_ms == due_ms, "the timeout never moves", verdict)
+            require(story.digest != verdict["digest"], "a vote is for what was shown", verdict)
+            story.state, story.due_ms, story.digest = "escalated", due_ms, verdict["digest"]
+            story.asked |= {finding["queue"] for finding in verdict["findings"]}
+            story.votes = dict(list(story.votes.items())[-1:]) if verdict.get("reviews") else {}
+        else:
+            self._end(story, "revise" if topic == topics.REVISE else "blocked")
+
+    def _grant(self, story, grant):
+        step = grant["step"]
+        in_order = step == story.step + 1 == story.succeeded + 1 and not story.cancelled
+        require(in_order, "each step once, in order", grant, story)
+        require([grant["action"]] == story.plan[step : step + 1], "a grant is what was asked", grant, story)
+        steps = dict(enumerate(story.plan)) if step == 0 else {step: story.plan[step]}
+        queues = self._queues_needed(story, steps)
+        require(queues <= story.asked, "quorum", "nobody was asked for", queues, grant)
+        for queue in story.asked if step == 0 else ():
+            votes = sum(queue in groups for groups in story.votes.values())
+            require(votes >= (self.settings.approvals if queue == "finance" else 1), "quorum", queue, story)
+
+        for number, action in steps.items():
+            if action["name"] == "refund":
+                self.ledger.hold(story, number, cost_of(action["args"]["amount"]))
+            elif action["name"] == "look":
+                self._looks[story.tenant, story.run] = story.id, self.now_ms
+        story.state, story.step, story.idempotency_key = "approved", step, grant["idempotency_key"]
+        story.due_ms = self.now_ms + GRANT_TTL_MS + STEP_TIMEOUT_MS
+
+    def _queues_needed(self, story, steps):
+        """Whose approval these steps take. Raises if nobody's would do."""
+        settings, queues, costs = self.settings, set(), []
+        for action in steps.values():
+            name, amount = action["name"], action["args"].get("amount")
+            for tenant, *selector in self.halts:
+                pairs = zip(selector, (story.agent, story.run, name), strict=True)
+                halted = tenant in ("*", story.tenant) and all(wanted in (None, found) for wanted, found in pairs)
+                require(not halted, "halts hold", story)
+            require(name != "unlisted", "the policy holds", story)
+            if name == "refund":
+                allowed = story.agent != "intern" and is_cost(amount) and amount <= settings.block_over
+                require(allowed, "the policy holds", story, settings)
+                costs.append(cost_of(amount))
+                queues |= {"finance"} if amount > settings.escalate_over else set()
+            elif name == "set_password":
+                queues.add("security")
+            elif name == "post" and (look := self._looks.get((story.tenant, story.run))):
+                require(look[0] == story.id or look[1] + IDLE_MS <= self.now_ms, "the policy holds", story, look)
+        if costs:
+            hourly, daily = accounts_of(story.tenant, story.agent)
+            free = self.ledger.free(hourly, settings.hourly_limit, self.now_ms, story.id)
+            require(sum(costs) <= free, "no budget is exceeded", story, "with", free, "left")
+            if sum(costs) > self.ledger.free(daily, settings.daily_limit, self.now_ms, story.id):
+                queues.add("finance")
+        return queues
+
+
+def _unhidden(action):
+    if action["name"] != "set_password":
+        return action
+    return action | {"args": action["args"] | {"password": f"{SECRET}-{action['args']['user']}"}}

@@ -1,0 +1,96 @@
+"""The core keeps its invariants through seeded faults, and the simulator notices when it does not."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from supervisor_stream.core import budgets, halts, lifecycle, proposals, reviews, sensitive
+from supervisor_stream.core.check import Check
+from supervisor_stream.core.engine import Engine
+from supervisor_stream.core.state import State
+from supervisor_stream.protocol import audit, records
+from tests.simulation.violation import Violation
+from tests.simulation.world import World
+
+SEEDS = range(1, 7)
+EVENTS = [
+    *(f"state {state}" for state in get_args(records.State)),
+    *(f"{command} applied" for command in ("review", "halt", "resume", "adjust", "resolve", "cancel", "status")),
+    *(f"{cause} to blocked" for cause in ("proposal", "review", "outcome", "cancel", "timer", "invalid")),
+    *("review to approved", "review to escalations", "review to revise", "outcome to approved", "late outcome"),
+    *(f"rule {rule}" for rule in ("hourly", "daily", "halt", "leak", "capacity", "identity", "input.id_reused")),
+    *(f"rule stop.{setting}" for setting in ("max_steps", "max_repeats", "max_refusals")),
+    *("proposal repeated", "review repeated", "forgotten", "edited", "suggestion", "forwarded", "timers waiting"),
+    *("crash", "restart", "clock back", "clock on", "reload refused"),
+]
+
+
+@cache
+def simulate(seed):
+    print(f"Repeat this with: scripts/simulate --seed {seed}")
+    return World(seed).run()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_invariants_hold(seed):
+    assert simulate(seed).reached["state succeeded"]
+
+
+def test_the_seeds_reach_every_state_and_fault():
+    reached = sum((simulate(seed).reached for seed in SEEDS), Counter())
+    assert [event for event in EVENTS if not reached[event]] == []
+
+
+def test_a_seed_gives_the_same_bytes_in_another_process_with_another_hash_order():
+    script = Path(__file__).parents[2] / "scripts" / "simulate"
+    environment = os.environ | {"PYTHON": sys.executable, "PYTHONHASHSEED": "12345"}
+    done = subprocess.run([script, "--seed", "1"], env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout == f"seed 1 passed, outputs {simulate(1).digest.hexdigest()[:16]}\n"
+
+
+def nothing(*_):
+    return None
+
+
+def any_timer_item(state, now_ms):
+    return b"" if state.next_due_ms is not None and state.next_due_ms <= now_ms else None
+
+
+def take_without_deletions(engine, take=Engine.take):
+    engine.state.changes = {key: value for key, value in engine.state.changes.items() if value is not None}
+    return take(engine)
+
+
+def judge_again(ctx, proposal, plan, known):
+    proposals._judge(ctx, known, plan)
+    proposals.answers.reply(ctx, known)
+
+
+BUGS = {
+    "halts hold": (halts, "objection", nothing),
+    "quorum": (reviews, "_lacking", lambda *_: ""),
+    "a vote is for what was shown": (reviews, "_check_digest", nothing),
+    "the policy holds": (Check, "_recall", lambda *_: []),
+    "no budget is exceeded": (Check, "_overspend", nothing),
+    "held is the open holds": (lifecycle, "release_holds", nothing),
+    "spent is the charges": (budgets, "charged_until", lambda window, now_ms: now_ms + 60_000),
+    "no sensitive value leaks": (sensitive, "hide", lambda vault, tenant, actions, hidden: actions),
+    "one first verdict": (proposals, "_repeat", judge_again),
+    "the chain is whole": (audit, "link", lambda _: audit.CHAIN_START),
+    "same bytes": (State, "first_due", any_timer_item),
+    "restores alike": (Engine, "take", take_without_deletions),
+}
+
+
+@pytest.mark.parametrize("invariant", BUGS)
+def test_a_bug_put_into_the_core_breaks_its_invariant(invariant, monkeypatch):
+    monkeypatch.setattr(*BUGS[invariant])
+    with pytest.raises(Violation, match=f"^{invariant}"):
+        for seed in SEEDS:
+            World(seed).run()
