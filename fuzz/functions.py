@@ -1,0 +1,139 @@
+"""`sql`, `emails`, `pii` and `url`. Where the standard library can give a second opinion, it must agree."""
+
+import sqlite3
+from contextlib import closing, suppress
+from email.utils import getaddresses
+from typing import Any
+from urllib.parse import urlsplit
+
+from fuzz import Target
+from fuzz.policies import scope
+from supervisor_stream.policy.functions import FUNCTIONS
+from supervisor_stream.policy.scope import ExpressionError
+from supervisor_stream.protocol import codec
+
+_DIALECTS = ("bigquery", "mysql", "postgres", "snowflake", "sqlite", "tsql")
+_SQLITE_READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
+
+
+def _text(data: bytes) -> str:
+    """No input that reaches a function holds NUL or a lone surrogate."""
+    return data.decode(errors="replace").replace("\0", " ")
+
+
+def _call(name: str, *values: Any) -> Any:
+    """None for a refusal."""
+    try:
+        result = FUNCTIONS[name].call(scope(), *values)
+    except ExpressionError as error:
+        str(error).encode()
+        return None
+    codec.encode(result)
+    return result
+
+
+def _sqlite_would_write(text: str) -> bool:
+    """SQLite is only asked to compile the statement, in an empty database in memory, and is denied any write."""
+    denied = []
+
+    def authorize(action: int, table: str | None, *_: Any) -> int:
+        if action in _SQLITE_READS:
+            return sqlite3.SQLITE_OK
+        if (action, table) != (sqlite3.SQLITE_UPDATE, "sqlite_master"):  # how it sets up `json_each` and the like
+            denied.append(action)
+        return sqlite3.SQLITE_DENY
+
+    with closing(sqlite3.connect(":memory:")) as database, suppress(sqlite3.Error):
+        database.execute("CREATE TABLE t (a, b)")
+        database.set_authorizer(authorize)
+        database.execute("EXPLAIN " + text)
+    return bool(denied)
+
+
+def sql(data: bytes) -> bool:
+    """The first byte picks the dialect."""
+    dialect, text = _DIALECTS[sum(data[:1]) % len(_DIALECTS)], _text(data[1:])
+    found = _call("sql", text, dialect)
+    if dialect == "sqlite" and found and found["read_only"]:
+        assert not _sqlite_would_write(text)
+    return found is not None
+
+
+SQL = Target(
+    sql,
+    [
+        "0SELECT a, COUNT(*) FROM `p.d.t` WHERE b IN (SELECT r'x') GROUP BY 1 LIMIT 5 # c",
+        "1UPDATE t SET a = 'it''s' WHERE b = \"x\" /* c */ LIMIT 1;",
+        "2WITH x AS (DELETE FROM s.t RETURNING *) SELECT $q$a$q$, E'\\n', a::int FROM x FETCH FIRST 3 ROWS ONLY",
+        "2EXPLAIN (FORMAT JSON) SELECT lower(a) FROM t JOIN u USING (b) UNION SELECT 'x' -- c",
+        "3SELECT a:b.c, $$x$$ FROM t QUALIFY row_number() OVER (ORDER BY a) = 1 // c",
+        "4WITH x AS (SELECT 1) SELECT [a], 'DELETE FROM t' FROM t WHERE b = 1 /* ; */",
+        "4/* SELECT 1 */ INSERT INTO t SELECT 1, 2",
+        "5SELECT TOP 3 [a], N'x' FROM dbo.t WITH (NOLOCK) WHERE b = @p",
+    ],
+    [
+        *(" SELECT ", " DELETE FROM t ", " INTO ", " FOR UPDATE", " WITH ", " VALUES ", " ANALYZE ", " CREATE TABLE "),
+        *(" MERGE ", " REPLACE ", " CASE WHEN ", " CAST(", " LIMIT ", " OFFSET ", "/*!", "/*", "*/", "--", "$$", "\\'"),
+    ],
+)
+
+
+def emails(data: bytes) -> bool:
+    text = _text(data)
+    with suppress(codec.Unreadable):
+        _call("emails", codec.parse(data)[0])
+    found = _call("emails", text)
+    if found is None:
+        return False
+    assert bool(found) == ("@" in text)
+    assert all(each["domain"] and each["address"].endswith("@" + each["domain"]) for each in found)
+    if text.isascii() and len(theirs := getaddresses([text])) == len(found) == 1 and len(text.split()) == 1:
+        domain = theirs[0][1].partition("@")[2]
+        assert domain.lower().rstrip(".") in ("", found[0]["domain"]), (theirs, found)
+    return True
+
+
+EMAILS = Target(
+    emails,
+    ['"Doe, Ana" <ana@Example.COM>; bo@b.test (Bo)', "team: a+b@c.test, mailto:d@bücher.test;", "Ana<a@b.test>"],
+    ["@", "=?", "?=", "\r\n ", "xn--", "\u3002", "\uff20", "[127.0.0.1]", '{"name":"A","email":"a@b.test"}', '\\"'],
+)
+
+
+def pii(data: bytes) -> bool:
+    with suppress(codec.Unreadable):
+        _call("pii", codec.parse(data)[0])
+    found = _call("pii", _text(data))
+    assert found is None or len(set(found)) == len(found)
+    return bool(found)
+
+
+PII = Target(
+    pii,
+    [
+        "card 4111 1111 1111 1111, or 4111-1111-1111-1111",
+        "ssn 123-45-6789 and +1 (202) 555-0143",
+        '{"iban":"GB82 WEST 1234 5698 7654 32","n":[4111111111111111,1.5]}',
+        "write to ana@example.com",
+    ],
+    ["\u0663", "\uff14", "\u00b2", "\u00a0", "\u2011", "\u200b", "1e308"],
+)
+
+
+def url(data: bytes) -> bool:
+    text = _text(data)
+    found = _call("url", text)
+    if found is None:
+        return False
+    assert found["host"] and found["path"].startswith("/") and ".." not in found["path"].split("/")
+    if found["scheme"] and text.isascii() and "[" not in text and "]" not in text:
+        theirs = urlsplit(text.strip())
+        assert (theirs.scheme, (theirs.hostname or "").rstrip(".")) == (found["scheme"], found["host"]), found
+    return True
+
+
+URL = Target(
+    url,
+    ["https://u:p@Example.com:8443/a/./b/../%41?q=1#f", "bücher.test/x", "http://[::ffff:192.0.2.1]/", "192.0.2.1:80"],
+    ["://", "\\", "%2e", "%2F", "%25", "..", "xn--", "\u3002", "\u00df", "\u200d", "0x7f", "@", ";"],
+)

@@ -1,0 +1,18 @@
+"""Every target, by name."""
+
+from fuzz import functions, inputs, policies, wire
+
+TARGETS = {
+    "codec": wire.CODEC,
+    "signatures": wire.SIGNATURES,
+    "proposals": inputs.PROPOSALS,
+    "commands": inputs.COMMANDS,
+    "outcomes": inputs.OUTCOMES,
+    "policy": policies.POLICY,
+    "cel": policies.CEL,
+    "times": policies.TIMES,
+    "sql": functions.SQL,
+    "emails": functions.EMAILS,
+    "pii": functions.PII,
+    "url": functions.URL,
+}
