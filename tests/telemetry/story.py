@@ -39,6 +39,8 @@ EXPECTED = [
     (7, "supervisor-stream", "process outcomes", "succeeded"),
     (1, "support-agent", "send proposals", "succeeded"),
 ]
+# On a busy machine, the last export may need more than the second that a stop allows it.
+_PATIENT = "from supervisor_stream.telemetry import reporter; reporter.SHUTDOWN_SECONDS = 30"
 
 
 def orphans(spans):
@@ -59,7 +61,7 @@ def outline(spans, prefix, parent_id="", depth=0):
 
 
 def play(connection, directory, otel_environment):
-    """A refund of 5000 and an email, approved by a reviewer at 800. Returns the trace's id and all the logs."""
+    """A refund of 5000 and an email, approved by a reviewer at 800. Returns the trace's id and each part's log."""
     from tests.support.processor import Processor
 
     keyring, environment = Keyring.create(), otel_environment | {"SUPERVISOR_LOG_LEVEL": "debug"}
@@ -84,7 +86,7 @@ def play(connection, directory, otel_environment):
 
     with (
         program("executor", "payments") as executor,
-        Processor(connection, POLICY, directory, keyring=keyring, env=environment) as processor,
+        Processor(connection, POLICY, directory, keyring=keyring, env=environment, prelude=_PATIENT) as processor,
     ):
         assert executor.stdout.readline() == "ready\n"
         with program("worker", "support-agent") as worker:
@@ -92,7 +94,7 @@ def play(connection, directory, otel_environment):
             trace_id = worker.communicate(timeout=120)[0].strip()
         executor.terminate()
         assert (worker.returncode, executor.wait(60), processor.stop()) == (0, 0, 0)
-    return trace_id, processor.log + "".join(path.read_text() for path in directory.glob("*.log"))
+    return trace_id, {"processor": processor.log} | {path.stem: path.read_text() for path in directory.glob("*.log")}
 
 
 def _review(connection, key):

@@ -23,9 +23,9 @@ def test_the_refund_story_is_one_connected_trace_with_no_sensitive_value(make_co
     assert audited == {f"00-{trace_id}-{span.span_id}-01" for span in spans if span.service == "supervisor-stream"}
 
     assert sum(point.as_double for point in collector.metrics["supervisor_verdicts_total"].sum.data_points) == 3
-    lines = [json.loads(line) for line in logs.splitlines()]
+    lines = [json.loads(line) for line in logs["processor"].splitlines()]
     assert {line["trace_id"] for line in lines if "verdict" in line} == {trace_id}
-    assert b"hunter2" not in b"".join([logs.encode(), *collector.bodies["traces"], *collector.bodies["metrics"]])
+    assert b"hunter2" not in b"".join([repr(logs).encode(), *collector.bodies["traces"], *collector.bodies["metrics"]])
 
 
 def test_a_hung_collector_and_a_dead_one_cost_no_verdict_and_a_bounded_queue(make_connection, collector, tmp_path):
