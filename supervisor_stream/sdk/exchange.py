@@ -110,6 +110,8 @@ class Exchange:
             self._sending = asyncio.create_task(self._send(self.poll if self.watch.latest else self.request))
 
     async def _send(self, value: bytes) -> None:
+        if self.watch.failure is not None:  # sending would connect a closed worker again
+            return
         try:
             await self.send(value)
             self._unreachable = None

@@ -21,6 +21,8 @@ RETRY_S = 0.25
 _OPEN_TIMEOUT_S = 30
 _SEND_TIMEOUT_MS = 10_000
 _CLOSE_TIMEOUT_S = 3
+# aiokafka wakes every waiting sender for each batch that leaves, so small batches make a burst quadratic.
+_BATCH_BYTES = 512 * 1024
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +32,9 @@ class KafkaLink:
         self.connection, self.partitions, self._on_failure = connection, partitions, on_failure
         self.consumer = connection.consumer(**reading)
         # The processor ignores copies of anything sent here, and an idempotent producer would retry forever.
-        self._producer = connection.producer(acks="all", enable_idempotence=False, request_timeout_ms=_SEND_TIMEOUT_MS)
+        self._producer = connection.producer(
+            acks="all", enable_idempotence=False, request_timeout_ms=_SEND_TIMEOUT_MS, max_batch_size=_BATCH_BYTES
+        )
         self._reader: asyncio.Task[None] | None = None
 
     @asynccontextmanager

@@ -1,9 +1,14 @@
 """Worker, processor and executor together, signed, on a real broker."""
 
 import asyncio
+import os
+import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -21,7 +26,7 @@ KEYRING = Keyring.create()
 POLICY = """
 version: 1
 actions:
-  refund: {executor: payments, args: {amount: number}}
+  refund: {executor: payments, args: {amount: number, customer: string}, optional: [customer]}
   send_email: {executor: payments}
 rules:
   - {id: limit, action: refund, when: args.amount > 1000, then: escalate, reason: Over the limit.}
@@ -116,6 +121,24 @@ async def test_many_calls_at_once_each_get_their_own_answer(processor, worker, r
 
         assert await asyncio.to_thread(from_threads) == list(range(40))
     assert len(ran) == 340
+
+
+def test_the_manuals_agent_and_executor_work_as_written(processor):
+    agent, payments, *_ = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/sdk.md").read_text(), re.S
+    )
+    keys = {
+        f"SUPERVISOR_{role.upper()}_KEY": codec.encode(KEYRING.issue(role)).decode() for role in ("worker", "executor")
+    }
+    environment = os.environ | processor.connection.env() | keys
+
+    with subprocess.Popen([sys.executable, "-c", payments], env=environment) as executor:
+        try:
+            printed = subprocess.check_output([sys.executable, "-c", agent], env=environment, text=True, timeout=120)
+        finally:
+            executor.terminate()
+
+    assert (printed, executor.returncode) == ("{'refunded': 50}\n", 0)
 
 
 async def test_e6_with_the_processor_down_the_worker_is_told_and_nothing_runs_late(processor, worker, ran):
