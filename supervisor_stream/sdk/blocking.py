@@ -1,10 +1,8 @@
 """The worker for code that is not async."""
 
-import asyncio
 import os
 import threading
 from collections.abc import Coroutine, Sequence
-from concurrent.futures import Future
 from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack
 
@@ -12,6 +10,7 @@ from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Reply
 from supervisor_stream.sdk.credentials import KeySource
+from supervisor_stream.sdk.loop_thread import LoopThread
 from supervisor_stream.sdk.transport import Transport
 from supervisor_stream.sdk.worker import PATIENCE_S, Options, Step, Worker
 
@@ -47,7 +46,7 @@ class BlockingWorker:
         )
         self.agent, self.tenant = self._worker.agent, self._worker.tenant
         self._lock = threading.Lock()
-        self._thread: _LoopThread | None = None
+        self._thread: LoopThread | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -96,7 +95,7 @@ class BlockingWorker:
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         with self._lock:
-            thread = self._thread = self._thread or _LoopThread()
+            thread = self._thread = self._thread or LoopThread()
             if thread.pid != os.getpid():
                 work.close()
                 raise SupervisorError(
@@ -107,23 +106,3 @@ class BlockingWorker:
             return future.result()
         finally:
             future.cancel()  # after Ctrl-C, so that the proposal is not sent again
-
-
-class _LoopThread:
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self._loop = asyncio.new_event_loop()
-        self._finished = asyncio.Event()
-        self._thread = threading.Thread(target=self._main, name="supervisor-worker", daemon=True)
-        self._thread.start()
-
-    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
-
-    def finish(self) -> None:
-        self._loop.call_soon_threadsafe(self._finished.set)
-        self._thread.join()
-
-    def _main(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._finished.wait())

@@ -139,7 +139,7 @@ class Worker:
                 # A little before we give up, so that a verdict given at the last moment still reaches us.
                 decide_by=from_ms(now_ms + int(1000 * (window_s - min(1.0, window_s / 10)))),
                 request=watch.token,
-                actions=_plan(actions),
+                actions=plan_of(actions),
             )
             request = values.checked(proposal)[1]
         except Unreadable as cause:
@@ -212,7 +212,7 @@ class Worker:
         raise SupervisorError("`created_at` must be a time with a time zone.", fix="pass `Unavailable.created_at`")
 
 
-def _plan(steps: Sequence[Step]) -> list[Action]:
+def plan_of(steps: Sequence[Step]) -> list[Action]:
     if not isinstance(steps, list | tuple):
         raise Unreadable("`actions` must be a list of actions")
     return [_action(step, f"actions[{index}]." if len(steps) > 1 else "") for index, step in enumerate(steps)]

@@ -1,0 +1,1 @@
+"""The test kit. Its public name is `supervisor_stream.testing`."""

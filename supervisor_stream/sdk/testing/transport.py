@@ -1,0 +1,124 @@
+"""Topics in memory, with the real core between them. Any thread and any event loop may use them."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from supervisor_stream.authoring.simulation import Simulation
+from supervisor_stream.core import Batch
+from supervisor_stream.policy import Policy
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.codec import decoder
+from supervisor_stream.protocol.headers import Headers
+from supervisor_stream.protocol.records import Decision, Grant
+from supervisor_stream.sdk.transport import Commit, Delivery, GrantSink, OnFailure
+
+_read_grant = decoder(Grant).decode
+_read_decision = decoder(Decision).decode
+
+
+class MemoryTransport:
+    prefix = ""
+
+    def __init__(self, policy: Policy, start_ms: int, on_escalation: Callable[[Decision], None]) -> None:
+        self.changed = threading.Condition()
+        """Guards everything here, and is notified after each input."""
+        self.grants: list[Grant] = []
+        self.decisions: list[Decision] = []
+        self.audit: list[AuditRecord] = []
+        self.approved: list[Delivery] = []
+        self.links: list[_Link] = []
+        self._simulation = Simulation(policy, start_ms)
+        self._on_escalation = on_escalation
+
+    def now_ms(self) -> int:
+        return self._simulation.now_ms
+
+    async def open_worker(self, tenant: str, on_reply: Callable[[bytes], None], on_failure: OnFailure) -> "_Link":
+        return self._open(_Link(self, asyncio.get_running_loop(), on_reply))
+
+    async def open_executor(self, name: str, on_failure: OnFailure) -> "_Link":
+        return self._open(_Link(self, asyncio.get_running_loop()))
+
+    def send(self, topic: str, value: bytes) -> AuditRecord:
+        with self.changed:
+            batch = self._simulation.send(topic, value, len(self.audit))
+            escalations = self._publish([batch])
+        for escalation in escalations:
+            self._on_escalation(escalation)
+        return batch.records[-1]
+
+    def advance(self, by_ms: int) -> None:
+        with self.changed:
+            self._publish(self._simulation.advance(self.now_ms() + by_ms))
+
+    def _open(self, link: "_Link") -> "_Link":
+        with self.changed:
+            self.links.append(link)
+        return link
+
+    def _publish(self, batches: Iterable[Batch]) -> list[Decision]:
+        first = len(self.decisions)
+        for batch in batches:
+            if batch.errors:
+                raise batch.errors[0]
+            self.audit += batch.records
+            for output in batch.outputs:
+                if output.topic == topics.APPROVED:
+                    self.grants.append(_read_grant(output.value))
+                    self.approved.append(Delivery(len(self.approved), output.value, output.headers))
+                elif output.topic in topics.VERDICTS:
+                    self.decisions.append(_read_decision(output.value))
+                for link in self.links:
+                    link.hear(output.topic, output.value)
+        self.changed.notify_all()
+        return [decision for decision in self.decisions[first:] if decision.verdict == "escalate"]
+
+
+@dataclass(eq=False)
+class _Link:
+    """A worker's link if it has `on_reply`, else an executor's, on the one partition there is."""
+
+    transport: MemoryTransport
+    loop: asyncio.AbstractEventLoop
+    on_reply: Callable[[bytes], None] | None = None
+    sink: GrantSink | None = None
+    position: int = 0
+    partitions: int = 1
+    connected: bool = True
+
+    def hear(self, topic: str, value: bytes) -> None:
+        with suppress(RuntimeError):  # a worker whose loop has ended without closing it
+            if topic == topics.REPLIES and self.on_reply:
+                self.loop.call_soon_threadsafe(self.on_reply, value)
+            elif topic == topics.APPROVED and self.sink:
+                self.loop.call_soon_threadsafe(self._feed)
+
+    def _feed(self) -> None:
+        if self.sink is not None:
+            deliveries = self.transport.approved[self.position :]
+            self.position += len(deliveries)
+            self.sink.feed(0, deliveries, self.position)
+
+    async def send(self, topic: str, tenant: str, value: bytes, headers: Headers) -> None:
+        self.transport.send(topic, value)
+
+    async def join(self, sink: GrantSink) -> None:
+        self.position, self.sink = sink.assign(0, None, 0, 0), sink
+        self._feed()
+
+    async def commit(self, commits: Mapping[int, Commit]) -> bool:
+        return True
+
+    def pause(self, partition: int, paused: bool) -> None:
+        """The grants are in memory either way."""
+
+    async def leave(self) -> None:
+        self.sink = None
+
+    async def close(self) -> None:
+        with self.transport.changed:
+            self.transport.links.remove(self)

@@ -1,0 +1,64 @@
+import pytest
+
+from supervisor_stream import SupervisorError, Unavailable
+from supervisor_stream.testing import MemorySupervisor
+
+POLICY = """
+version: 1
+actions: {refund: {}, unserved: {executor: nobody}}
+rules:
+  - {id: big, action: refund, when: args.amount > 1000, then: escalate, queue: finance}
+  - {id: never, action: refund, when: args.amount > 9000, then: block}
+queues: {finance: {reviewers: ["group:finance"], timeout: 4h}}
+"""
+
+
+@pytest.fixture
+def supervisor(tmp_path, monkeypatch):
+    monkeypatch.setenv("SUPERVISOR_WORKER_KEY", "the key of a real deployment")
+    (tmp_path / "policy.yaml").write_text(POLICY)
+    with MemorySupervisor(tmp_path / "policy.yaml", now="2027-01-05T10:00:00Z") as supervisor:
+        supervisor.executor().action("refund")(lambda grant: grant.args["amount"])
+        yield supervisor
+
+
+@pytest.fixture
+def worker(supervisor):
+    with supervisor.blocking_worker("support", "acme") as worker:
+        yield worker
+
+
+async def test_a_scripted_reviewer_answers_an_agent_that_waits(supervisor):
+    supervisor.reviewer(lambda escalation: supervisor.approve(escalation, [("refund", {"amount": 800})]))
+    async with supervisor.worker("support") as worker:
+        reply = await worker.call("refund", {"amount": 5000})
+    assert (reply.result, reply.edited, [grant.args for grant in supervisor.grants]) == (800, True, [{"amount": 800}])
+
+
+def test_moving_the_clock_fires_timers_but_lets_approved_work_finish_first(supervisor, worker):
+    plans = [[("refund", {"amount": 5})] * 3, [("refund", {"amount": 5000})], [("unserved", {})]]
+    replies = [worker.propose(plan) for plan in plans]
+    supervisor.advance("30m")
+    assert [worker.status(reply.id).state for reply in replies] == ["succeeded", "escalated", "unknown"]
+    supervisor.advance("4h")
+    assert supervisor.decisions[-1].findings[0].rule == "review.timeout"
+    with pytest.raises(Unavailable):
+        worker.wait(replies[0].id)
+
+
+def test_a_refused_command_raises(supervisor, worker):
+    waiting = worker.propose([("refund", {"amount": 5000})])
+    with pytest.raises(SupervisorError, match="not a reviewer"):
+        supervisor.approve(waiting, groups=["sales"])
+    supervisor.reject(waiting, "No receipt.")
+    assert "No receipt." in worker.wait(waiting.id).reason
+    supervisor.command("halt", tenant="acme")
+    assert worker.call("refund", {"amount": 5}).findings[0].rule == "halt"
+
+
+def test_a_reviewer_that_fails_ends_the_call_and_fails_the_test(supervisor, worker):
+    supervisor.reviewer(lambda escalation: supervisor.approve(escalation, [("refund", {"amount": 9500})]))
+    with pytest.raises(Unavailable, match="reviewer raised"):
+        worker.call("refund", {"amount": 5000})
+    with pytest.raises(SupervisorError, match="cannot overrule"):
+        supervisor.close()
