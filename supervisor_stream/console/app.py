@@ -10,7 +10,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from supervisor_stream.console import api, auth
+from supervisor_stream.console import api, auth, pages
 from supervisor_stream.console.access import Denied
 from supervisor_stream.console.oidc import LOOPBACK_HOSTS
 from supervisor_stream.console.service import Console
@@ -34,6 +34,7 @@ def build_app(console: Console) -> ASGIApp:
         Route("/healthz", _alive),
         Route("/readyz", _ready),
         Mount("/api/v1", routes=api.ROUTES),
+        *pages.ROUTES,
     ]
     app = Starlette(routes=routes, exception_handlers={Denied: _turn_down, HTTPException: _turn_down})
     app.state.console = console
@@ -82,6 +83,8 @@ async def _turn_down(request: Request, error: Exception) -> Response:
             error.status_code, "There is nothing at this address." if error.status_code == 404 else error.detail
         )
     assert isinstance(error, Denied)
+    if not request.url.path.startswith("/api/"):
+        return pages.turn_down(request, error)
     response = api.json_response({"error": error.message}, error.status)
     if error.status == 401:
         response.headers["www-authenticate"] = "Bearer"

@@ -39,7 +39,7 @@ _read_input = decoder(_Input).decode
 
 
 def inbox(console: Console, person: Person, query: Query) -> Page[Summary]:
-    found = _matching(console.mirror.inbox, person, query)
+    found = _matching(console, console.mirror.inbox, person, query)
     if query.queue:
         found = [e for e in found if e.escalation and any(q.queue == query.queue for q in e.escalation.quorums)]
     if query.mine:
@@ -48,7 +48,7 @@ def inbox(console: Console, person: Person, query: Query) -> Page[Summary]:
 
 
 def unknown_steps(console: Console, person: Person, query: Query) -> Page[Summary]:
-    found = _matching(console.mirror.unknown.values(), person, query)
+    found = _matching(console, console.mirror.unknown.values(), person, query)
     found.sort(key=lambda entry: (entry.received_ms, entry.tenant, entry.id))
     return query.page(found, lambda entry: _summary(console, person, entry))
 
@@ -77,7 +77,7 @@ def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> D
     return found
 
 
-def _matching(entries: Iterable[ProposalEntry], person: Person, query: Query) -> list[ProposalEntry]:
+def _matching(console: Console, entries: Iterable[ProposalEntry], person: Person, query: Query) -> list[ProposalEntry]:
     visible = query.tenants(person)
     return [
         entry
@@ -86,13 +86,13 @@ def _matching(entries: Iterable[ProposalEntry], person: Person, query: Query) ->
         and query.agent in (None, entry.agent)
         and query.run in (None, entry.run)
         and (query.action is None or any(action.name == query.action for action in entry.actions))
-        and (not query.q or query.found_in(_texts(entry)))
+        and (not query.q or query.found_in(_texts(console, entry)))
     ]
 
 
-def _texts(entry: ProposalEntry) -> Iterator[str | None]:
+def _texts(console: Console, entry: ProposalEntry) -> Iterator[str | None]:
     yield from (entry.id, entry.tenant, entry.agent, entry.run, entry.intent, entry.reason)
-    yield encode(entry.actions).decode()
+    yield encode([(action.name, action.args) for action in _shown(console, entry.tenant, entry.actions)]).decode()
 
 
 def _can_review(console: Console, person: Person, entry: ProposalEntry) -> bool:

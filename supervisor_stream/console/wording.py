@@ -16,7 +16,7 @@ _UNUSUAL = re.compile(r"[^\x20-\x7e\n]")
 
 
 def duration(length_ms: int) -> str:
-    """Its two largest units: `3h 20m`. The page's script spells it the same way."""
+    """Its two largest units: `3h 20m`."""
     for index, (unit, size_ms) in enumerate(_UNITS[:-1]):
         if length_ms >= size_ms * (2 if unit == "d" else 1):
             small_unit, small_ms = _UNITS[index + 1]

@@ -1,0 +1,47 @@
+"""The pages that only list things."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from supervisor_stream.console import budgets, decisions, halts, proposals
+from supervisor_stream.console.access import Person
+from supervisor_stream.console.pages.render import render, visitor
+from supervisor_stream.console.queries import Query
+from supervisor_stream.console.service import Console, now_ms
+
+
+def _asked(request: Request) -> tuple[Console, Person, Query]:
+    console, person = visitor(request)
+    console.require_ready()
+    return console, person, Query.read(request.query_params)
+
+
+async def inbox(request: Request) -> Response:
+    console, person, query = _asked(request)
+    sees = Query().tenants(person)
+    waiting = [entry for entry in console.mirror.escalations.values() if sees(entry.tenant)]
+    queues = {quorum.queue for entry in waiting if entry.escalation for quorum in entry.escalation.quorums}
+    choices = {"tenants": sorted({entry.tenant for entry in waiting}), "queues": sorted(queues)}
+    return render(request, "inbox.html", page=proposals.inbox(console, person, query), **choices)
+
+
+async def recent_decisions(request: Request) -> Response:
+    console, person, query = _asked(request)
+    return render(request, "decisions.html", page=decisions.search(console.history, person, query, now_ms()))
+
+
+async def budget_keys(request: Request) -> Response:
+    console, person, query = _asked(request)
+    page = budgets.search(console.mirror, person, query)
+    return render(request, "budgets.html", page=page, capped=page.total >= budgets.MAX_RANKED)
+
+
+async def unknown_steps(request: Request) -> Response:
+    console, person, query = _asked(request)
+    return render(request, "unknown.html", page=proposals.unknown_steps(console, person, query))
+
+
+async def halts_in_force(request: Request) -> Response:
+    console, person, query = _asked(request)
+    in_force = halts.in_force(console.mirror, person, Query(tenant=query.tenant, limit=500))
+    return render(request, "halts.html", halts=in_force, runs=halts.stopped_runs(console.mirror, person, query))

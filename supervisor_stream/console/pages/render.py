@@ -1,0 +1,138 @@
+"""Filling templates. Whatever they print is escaped, and has its hidden characters spelt out."""
+
+import base64
+import secrets
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from supervisor_stream.console import auth, wording
+from supervisor_stream.console.access import Denied, Person
+from supervisor_stream.console.pages import charts
+from supervisor_stream.console.queries import Query
+from supervisor_stream.console.service import Console, now_ms, proposal_path
+from supervisor_stream.protocol import codec
+from supervisor_stream.protocol.text import is_hidden, shorten, visible
+from supervisor_stream.protocol.times import to_ms
+
+_LAYOUT = "\n\t"
+
+
+def visitor(request: Request) -> tuple[Console, Person]:
+    console = auth.console_of(request)
+    person = request.state.person = auth.admit(console, auth.session_of(request))
+    return console, person
+
+
+def render(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
+    console, identity = auth.console_of(request), getattr(request.state, "identity", None)
+    person: Person | None = getattr(request.state, "person", None)
+    frame = {
+        "person": person,
+        "csrf": identity.csrf if identity else "",
+        "health": console.health(),
+        "local": console.provider is None,
+        "path": request.url.path,
+        "params": dict(request.query_params),
+        **(_overview(console, person) if person else {}),
+    }
+    return HTMLResponse(_templates.get_template(template).render(frame | values), status)
+
+
+def pack(value: Any) -> str:
+    """For a link or a hidden field, where a browser would change line breaks."""
+    return base64.urlsafe_b64encode(codec.encode(value)).decode()
+
+
+def unpack(text: str) -> Any:
+    try:
+        return codec.parse(base64.urlsafe_b64decode(text))[0]
+    except ValueError as cause:
+        raise Denied(400, f"The request cannot be read: {cause}.") from None
+
+
+def new_nonce() -> str:
+    return secrets.token_urlsafe(12)
+
+
+def form_command_id(form: Mapping[str, str], fields: dict[str, Any]) -> str:
+    """The same button on the same page gives the same id, so a second click changes nothing."""
+    if not form.get("nonce"):
+        raise Denied(400, "The form is incomplete. Load the page again.")
+    return codec.fingerprint([form["nonce"], fields])
+
+
+def _overview(console: Console, person: Person) -> dict[str, Any]:
+    mirror, sees = console.mirror, Query().tenants(person)
+    halts = {
+        (tenant, halt.agent, halt.run, halt.action)
+        for (tenant, _), found in mirror.halts.items()
+        for halt in found
+        if tenant == "*" or sees(tenant)
+    }
+    counts = {
+        "/": sum(sees(entry.tenant) for entry in mirror.escalations.values()),
+        "/unknown": sum(sees(entry.tenant) for entry in mirror.unknown.values()),
+        "/halts": len(halts),
+    }
+    return {"counts": counts if console.ready else {}}
+
+
+def _finalize(value: Any) -> Any:
+    if value is None:
+        return ""
+    return visible(value, keep=_LAYOUT) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _marked(text: str | None, limit: int | None = None) -> Markup:
+    """Text with its hidden characters highlighted, which typing `<U+202E>` cannot imitate."""
+    text = shorten(text or "", limit) if limit else text or ""
+    if visible(text, keep=_LAYOUT) == text:
+        return escape(text)
+    mark = Markup('<mark class="unseen" title="An invisible character">{}</mark>')
+    return Markup().join(mark.format(visible(c)) if is_hidden(c) and c not in _LAYOUT else c for c in text)
+
+
+def _time(at: datetime | None) -> Markup:
+    if at is None:
+        return Markup()
+    utc = at.astimezone(UTC)
+    return Markup('<time datetime="{}">{}</time>').format(utc.isoformat(), f"{utc:%b %d, %H:%M:%S} UTC")
+
+
+def _address(path: str, parameters: Mapping[str, Any] | None = None, /, **more: Any) -> str:
+    query = urlencode({name: value for name, value in {**(parameters or {}), **more}.items() if value})
+    return f"{path}?{query}" if query else path
+
+
+_templates = Environment(
+    loader=PackageLoader(__package__ or ""),
+    autoescape=True,
+    finalize=_finalize,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    "marked": _marked,
+    "time": _time,
+    "amount": wording.amount,
+    "json": wording.as_json,
+    "compact": lambda value: value if isinstance(value, str) else codec.encode(value).decode(),
+    "duration": wording.duration,
+    "ms_left": lambda at: to_ms(at) - now_ms(),
+    "pack": pack,
+}
+_templates.globals |= {
+    "address": _address,
+    "proposal_path": proposal_path,
+    "bar": charts.bar,
+    "columns": charts.columns,
+}

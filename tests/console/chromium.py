@@ -1,0 +1,24 @@
+"""Real Chromium, kept off the network."""
+
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.tools import require
+
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+PATIENCE_MS = 60_000
+
+
+@contextmanager
+def chromium_page(**options):
+    path = require("chromium")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
+        try:
+            page = browser.new_page(**options)
+            page.set_default_timeout(PATIENCE_MS)
+            yield page
+        finally:
+            browser.close()

@@ -1,0 +1,221 @@
+"""A signed deployment with a console in front of it, driven from blocking tests."""
+
+import asyncio
+import itertools
+import json
+import threading
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from decimal import Decimal
+from html.parser import HTMLParser
+
+import httpx
+
+from supervisor_stream.console.local import serve_locally
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.keys import Keyring
+from supervisor_stream.protocol.signatures import sign_input
+from tests.support.kafka import Record, produce_all, read, wait_until
+
+POLICY = """
+version: 1
+actions:
+  get_order: {}
+  refund:
+    executor: payments
+    args: {customer: string, amount: {type: number, exclusiveMinimum: 0}}
+  send_email: {executor: payments}
+  wire: {risk: high, queue: treasury}
+  set_password: {risk: high, sensitive: [password]}
+  publish: {risk: high}
+  hurry: {risk: high, queue: hurried}
+rules:
+  - id: auto-refund-limit
+    action: refund
+    when: args.amount > 1000
+    then: escalate
+    queue: finance
+    reason: A refund of ${args.amount} USD is over the automatic limit of 1000.
+  - id: refund-ceiling
+    action: refund
+    when: args.amount > 9000
+    then: block
+    reason: No refund may be over 9000 USD.
+budgets:
+  - {id: daily-refunds, action: refund, cost: args.amount, per: [agent], limit: 10000, window: 24h}
+stop: {max_repeats: 2}
+queues:
+  finance: {reviewers: ["group:finance"], timeout: 4h}
+  treasury: {approvals: 2, timeout: 1h}
+  hurried: {timeout: 2s}
+"""
+_numbers = itertools.count(1)
+
+
+def action(name, /, **args):
+    return {"name": name, "args": args}
+
+
+def refund(amount):
+    return action("refund", customer="c-9", amount=amount)
+
+
+def new_tenant():
+    return f"tenant-{next(_numbers)}"
+
+
+@contextmanager
+def in_background(context):
+    """Hold an async context open on a loop of its own."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        value = asyncio.run_coroutine_threadsafe(context.__aenter__(), loop).result(120)
+        try:
+            yield value
+        finally:
+            asyncio.run_coroutine_threadsafe(context.__aexit__(None, None, None), loop).result(60)
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+class Api:
+    def __init__(self, url, token):
+        self.http = httpx.Client(
+            base_url=f"{url}/api/v1", headers={"Authorization": f"Bearer {token}"}, timeout=60, verify=False
+        )
+
+    def get(self, path, **query):
+        response = self.http.get(path, params=query)
+        assert response.status_code == 200, response.text
+        return json.loads(response.text, parse_float=Decimal)
+
+    def command(self, kind, tenant, **fields):
+        return self.http.post("/commands", content=encode({"type": kind, "tenant": tenant, **fields}))
+
+    def review(self, escalation, decision="approve", **fields):
+        about = {"proposal": escalation["id"], "digest": escalation["digest"], "decision": decision}
+        return self.command("review", escalation["tenant"], **about | fields)
+
+    def wait_for(self, tenant, proposal_id, state):
+        def found():
+            shown = json.loads(self.http.get("/proposal", params={"tenant": tenant, "id": proposal_id}).text)
+            return shown.get("state") == state and shown["events"] and shown
+
+        return wait_until(found, what=f"{proposal_id} to be {state}")
+
+
+class Deployment(ExitStack):
+    def __init__(self, connection, partitions=4):
+        super().__init__()
+        self.connection, self.partitions = connection, partitions
+        self.keyring = Keyring.create()
+        self.keys = {role: self.keyring.issue(role) for role in ("worker", "executor", "console")}
+
+    def serve(self, **options):
+        self.console = self.enter_context(
+            in_background(serve_locally(self.connection, self.keys["console"], **options))
+        )
+        self.api = self.api_as("developer")
+        return self.console
+
+    def api_as(self, name, groups=None):
+        return Api(self.console.url, self.console.token(name, groups))
+
+    def browser_as(self, name="developer", groups=None):
+        browser = Browser(self.console.url)
+        browser.open(self.console.link(name, groups))
+        return browser
+
+    def send(self, topic, role, values):
+        records = []
+        for value in values:
+            raw, home = encode(value), topics.home_partition(value["tenant"], self.partitions)
+            records.append(
+                Record(raw, value["tenant"], sign_input(self.keys[role], topic, self.connection.prefix, raw), home)
+            )
+        produce_all(self.connection, topic, records)
+
+    def propose(self, tenant, *actions, **fields):
+        proposal = {"id": f"p-{next(_numbers)}", "tenant": tenant, "agent": "support-7", "actions": actions}
+        proposal |= {"created_at": datetime.now(UTC), **fields}
+        self.send(topics.PROPOSALS, "worker", [proposal])
+        return proposal["id"]
+
+    def escalate(self, tenant, *actions, **fields):
+        return self.api.wait_for(tenant, self.propose(tenant, *actions, **fields), "escalated")
+
+    def report(self, tenant, proposal_id, status, step=0):
+        self.send(topics.OUTCOMES, "executor", [{"id": proposal_id, "tenant": tenant, "step": step, "status": status}])
+
+    def records(self, topic, tenant):
+        found = [json.loads(record.value, parse_float=Decimal) for record in read(self.connection, topic)]
+        return [record for record in found if record.get("tenant") == tenant]
+
+    def granted(self, tenant):
+        return [grant["action"] for grant in self.records(topics.APPROVED, tenant)]
+
+
+class Browser:
+    """Enough of a browser to fill in a page's forms and press their buttons, with no script."""
+
+    def __init__(self, url):
+        self.url = url
+        self.http = httpx.Client(base_url=url, follow_redirects=True, timeout=60, verify=False)
+
+    def open(self, address):
+        return Document(self, self.http.get(address))
+
+
+class Document(HTMLParser):
+    def __init__(self, browser, response):
+        super().__init__()
+        self.browser, self.response, self.status = browser, response, response.status_code
+        self.forms, self.tags, self.text = [], set(), ""
+        self._open = {}
+        self.feed(response.text)
+        self.text = " ".join(self.text.split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        given = dict(attributes)
+        if tag == "form":
+            self.forms.append({"action": given.get("action"), "fields": {}, "buttons": {}})
+        elif tag == "input" and (given.get("type") not in ("checkbox", "radio") or "checked" in given):
+            self.forms[-1]["fields"][given["name"]] = given.get("value", "")
+        elif tag == "option" and ("selected" in given or self._open["select"]["name"] not in self.forms[-1]["fields"]):
+            self.forms[-1]["fields"][self._open["select"]["name"]] = given["value"]
+        elif tag in ("textarea", "button", "select"):
+            self._open[tag] = given | {"text": ""}
+
+    def handle_data(self, data):
+        self.text += data
+        for element in self._open.values():
+            element["text"] += data
+
+    def handle_endtag(self, tag):
+        element = self._open.pop(tag, None)
+        if tag == "textarea":
+            self.forms[-1]["fields"][element["name"]] = element["text"].removeprefix("\n")
+        elif tag == "button" and element.get("type") != "button":
+            pressed = {element["name"]: element["value"]} if "name" in element else {}
+            self.forms[-1]["buttons"][" ".join(element["text"].split())] = pressed
+
+    def form(self, button):
+        found = [form for form in self.forms if button in form["buttons"]]
+        assert found, f"no button `{button}` in: {self.text}"
+        return found[0]
+
+    def field(self, name):
+        return next(form["fields"][name] for form in self.forms if name in form["fields"])
+
+    def press(self, button, typed=None, headers=None):
+        form = self.form(button)
+        fields = form["fields"] | form["buttons"][button] | (typed or {})
+        data = {name: value.replace("\n", "\r\n") for name, value in fields.items()}
+        headers = {"Origin": self.browser.url} if headers is None else headers
+        return Document(self.browser, self.browser.http.post(form["action"], data=data, headers=headers))

@@ -1,0 +1,112 @@
+"""The views and the merging of answers, with no broker."""
+
+import asyncio
+from types import SimpleNamespace
+
+from supervisor_stream.console import proposals, service
+from supervisor_stream.console.access import Access, Assignment
+from supervisor_stream.console.history import History
+from supervisor_stream.console.queries import Query
+from supervisor_stream.console.sending import summarize
+from supervisor_stream.core import Engine, Input
+from supervisor_stream.policy import parse_policy
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.protocol.times import from_ms
+from tests.console.deployment import POLICY, action, refund
+
+ACCESS = Access([Assignment(["*"], "operator", ["*"])])
+
+
+def new_console(connection=None, **settings):
+    connection = connection or Connection("127.0.0.1:1")
+    given = {"key": None, "url": "", "secret": b"", "access": ACCESS, "oidc": None} | settings
+    return service.Console(service.Settings(connection=connection, **given))
+
+
+def message(value, key=None):
+    return SimpleNamespace(key=key, value=value, offset=0)
+
+
+def engine_with(*actions):
+    engine = Engine()
+    engine.load(parse_policy(POLICY), 0)
+    plans = [{"id": f"p-{n}", "agent": "a", "intent": "escalated", "actions": [one]} for n, one in enumerate(actions)]
+    engine.handle([Input(topics.PROPOSALS, encode(plan)) for plan in plans], 0)
+    return engine
+
+
+def mirror_into(console, engine):
+    console.mirror.apply(0, [message(value, key) for key, value in engine.take().changes.items()])
+
+
+def audit_record(seq=0, **fields):
+    return AuditRecord(
+        **{"v": 1, "partition": 0, "seq": seq, "prev": "", "at": from_ms(seq), "kind": "command", "result": "applied"}
+        | fields
+    )
+
+
+def test_the_mirror_keeps_only_what_waits_for_people_and_skips_what_it_does_not_know():
+    console, engine = new_console(), engine_with(refund(5), action("set_password", password="x"))
+    mirror_into(console, engine)
+    console.mirror.apply(0, [message(b"?", b"runtime\0*\0"), message(None), message(b'"unknown"', b"proposal\0t\0x")])
+
+    assert [(entry.id, entry.sealed) for entry in console.mirror.inbox] == [("p-1", None)]
+
+    engine.tick(2 * 86_400_000)
+    mirror_into(console, engine)
+    assert console.mirror.inbox == []
+    assert [entry.id for entry in console.mirror.unknown.values()] == ["p-0"]
+
+
+def test_an_argument_that_becomes_sensitive_while_it_waits_is_hidden_from_then_on():
+    console, engine = new_console(), engine_with(action("publish", pin="8675309", title="Sale"))
+    engine.load(parse_policy(POLICY.replace("publish: {risk: high", "publish: {sensitive: [pin], risk: high")), 1)
+    mirror_into(console, engine)
+    person = ACCESS.person("ana", [])
+
+    (shown,) = proposals.inbox(console, person, Query(q="sale")).items[0].actions
+
+    assert (shown.args, shown.hidden) == ({"title": "Sale"}, ["pin"])
+    assert proposals.inbox(console, person, Query(q="8675")).total == 0
+
+
+def test_history_is_bounded_and_a_busy_partition_does_not_push_out_a_quiet_one():
+    history = History(max_events=100)
+    assert history.start({0: range(10), 1: range(1_000_000)}) == {0: 0, 1: 1_000_000 - 190}
+
+    history.apply(0, [message(encode(audit_record(id="quiet")))])
+    history.apply(1, [message(encode(audit_record(seq, id=f"busy-{seq}"))) for seq in range(1, 1_001)])
+
+    kept = [event.id for event in history.newest_first()]
+    assert (len(kept) <= 100, kept[0], kept[-1]) == (True, "busy-1000", "quiet")
+    assert history.complete_since_ms() == int(kept[-2].removeprefix("busy-"))
+
+
+def test_a_command_for_every_tenant_is_done_only_when_every_partition_applied_it():
+    applied, refused = audit_record(reason="Halted."), audit_record(result="refused", reason="No.")
+
+    assert summarize("c", [0, 1], {0: applied, 1: applied}, "").result == "applied"
+    silent = summarize("c", [0, 1], {0: applied}, "No answer.")
+    assert (silent.result, silent.silent, "1 of 2 partitions" in silent.reason) == ("undetermined", [1], True)
+    mixed = summarize("c", [0, 1], {0: applied, 1: refused}, "")
+    assert (mixed.result, mixed.reason) == ("refused", "Only 1 of 2 partitions applied it. No.")
+
+
+async def test_a_background_task_that_fails_is_started_again(deployment, monkeypatch):
+    monkeypatch.setattr(service, "_RESTART_S", 0)
+    starts = asyncio.Queue()
+
+    async def task(console):
+        starts.put_nowait(console)
+        if starts.qsize() == 1:
+            raise RuntimeError("a bug")
+
+    console = new_console(deployment.connection, tasks=[task])
+    async with console.running(), asyncio.timeout(60):
+        while starts.qsize() < 2:
+            await asyncio.sleep(0.01)
+    assert starts.get_nowait() is console
