@@ -44,8 +44,8 @@ def _exact_fraction(text: str) -> Decimal:
 
 
 def _one_spelling(number: Decimal) -> int | msgspec.Raw:
-    if number == number.to_integral_value():
-        return int(number)
+    if number == (whole := number.to_integral_value()):
+        return msgspec.Raw(format(whole, "f")) if whole else 0  # `int` is slow on 1e308, and -0 is 0
     return msgspec.Raw(format(number, "f").rstrip("0"))
 
 

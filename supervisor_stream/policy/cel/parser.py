@@ -60,6 +60,8 @@ def parse(source: str) -> Node:
         packed = _environment().compile(source, disable_check=True).serialize()
     except RuntimeError as error:
         raise _syntax_error(source, str(error)) from None
+    except UnicodeDecodeError as error:  # the parser quotes a bad escape by bytes, and may cut a character in two
+        raise _syntax_error(source, error.object.decode(errors="replace")) from None
     parsed = _fields(_fields(packed)[2][0])
     return _Reader(source, parsed[3][0]).node(parsed[2][0], 0)
 
