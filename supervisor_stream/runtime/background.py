@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_TURNS = 8
 
 
 async def off_loop(work: Callable[[], T]) -> T:
@@ -29,6 +31,23 @@ async def wait_for_event(event: asyncio.Event, timeout_s: float | None) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
             await event.wait()
+
+
+async def without_stray_cancellation(work: Awaitable[T]) -> T:
+    """aiokafka may let the cancellation of one of its own tasks escape, which would end ours in silence."""
+    try:
+        return await work
+    except asyncio.CancelledError as error:
+        task = asyncio.current_task()
+        if task is None or task.cancelling():
+            raise
+        raise ConnectionAbortedError("a request to Kafka was cancelled") from error
+
+
+async def let_others_run() -> None:
+    """Several turns of the loop, since it takes that many for one answer from Kafka to reach whoever awaits it."""
+    for _ in range(_TURNS):
+        await asyncio.sleep(0)
 
 
 async def cancel(task: asyncio.Task[Any]) -> None:

@@ -145,6 +145,6 @@ class Feed:
             {place: OffsetAndMetadata(offset, _LINEAGE + lineage) for place, (offset, lineage) in offsets.items()}
         )
 
-    async def leave(self) -> None:
-        """Leave the group now, so that nobody waits for our session to time out."""
-        await asyncio.shield(self._consumer.stop())
+    async def leave(self, timeout_s: float) -> None:
+        """Leave the group now if that is possible, so that nobody waits for our session to time out."""
+        await asyncio.wait([asyncio.create_task(self._consumer.stop())], timeout=timeout_s)

@@ -14,7 +14,7 @@ from supervisor_stream.core.engine import Engine
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import BrokerUnreachable, NotAuthorized
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.runtime.background import cancel, off_loop, wait_for_event
+from supervisor_stream.runtime.background import cancel, off_loop, wait_for_event, without_stray_cancellation
 from supervisor_stream.runtime.checkpoint import Checkpoint
 from supervisor_stream.runtime.feed import NotOwner, Route
 from supervisor_stream.runtime.restore import History, Loss, Restored, check_inputs, check_partition_counts, check_state
@@ -71,7 +71,7 @@ class Partition:
     async def _own(self) -> None:
         while not self._closing:
             try:
-                await self._serve()
+                await without_stray_cancellation(self._serve())
             except _PASSING as error:
                 explained = self._shared.connection.explain(error)
                 if isinstance(explained, NotAuthorized):

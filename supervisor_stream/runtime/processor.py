@@ -13,7 +13,7 @@ from aiokafka.errors import KafkaError
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.runtime.background import cancel, wait_for_event
+from supervisor_stream.runtime.background import cancel, wait_for_event, without_stray_cancellation
 from supervisor_stream.runtime.faust_app import Group
 from supervisor_stream.runtime.feed import Feed, NotOwner
 from supervisor_stream.runtime.logs import Logs
@@ -108,7 +108,7 @@ class Processor:
         return count
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._supervise(asyncio.create_task(work))
+        self._supervise(asyncio.create_task(without_stray_cancellation(work)))
 
     def _supervise(self, task: asyncio.Task[None]) -> None:
         def ended(task: asyncio.Task[None]) -> None:
@@ -147,8 +147,7 @@ class Processor:
 
     async def _hand_over(self) -> None:
         await self._on_revoked()
-        with contextlib.suppress(KafkaError, TimeoutError):
-            await asyncio.wait_for(self._shared.feed.leave(), _FAREWELL_S)
+        await self._shared.feed.leave(_FAREWELL_S)
 
     async def _pulse(self) -> None:
         while True:

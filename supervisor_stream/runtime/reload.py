@@ -75,10 +75,10 @@ class Policies:
         self._policy: Policy | None = None
         self._reported: set[bool] = {True}
         self._compiling = asyncio.Lock()
-        try:
-            self._adopt(load_policy(path))
-        except SupervisorError as error:
-            self.error = error
+        if isinstance(result := self._load(), SupervisorError):
+            self.error = result
+        else:
+            self._adopt(result)
 
     async def follow(self, on_change: Callable[[], bool]) -> None:
         """`on_change` wakes the open partitions, and says whether there are any."""
@@ -97,6 +97,8 @@ class Policies:
                     self._report(None)
             return True
 
+        if self.error is not None:
+            self._report(self.error)
         await self._file.follow(reload)
 
     def offer(self, engine: Engine, partition: int, now_ms: int) -> SupervisorError | None:
@@ -130,6 +132,8 @@ class Policies:
             return load_policy(self._file.path)
         except SupervisorError as error:
             return error
+        except Exception as error:  # a bug that an edit brings out must not stop every processor at once
+            return SupervisorError(f"{self._file.path} could not be compiled ({type(error).__name__}).")
 
     def _adopt(self, policy: Policy) -> None:
         self._policy, self.error = policy, None

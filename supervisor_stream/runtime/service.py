@@ -7,6 +7,8 @@ import signal
 import sys
 from collections.abc import Callable
 
+from aiokafka.errors import GroupCoordinatorNotAvailableError
+
 from supervisor_stream.protocol import health
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.runtime.processor import Processor, Settings
@@ -21,6 +23,7 @@ _SWITCH_INTERVAL_S = 0.0005
 def serve(settings: Settings, web_host: str, web_port: int | None) -> None:
     """Returns after SIGTERM or SIGINT. The process is expected to end then."""
     configure_logging()
+    logging.getLogger("aiokafka.consumer.group_coordinator").addFilter(_is_news)
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     loop = _new_loop()
     asyncio.set_event_loop(loop)
@@ -34,6 +37,11 @@ def serve(settings: Settings, web_host: str, web_port: int | None) -> None:
         raise SystemExit(3) from None
     finally:
         logging.disable()  # those tasks would be reported as they are collected
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A new cluster has no coordinator until someone asks for one, and aiokafka logs that as an error."""
+    return not any(isinstance(argument, GroupCoordinatorNotAvailableError) for argument in record.args or ())
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

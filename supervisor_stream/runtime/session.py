@@ -17,7 +17,7 @@ from typing import Any
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.messages import Batch, Input
 from supervisor_stream.protocol import topics
-from supervisor_stream.runtime.background import cancel, wait_for_event
+from supervisor_stream.runtime.background import cancel, let_others_run, wait_for_event
 from supervisor_stream.runtime.checkpoint import Checkpoint
 from supervisor_stream.runtime.feed import Route
 from supervisor_stream.runtime.horizon import Horizon
@@ -29,11 +29,13 @@ log = logging.getLogger(__name__)
 
 BATCH_INPUTS = 400
 BATCH_BYTES = 4 * 1024 * 1024
+BATCH_JUDGING_S = 0.05
 _SLICE_INPUTS = 50
 _SLICE_BYTES = 256 * 1024
-_SLICE_S = 0.01
+_SLICE_S = 0.005
 # A proposal leaves up to a few entries to forget, and sweeps must keep up.
-_TIMERS_PER_INPUT = 8
+_TIMERS_PER_TICK = 64
+_TICKS_PER_SLICE = 6
 # How far the engine's clock may have run on from a horizon for timers still to fire by it.
 _HORIZON_SLACK_MS = 500
 # A position that passes only a marker wakes nobody.
@@ -49,10 +51,11 @@ class Pending:
     proposal_times_ms: list[int] = field(default_factory=list)
     inputs: int = 0
     size_bytes: int = 0
+    judging_s: float = 0.0
 
     @property
     def full(self) -> bool:
-        return self.inputs >= BATCH_INPUTS or self.size_bytes >= BATCH_BYTES
+        return self.inputs >= BATCH_INPUTS or self.size_bytes >= BATCH_BYTES or self.judging_s >= BATCH_JUDGING_S
 
     @property
     def empty(self) -> bool:
@@ -116,10 +119,13 @@ class Session:
                 self._reap()
                 judged = not self._pending.full and self.judge()
                 # A backlog fills a batch first; a lone input goes out at once.
-                more = judged and not self._pending.full and self._has_inputs()
+                more = judged and not self._pending.full and self._has_work()
                 if self._committing is None and not more and self._worth_committing():
                     self._start_commit()
-                await (asyncio.sleep(0) if more else wait_for_event(self._wake, self._sleep_s()))
+                if more or self._wake.is_set():
+                    await let_others_run()
+                else:
+                    await wait_for_event(self._wake, self._sleep_s())
             await self._drain()
         finally:
             self._shared.feed.park(inbox.place for inbox in self._inboxes.values())
@@ -135,16 +141,16 @@ class Session:
             self._shared.feed.follow(inbox.place, self.checkpoint.offsets[topic], route)
 
     def judge(self) -> bool:
-        """One slice: commands, else outcomes, else timers and proposals. Returns whether there was anything to do."""
+        """One slice: commands or outcomes, timers, and proposals once nothing else waits. True if it did anything."""
         now = now_ms()
         self._follow_files(now)
         commands, outcomes, proposals = (self._inboxes[topic] for topic in topics.INPUTS)
-        if commands.records or outcomes.records:
-            self._handle(commands if commands.records else outcomes, now)
-            worked = True
-        elif worked := self._caught_up(now):
-            worked = self._fire_timers(now)
-            if proposals.records:
+        urgent = commands if commands.records else outcomes
+        if worked := bool(urgent.records):
+            self._handle(urgent, now)
+        if self._caught_up(now):
+            worked |= self._fire_timers(now)
+            if proposals.records and not (commands.records or outcomes.records):
                 self._handle(proposals, now)
                 worked = True
         self._collect()
@@ -165,8 +171,8 @@ class Session:
         inbox.add(records)
         self.wake()
 
-    def _has_inputs(self) -> bool:
-        return any(inbox.records for inbox in self._inboxes.values())
+    def _has_work(self) -> bool:
+        return self._timers_horizon is not None or any(inbox.records for inbox in self._inboxes.values())
 
     def _follow_files(self, now: int) -> None:
         self.engine.notary = self._shared.keys.notary
@@ -178,9 +184,11 @@ class Session:
         records = inbox.take(self._slice_inputs, _SLICE_BYTES)
         began = time.perf_counter()
         self.engine.handle([Input(inbox.topic, r.value, r.headers, r.offset) for r in records], now)
-        fit = int(len(records) * _SLICE_S / max(time.perf_counter() - began, 1e-6))
+        took_s = max(time.perf_counter() - began, 1e-6)
+        fit = int(len(records) * _SLICE_S / took_s)
         self._slice_inputs = max(1, min(fit, 2 * self._slice_inputs, _SLICE_INPUTS))
         self._pending.inputs += len(records)
+        self._pending.judging_s += took_s
         if inbox.topic == topics.PROPOSALS:
             self._pending.proposal_times_ms += [record.timestamp for record in records]
 
@@ -217,11 +225,16 @@ class Session:
             self._slack_ms *= 2
             self._timers_horizon = self._horizon(now)
             return False
-        self.engine.tick(horizon.at_ms, _TIMERS_PER_INPUT * _SLICE_INPUTS)
+        began = time.perf_counter()
+        for _ in range(_TICKS_PER_SLICE):
+            self.engine.tick(horizon.at_ms, _TIMERS_PER_TICK)
+            self._collect()
+            if self._pending.size_bytes >= BATCH_BYTES or not self._timer_due(horizon.at_ms):
+                break
+        self._pending.judging_s += time.perf_counter() - began
         self._slack_ms = max(_HORIZON_SLACK_MS, 2 * (self.engine.now_ms - horizon.at_ms))
         if not self._timer_due(horizon.at_ms):
             self._timers_horizon = None
-        self.wake()
         return True
 
     def _horizon(self, now: int) -> Horizon:
@@ -254,7 +267,7 @@ class Session:
         checkpoint = self.checkpoint.moved(self._offsets(), len(self.engine.state.data))
         self._committing = asyncio.create_task(self.commit(pending, checkpoint))
         self._committing.add_done_callback(lambda _: self.wake())
-        if self._has_inputs():
+        if self._has_work():
             self.wake()
 
     def _reap(self) -> None:
