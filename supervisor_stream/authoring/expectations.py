@@ -96,7 +96,8 @@ def _fits(wanted: Any, actions: list[Action]) -> bool:
             all(name in action.args and canonical(action.args[name]) == canonical(wanted[name]) for name in wanted)
             for action in actions
         )
-    return canonical([] if wanted == "none" else wanted) == canonical(actions)
+    plan = [{"name": action.name, "args": action.args} for action in actions]
+    return canonical([] if wanted == "none" else wanted) == canonical(plan)
 
 
 def _budget(wanted: Section, scene: Scene) -> Iterator[str]:

@@ -27,7 +27,20 @@ _CLASSES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
 }
 _NOUNS = {name: f"{'an' if name[0] in 'aio' else 'a'} {name}" for name in _CLASSES} | {"null": "null"}
-_BOUNDS = frozenset({"minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"})
+_BOUNDS = {
+    "minimum": "at least",
+    "exclusiveMinimum": "more than",
+    "maximum": "at most",
+    "exclusiveMaximum": "less than",
+}
+_FORMATS = {
+    "date": "a date, written YYYY-MM-DD",
+    "date-time": "a time with its offset, such as 2027-01-05T10:00:00Z",
+    "time": "a time of day with its offset, such as 10:00:00Z",
+    "duration": "an ISO 8601 duration, such as PT90M",
+    "email": "one bare address, such as name@example.com",
+    "uri": "a whole URL, such as https://example.com/page",
+}
 # No exponents, separators or leading zeros: "1,100" and "007" have more than one reading. Any reader holds 15 digits.
 _PLAIN_NUMBER = re.compile(r"-?(?=.{1,15}\Z)(?:0|[1-9][0-9]*)(\.[0-9]+)?")
 _ABSENT = object()
@@ -72,7 +85,7 @@ def _quick_test(argument: ArgumentSchema, optional: bool) -> Callable[[Any], boo
     if classes and not keywords:
         accepted = classes | {type(None)} if optional else classes
         return lambda value: type(value) in accepted
-    if classes and classes <= {int, Decimal} and keywords <= _BOUNDS:
+    if classes and classes <= {int, Decimal} and keywords <= _BOUNDS.keys():
         least, above = schema.get("minimum"), schema.get("exclusiveMinimum")
         most, below = schema.get("maximum"), schema.get("exclusiveMaximum")
         return lambda value: (
@@ -102,7 +115,13 @@ def _wanted(argument: ArgumentSchema) -> str:
 
 def _missing(name: str, argument: ArgumentSchema, state: str) -> ArgumentProblem:
     wanted = f"must be {_wanted(argument)}" if _types(argument.schema) else "is required"
-    return ArgumentProblem(name, f"The argument {quote(name)} {wanted}, but is {state}.")
+    return ArgumentProblem(name, _described(f"The argument {quote(name)} {wanted}, but is {state}.", argument))
+
+
+def _described(reason: str, argument: ArgumentSchema) -> str:
+    """The author's own words tell an agent more than a pattern does."""
+    description = argument.schema.get("description", "")
+    return shorten(f"{reason} {description}".strip(), MAX_REASON_LENGTH)
 
 
 def _undeclared(name: str, declared: Collection[str]) -> ArgumentProblem:
@@ -113,7 +132,7 @@ def _undeclared(name: str, declared: Collection[str]) -> ArgumentProblem:
 
 
 def _mistyped(name: str, argument: ArgumentSchema, value: Any, sensitive: bool) -> ArgumentProblem:
-    reason = shorten(f"The argument {quote(name)} {_objection(argument, value, sensitive)}.", MAX_REASON_LENGTH)
+    reason = _described(f"The argument {quote(name)} {_objection(argument, value, sensitive)}.", argument)
     readings = [] if sensitive else [found for found in _readings(argument.schema, value) if argument.is_valid(found)]
     return (
         ArgumentProblem(name, reason, "replace", readings[0]) if len(readings) == 1 else ArgumentProblem(name, reason)
@@ -136,8 +155,18 @@ def _objection(argument: ArgumentSchema, value: Any, sensitive: bool) -> str:
         if error.schema_path == ["enum"]:
             return f"must be one of {listing(map(str, argument.schema['enum']))}"
         where = f" at {quote('.'.join(map(str, error.instance_path)))}" if error.instance_path else ""
-        return f"is not valid{where}: {error.message}"
+        return f"is not valid{where}: {_demand(error) or error.message}"
     return "is not valid"
+
+
+def _demand(error: jsonschema_rs.ValidationError) -> str | None:
+    """What would have been right, where the validator says only what is wrong."""
+    keyword, kind = str(error.schema_path[-1]) if error.schema_path else "", error.kind
+    if keyword in _BOUNDS and (limit := getattr(kind, "limit", None)) is not None:
+        return f"it must be {_BOUNDS[keyword]} {limit}"
+    if keyword == "format" and (example := _FORMATS.get(getattr(kind, "format", ""))):
+        return f"it must be {example}"
+    return None
 
 
 def _readings(schema: Mapping[str, Any], value: Any) -> Iterator[Any]:

@@ -48,11 +48,17 @@ def _compile(compiler: Callable[[], Any], node: Node, key: str) -> Code:
         ) from None
 
 
+def expression_source(node: Node) -> str:
+    """A scalar as CEL spells it."""
+    if isinstance(node.value, str):
+        return node.text
+    return format(node.value, "f") if isinstance(node.value, Decimal) else str(node.value).lower()
+
+
 def _expression(gives: str | None = None, *, with_result: bool = False) -> Kind:
     def convert(node: Node, key: str, report: Report) -> Code:
-        source = scalar_text(node, key, "an expression", "write one, in quotes if it starts with `[` or `{`")
-        if not isinstance(node.value, str):
-            source = format(node.value, "f") if isinstance(node.value, Decimal) else str(node.value).lower()
+        scalar_text(node, key, "an expression", "write one, in quotes if it starts with `[` or `{`")
+        source = expression_source(node)
         code = _compile(lambda: compile_expression(source, with_result=with_result), node, key)
         if gives == "bool" and code.compiled.kind not in (None, "bool"):
             message = f"{quote(key)} must be true or false, but {quote(source)} is of type {code.compiled.kind}"
@@ -218,6 +224,10 @@ POLICY = record(
         "grant_ttl": (DURATION, "An executor must start an approved action within this long. Default: 5m."),
         "retention": (DURATION, "How long a finished proposal's id is remembered. Default: 1h."),
         "vars": (_VARS, "Values that expressions read as `vars.NAME`."),
+        "let": (
+            map_of(_expression(with_result=True), text("[A-Za-z_][A-Za-z0-9_]*", "letters, digits and `_`")),
+            "Expressions that others read as `let.NAME`.",
+        ),
         "tenants": (map_of(record({"vars": (_VARS, "Replaces these vars.")}), _NAME), "Overrides, by exact name."),
         "agents": (
             map_of(record({"scopes": (_NAMES, "What the agent may do.")}), _NAME),

@@ -3,6 +3,7 @@
 import os
 
 from supervisor_stream.policy.build import build_policy
+from supervisor_stream.policy.definitions import with_definitions_expanded
 from supervisor_stream.policy.diagnostics import Diagnostic, PolicyError, Report
 from supervisor_stream.policy.encoding import normalize, read_text
 from supervisor_stream.policy.layout import POLICY
@@ -43,7 +44,7 @@ def _read(text: str, report: Report) -> Outline:
     if document.value is None or document.value == {}:
         fix = "write a policy, or run `supervisor-stream init` for one to start from"
         raise report.fatal(1, "empty-file", "the file holds no policy", fix)
-    root = POLICY.read(document, "policy", report)
+    root = POLICY.read(with_definitions_expanded(document, report), "policy", report)
     if root is None:
         report.raise_errors()
     outline = Outline(root)

@@ -12,7 +12,7 @@ from supervisor_stream.policy.outline import Outline, Reach, Use
 from supervisor_stream.policy.yaml_reader import Node
 from supervisor_stream.protocol.topics import PROCESSOR_GROUP
 
-_BUILT_IN = re.compile(r"identity|halt|cancelled|capacity|(?:input|action|stop|review)\..*")
+_BUILT_IN = re.compile(r"identity|halt|cancelled|capacity|error|(?:input|action|stop|review|memory)\..*")
 _TESTS_PRESENCE = re.compile(r"\bhas\s*\(|\bin\s+args\b|[.\[]\?")
 
 

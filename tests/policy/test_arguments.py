@@ -124,3 +124,18 @@ def test_problems_are_bounded_in_number_and_length():
 def test_a_large_value_is_refused_without_listing_the_faults_of_every_alternative():
     [problem] = checker("{x: {anyOf: [{type: string}, {type: array, items: {type: string}}]}}")({"x": [1] * 100_000})
     assert problem.reason == "The argument `x` does not fit its schema."
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "ending"),
+    [
+        ("{type: string, format: date}", "today", "it must be a date, written YYYY-MM-DD."),
+        ("{type: number, exclusiveMinimum: 0}", 0, "it must be more than 0."),
+        ("{type: array, items: {type: number, maximum: 0.3}}", [1], "at `0`: it must be at most 0.3."),
+        ("{type: string, pattern: '^[A-Z]+$', description: Use capitals.}", "a", '"^[A-Z]+$". Use capitals.'),
+        ("{type: string, description: The city.}", None, "but is null. The city."),
+    ],
+)
+def test_a_reason_tells_the_agent_what_would_be_right(schema, value, ending):
+    (problem,) = parse_policy(f"actions: {{a: {{args: {{x: {schema}}}}}}}").action("a").check_args({"x": value})
+    assert problem.reason.endswith(ending)
