@@ -31,7 +31,7 @@ def amount_of(value: Any, what: str, *, signed: bool = False) -> Number:
         raise ExpressionError(f"{what} is negative")
     if not -_MAX_AMOUNT < value < _MAX_AMOUNT:
         raise ExpressionError(f"{what} has more than 24 digits")
-    if type(value) is int:
+    if isinstance(value, int):
         return value
     if value == (whole := int(value)):
         return whole  # as it would be once stored and read again
