@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from supervisor_stream.policy.functions import local_time
 from supervisor_stream.policy.functions.emails import emails
 from supervisor_stream.policy.functions.pii import pii
 from supervisor_stream.policy.functions.sql import SQL_FIELDS, check_dialect, sql
@@ -30,7 +31,7 @@ class Function:
     call: Callable[..., Any]
     """Called as `call(scope, *values)`. The result may be cached, so callers must not change it."""
     returns: str
-    """`map`, `list` or `number`."""
+    """`map`, `list`, `number` or `timestamp`."""
     fields: frozenset[str] = frozenset()
     """The keys of the map it returns, or of each item of the list."""
     check_constant: Callable[[int, Any], str | None] = _any_constant
@@ -58,6 +59,7 @@ FUNCTIONS: dict[str, Function] = {
         Function("emails", 1, emails, "list", frozenset({"address", "domain"})),
         Function("pii", 1, pii, "list"),
         Function("url", 1, url, "map", frozenset({"scheme", "host", "path"}), _needs(str, "url() needs a string")),
+        Function("local_time", 2, local_time.local_time, "timestamp", check_constant=local_time.check_constant),
         Function("sum", 1, total, "number", check_constant=_needs(list, "sum() needs a list of numbers")),
         Function("scopes_of", 1, _scopes_of, "list", check_constant=_needs(str, "scopes_of() needs a string")),
     )
