@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import sys
 from collections.abc import Coroutine, Iterable
@@ -25,7 +26,7 @@ T = TypeVar("T")
 _WHEN = "2027-01-05T10:00:00Z, 2027-01-05 (UTC), or how long ago, as in 90m or 7d"
 
 Export = Annotated[
-    Path | None, typer.Argument(metavar="[EXPORT]", help="What `audit export` wrote. Default: the audit topic.")
+    Path | None, typer.Argument(metavar="EXPORT", help="What `audit export` wrote. Default: the audit topic.")
 ]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help=f"From this time on: {_WHEN}.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only before this time.")]
@@ -200,6 +201,8 @@ def period(since: str | None, until: str | None) -> tuple[datetime | None, datet
 
 
 def complete(work: Coroutine[Any, Any, T]) -> T:
+    # aiokafka logs each retry, and Python would print them all. What matters is raised.
+    logging.getLogger("aiokafka").addHandler(logging.NullHandler())
     try:
         return asyncio.run(work)
     except BrokenPipeError:

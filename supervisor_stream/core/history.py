@@ -1,14 +1,17 @@
 """Running a partition's audit records through the core again."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 from supervisor_stream.core.engine import Engine
+from supervisor_stream.core.entries import PROPOSAL, ProposalEntry, key_of
 from supervisor_stream.core.messages import Batch, Input
 from supervisor_stream.core.sensitive import Vault
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
-from supervisor_stream.protocol.codec import decoder
+from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Record
 from supervisor_stream.protocol.times import to_ms
@@ -28,6 +31,11 @@ class _Details(Record, kw_only=True):
 
 
 _read_details = decoder(_Details).decode
+_read_object = decoder(dict[str, Any]).decode
+
+
+def policy_text(record: AuditRecord) -> str:
+    return _read_details(record.input).text
 
 
 class Rerun:
@@ -40,6 +48,7 @@ class Rerun:
         self._first = first
 
     def apply(self, record: AuditRecord) -> Batch:
+        """The last of the batch's records answers this one, if it is an input. Timers' records come before it."""
         engine, at_ms = self.engine, to_ms(record.at)
         if engine.stored_policy is None and record.kind != "policy":
             if self._first is None:
@@ -47,19 +56,48 @@ class Rerun:
             engine.load(self._first, at_ms)
         if record.kind == "timer":
             left = _read_details(record.input).count
-            while left > 0 and self._timer_due(at_ms):
+            while left > 0 and self._due_ms(at_ms) is not None:
                 left -= engine.tick(at_ms, left)
             return engine.take()
 
-        # None is due here under the recorded policy. Under another, its own timers must fire.
-        while not record.timers_waiting and self._timer_due(at_ms):
-            engine.tick(at_ms)
+        # None is due here under the recorded policy. Under another, its own timers fire, each on time.
+        while not record.timers_waiting and (due_ms := self._due_ms(at_ms)) is not None:
+            engine.tick(due_ms)
         if record.kind == "policy":
-            engine.load(self._policy_for(_read_details(record.input).text), at_ms)
+            engine.load(self._policy_for(policy_text(record)), at_ms)
         elif topic := _TOPIC_OF_KIND.get(record.kind):
             engine.handle([Input(topic, bytes(record.input))], at_ms, recorded=record)
+        batch = engine.take()
+        if record.kind == "outcome" and record.result == "applied" and batch.records[-1].result == "ignored":
+            self._report_without_key(record, batch)
+        return batch
+
+    def proposal(self, tenant: str, id: str) -> ProposalEntry | None:
+        entry = self.engine.state.get(key_of(PROPOSAL, tenant, id), ProposalEntry)
+        self.engine.state.rollback()
+        return entry
+
+    def assume_success(self, grant: AuditRecord) -> Batch:
+        """Report a step that never ran as done. It is charged its whole cost, and has no result to remember."""
+        engine, policy = self.engine, self.engine.policy
+        # With the same hash, this changes nothing that is stored.
+        engine.load(replace(policy, action=lambda name: replace(policy.action(name), remember_result=())), 0)
+        outcome = {"id": grant.id, "tenant": grant.tenant, "step": grant.step, "status": "succeeded"}
+        engine.handle([Input(topics.OUTCOMES, encode(outcome))], engine.now_ms)
+        engine.load(policy, 0)
         return engine.take()
 
-    def _timer_due(self, at_ms: int) -> bool:
+    def _report_without_key(self, record: AuditRecord, batch: Batch) -> None:
+        """A grant's key covers the hashes of sensitive arguments, so it differs if other arguments are sensitive."""
+        outcome = _read_object(record.input)
+        if outcome.pop("idempotency_key", None) is not None and batch.records[-1].state in ("approved", "unknown"):
+            self.engine.handle([Input(topics.OUTCOMES, encode(outcome))], self.engine.now_ms, recorded=record)
+            again = self.engine.take()
+            batch.changes |= again.changes
+            batch.outputs += again.outputs
+            batch.records += again.records
+            batch.errors += again.errors
+
+    def _due_ms(self, at_ms: int) -> int | None:
         due_ms = self.engine.next_due_ms
-        return due_ms is not None and due_ms <= at_ms
+        return due_ms if due_ms is not None and due_ms <= at_ms else None

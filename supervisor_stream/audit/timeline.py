@@ -1,0 +1,247 @@
+"""One proposal's audit records as a timeline. This is data: the terminal and the console each draw it."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from supervisor_stream.core.context import Refused
+from supervisor_stream.core.edits import _align as align
+from supervisor_stream.core.sensitive import is_stand_in
+from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.codec import canonical, decoder
+from supervisor_stream.protocol.records import (
+    OPEN_STATES,
+    Action,
+    BudgetEffect,
+    Finding,
+    Record,
+    State,
+    StepResult,
+    Suggestion,
+    Time,
+    Verdict,
+)
+
+EventKind = Literal["proposal", "repeat", "status", "cancel", "review", "resolve", "outcome", "timeout", "invalid"]
+
+
+class Objection(Struct, kw_only=True):
+    finding: Finding
+    values: dict[str, Any]
+    """What its rule saw, by name."""
+    shadow: bool
+    """It was recorded, and not enforced."""
+
+
+class Edit(Struct, kw_only=True):
+    """One difference between the plan that a reviewer was shown and the one that they sent."""
+
+    step: int
+    action: str
+    argument: str | None
+    """None if the whole step was dropped."""
+    before: Any = None
+    after: Any = None
+
+
+class Event(Record, kw_only=True):
+    at: Time
+    kind: EventKind
+    result: Literal["applied", "refused", "ignored"]
+    reason: str
+    policy: str
+    partition: int
+    seq: int
+    times: int = 1
+    """How many in a row were alike, for those that change nothing."""
+    key: str | None = None
+    verdict: Verdict | None = None
+    would_be: Verdict | None = None
+    state: State | None = None
+    granted_step: int | None = None
+    granted_action: str | None = None
+    objections: list[Objection] = []
+    suggestion: Suggestion | None = None
+    budgets: list[BudgetEffect] = []
+    """What happened to budgets."""
+    budgets_if_approved: list[BudgetEffect] = []
+    by: str | None = None
+    decision: str | None = None
+    comment: str | None = None
+    edits: list[Edit] = []
+    outcome: StepResult | None = None
+
+
+class Timeline(Struct, kw_only=True):
+    id: str
+    tenant: str | None
+    agent: str | None = None
+    run: str | None = None
+    branch: str | None = None
+    intent: str | None = None
+    context: dict[str, Any] | None = None
+    proposed: list[Action] = []
+    """Empty if the proposal's own record is not there: it has expired, or nothing valid came under this id."""
+    actions: list[Action] = []
+    """The plan as it stands, with reviewers' changes. `sensitive` arguments are hashed."""
+    state: State | None = None
+    reason: str = ""
+    results: list[StepResult] = []
+    trace_id: str | None = None
+    events: list[Event] = []
+
+    @property
+    def open(self) -> bool:
+        return self.state in OPEN_STATES
+
+
+class _Input(Struct):
+    """The fields of every kind of input that a timeline shows."""
+
+    type: Any = None
+    timer: Any = None
+    branch: Any = None
+    intent: Any = None
+    context: Any = None
+    actions: Any = None
+    by: Any = None
+    decision: Any = None
+    comment: Any = None
+    step: Any = None
+    status: Any = None
+    result: Any = None
+    error: Any = None
+
+
+_read_input = decoder(_Input).decode
+
+
+def timelines(records: Iterable[AuditRecord]) -> list[Timeline]:
+    """One for each tenant that used the id, and each time that it did. Give each partition's records in order."""
+    found: list[Timeline] = []
+    latest: dict[tuple[str | None, str], Timeline] = {}
+    for record in sorted(records, key=lambda record: record.at):
+        if record.id is None:
+            continue
+        timeline = latest.get((record.tenant, record.id))
+        starts = record.kind == "proposal" and record.result == "applied"
+        if timeline is None or (starts and timeline.state is not None):
+            timeline = latest[record.tenant, record.id] = Timeline(id=record.id, tenant=record.tenant)
+            found.append(timeline)
+        given = _read_input(record.input) if record.input else _Input()
+        if starts:
+            _begin(timeline, record, given)
+        _add(timeline, record, given)
+    return found
+
+
+def _begin(timeline: Timeline, record: AuditRecord, given: _Input) -> None:
+    timeline.agent, timeline.run, timeline.trace_id = record.agent, record.run, None
+    timeline.branch, timeline.intent, timeline.context = given.branch, given.intent, given.context
+    timeline.proposed = timeline.actions = _plan(given.actions)
+
+
+def _plan(actions: list[dict[str, Any]] | None) -> list[Action]:
+    return [Action(name=action["name"], args=action.get("args", {})) for action in actions or ()]
+
+
+def _add(timeline: Timeline, record: AuditRecord, given: _Input) -> None:
+    event = _event(record, given)
+    if event.kind == "review":
+        event.by, event.decision, event.comment = given.by, given.decision, given.comment
+        if changed := _plan(given.actions):
+            event.edits = edits_between(timeline.actions, changed)
+            if record.result == "applied" and given.decision == "approve":
+                timeline.actions = changed
+    elif event.kind == "resolve":
+        event.by, event.comment = given.by, given.comment
+        event.outcome = StepResult(step=given.step, status=given.status)
+    elif event.kind == "outcome":
+        event.outcome = StepResult(step=given.step, status=given.status, result=given.result, error=given.error)
+    elif given.timer == "outcome" and event.kind == "timeout":
+        step = next((e.granted_step for e in reversed(timeline.events) if e.granted_step is not None), 0)
+        event.outcome = StepResult(step=step, status="unknown")
+
+    if record.result == "applied" and event.kind not in ("status", "repeat"):
+        timeline.state, timeline.reason = record.state, record.reason
+        if event.outcome is not None:
+            timeline.results = [*(r for r in timeline.results if r.step != event.outcome.step), event.outcome]
+    elif timeline.state is None:
+        timeline.state = record.state
+    timeline.agent, timeline.run = timeline.agent or record.agent, timeline.run or record.run
+    if timeline.trace_id is None and (traceparent := record.traceparent or record.parent):
+        timeline.trace_id = traceparent[3:35]
+
+    if timeline.events and _alike(timeline.events[-1], event):
+        timeline.events[-1].times += 1
+    else:
+        timeline.events.append(event)
+
+
+def _alike(one: Event, other: Event) -> bool:
+    same = (one.kind, one.result, one.reason, one.state) == (other.kind, other.result, other.reason, other.state)
+    return same and other.kind in ("status", "repeat", "invalid")
+
+
+def _event(record: AuditRecord, given: _Input) -> Event:
+    seen = {(item.rule, item.step): item.values for item in record.seen}
+    objections = [
+        Objection(finding=finding, values=seen.get((finding.rule, finding.step or 0), {}), shadow=shadow)
+        for findings, shadow in ((record.findings, False), (record.shadow, True))
+        for finding in findings
+    ]
+    granted = record.verdict == "approve"
+    only_checked = not granted and record.kind in ("proposal", "command") and given.type != "resolve"
+    return Event(
+        at=record.at,
+        kind=_kind(record, given),
+        result=record.result,
+        reason=record.reason,
+        policy=record.policy,
+        partition=record.partition,
+        seq=record.seq,
+        key=record.key,
+        verdict=record.verdict,
+        would_be=record.would_be,
+        state=record.state,
+        granted_step=record.step if granted else None,
+        granted_action=record.action if granted else None,
+        objections=objections,
+        suggestion=record.suggestion,
+        budgets=[] if only_checked else record.budgets,
+        budgets_if_approved=record.budgets if only_checked else [],
+    )
+
+
+def _kind(record: AuditRecord, given: _Input) -> EventKind:
+    match record.kind:
+        case _ if record.repeated:
+            return "repeat"
+        case "command":
+            return "resolve" if given.type == "resolve" else "review"
+        case "timer":
+            return "timeout"
+        case "policy" | "note":
+            return "invalid"
+        case _:
+            return record.kind
+
+
+def edits_between(before: list[Action], after: list[Action]) -> list[Edit]:
+    try:
+        kept = dict(zip(align(before, after), after, strict=True))
+    except Refused:
+        return []  # the event's reason says what was wrong with them
+    edits = []
+    for step, action in enumerate(before):
+        if step not in kept:
+            edits.append(Edit(step=step, action=action.name, argument=None))
+            continue
+        old, new = action.args, kept[step].args
+        for name in old | new:
+            # A sensitive argument that the reviewer leaves out keeps its value.
+            if canonical(old.get(name)) != canonical(new.get(name)) and (name in new or not is_stand_in(old[name])):
+                edit = Edit(step=step, action=action.name, argument=name, before=old.get(name), after=new.get(name))
+                edits.append(edit)
+    return edits
