@@ -1,0 +1,22 @@
+"""Reads the topics and the journals after a run, and says which promises were broken.
+
+It imports nothing of the product, so it cannot share a bug with it. All it knows is the wire format.
+"""
+
+from soak.checker import budgets, effects, inputs, verdicts
+from soak.checker.evidence import Evidence, at_rest
+from soak.checker.reading import Subject
+from soak.checker.report import Report
+
+__all__ = ["Evidence", "Report", "Subject", "at_rest", "check", "judge"]
+
+
+def check(subject: Subject) -> Report:
+    return judge(Evidence.gather(subject))
+
+
+def judge(evidence: Evidence) -> Report:
+    report = Report()
+    for rules in (inputs, verdicts, budgets, effects):
+        rules.check(evidence, report)
+    return report

@@ -1,0 +1,204 @@
+"""Everything that a run left behind, cut down to what the rules look at."""
+
+import gc
+import hashlib
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from sys import intern
+from typing import Any, NamedTuple, Self
+
+from soak.checker.reading import CHANGELOG, INPUTS, Subject, ends, journal, read
+
+Name = tuple[str, str]
+"""A proposal's tenant and id."""
+Step = tuple[str, str, int]
+OPEN = ("approved", "escalated")
+CHECKPOINT = b"runtime\0*\0checkpoint"
+
+
+class Input(NamedTuple):
+    place: str
+    origin: str | None
+    """Where it first landed, if this is the processor's copy."""
+    broadcast: bool
+    proposal: Name | None
+    """Set for a signed proposal."""
+    request: tuple[str, str] | None
+
+
+class Audit(NamedTuple):
+    seq: int
+    prev: str
+    digest: str
+    signature: bytes | None
+    at: str
+    kind: str
+    result: str
+    source: str | None
+    name: Name
+    verdict: str | None
+    step: int | None
+    state: str | None
+    timer: str | None
+
+
+class Verdict(NamedTuple):
+    name: Name
+    verdict: str
+    at: str
+    step: int | None
+    rule: str | None
+    standalone: bool
+
+
+class Grant(NamedTuple):
+    step: Step
+    key: str
+    action: dict[str, Any]
+    run: str
+    offset: int
+
+
+class Outcome(NamedTuple):
+    place: str
+    step: Step
+    key: str | None
+    status: str
+    amount: int | None
+
+
+@dataclass
+class Evidence:
+    subject: Subject
+    inputs: list[Input] = field(default_factory=list)
+    asked: set[int] = field(default_factory=set)
+    """The `mark` of each step that a worker proposed or a reviewer put in its place."""
+    created: dict[Name, str] = field(default_factory=dict)
+    plans: set[Name] = field(default_factory=set)
+    """Proposals of several steps, which can be refused after a grant."""
+    outcomes: list[Outcome] = field(default_factory=list)
+    audit: dict[int, list[Audit]] = field(default_factory=dict)
+    last_audit: dict[int, bytes] = field(default_factory=dict)
+    verdicts: list[Verdict] = field(default_factory=list)
+    grants: list[Grant] = field(default_factory=list)
+    answers: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """Replies, by the request that they echo."""
+    last_replies: dict[Name, str] = field(default_factory=dict)
+    state: dict[int, dict[bytes, bytes]] = field(default_factory=dict)
+    uncompacted: set[int] = field(default_factory=set)
+    effects: list[dict[str, Any]] = field(default_factory=list)
+    heard: list[dict[str, Any]] = field(default_factory=list)
+
+    @classmethod
+    def gather(cls, subject: Subject) -> Self:
+        evidence = cls(subject)
+        gc.disable()  # millions of tuples, and no cycles
+        try:
+            evidence.state, evidence.uncompacted = _read_state(subject)
+            evidence._read_inputs()
+            evidence._read_audit()
+            evidence._read_verdicts()
+            evidence._read_replies()
+        finally:
+            gc.enable()
+        evidence.effects = list(journal(subject, "effects.jsonl"))
+        evidence.heard = [entry for entry in journal(subject, "worker-*.jsonl") if "heard" in entry]
+        return evidence
+
+    def _read_inputs(self) -> None:
+        for topic in INPUTS:
+            for message in read(self.subject, topic):
+                headers, value = dict(message.headers() or ()), json.loads(message.value())
+                place, origin = f"{topic}/{message.partition()}/{message.offset()}", headers.get("supervisor-origin")
+                name = _name(value, "proposal" if topic == "commands" else "id")
+                plan = value.get("actions") if "supervisor-signature" in headers else None
+                proposal = name if topic == "proposals" and isinstance(plan, list) else None
+                request = (name[0], value["request"]) if "request" in value else None
+                self.inputs.append(Input(place, origin and origin.decode(), name[0] == "*", proposal, request))
+                if isinstance(plan, list):
+                    self.asked.update(mark((*name, step), action) for step, action in enumerate(plan))
+                if proposal:
+                    self.created[proposal] = value["created_at"]
+                    if len(plan) > 1:
+                        self.plans.add(proposal)
+                if topic == "outcomes":
+                    amount, key = (value.get("result") or {}).get("amount"), value.get("idempotency_key")
+                    self.outcomes.append(Outcome(place, (*name, value["step"]), key, value["status"], amount))
+
+    def _read_audit(self) -> None:
+        for message in read(self.subject, "audit"):
+            value = json.loads(raw := message.value())
+            self.last_audit[message.partition()] = raw
+            self.audit.setdefault(message.partition(), []).append(
+                Audit(
+                    value["seq"],
+                    value["prev"],
+                    hashlib.sha256(raw).hexdigest(),
+                    dict(message.headers() or ()).get("supervisor-signature"),
+                    intern(value["at"]),
+                    intern(value["kind"]),
+                    intern(value["result"]),
+                    value.get("source"),
+                    _name(value),
+                    value.get("verdict"),
+                    value.get("step"),
+                    value.get("state"),
+                    value["input"]["timer"] if value["kind"] == "timer" else None,
+                )
+            )
+
+    def _read_verdicts(self) -> None:
+        topics = {"approved": "approve", "revise": "revise", "blocked": "block", "escalations": "escalate"}
+        for topic, verdict in topics.items():
+            for message in read(self.subject, topic):
+                value = json.loads(message.value())
+                name, step, at = _name(value), value.get("step"), intern(value["decided_at"])
+                rule = intern(value["findings"][0]["rule"]) if value["findings"] else None
+                self.verdicts.append(Verdict(name, verdict, at, step, rule, value.get("standalone", False)))
+                if topic == "approved":
+                    key = value["idempotency_key"]
+                    self.grants.append(Grant((*name, step), key, value["action"], value["run"], message.offset()))
+
+    def _read_replies(self) -> None:
+        for message in read(self.subject, "replies"):
+            value = json.loads(message.value())
+            if "request" in value:
+                self.answers[intern(value["tenant"]), value["request"]] += 1
+            if not value.get("standalone"):
+                self.last_replies[_name(value)] = intern(value["state"])
+
+
+def mark(step: Step, action: dict[str, Any]) -> int:
+    return hash((step, action["name"], *sorted(action.get("args", {}).items())))
+
+
+def at_rest(subject: Subject) -> bool:
+    """Whether every input has been judged, and no proposal is open."""
+    state, _ = _read_state(subject)
+    if any(CHECKPOINT not in entries for entries in state.values()):
+        return False
+    proposals = (value for entries in state.values() for key, value in entries.items() if key.startswith(b"proposal"))
+    if any(json.loads(value)["state"] in OPEN for value in proposals):
+        return False
+    offsets = {number: json.loads(entries[CHECKPOINT])["offsets"] for number, entries in state.items()}
+    return all(offsets[number][topic] >= end for (topic, number), end in ends(subject, INPUTS).items())
+
+
+def _read_state(subject: Subject) -> tuple[dict[int, dict[bytes, bytes]], set[int]]:
+    """The entries, and the partitions that still have their very first checkpoint, which compaction would remove."""
+    state: dict[int, dict[bytes, bytes]] = {number: {} for number in range(subject.partitions)}
+    uncompacted = set()
+    for message in read(subject, CHANGELOG):
+        key, value, number = message.key(), message.value(), message.partition()
+        if value is None:
+            state[number].pop(key, None)
+            continue
+        state[number][key] = value
+        if key == CHECKPOINT and json.loads(value)["keys"] == 0:
+            uncompacted.add(number)
+    return state, uncompacted
+
+
+def _name(value: dict[str, Any], field: str = "id") -> Name:
+    return intern(value.get("tenant") or ""), intern(value.get(field) or "")

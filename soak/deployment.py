@@ -1,0 +1,118 @@
+"""One signed deployment on a running cluster: its topics, keys and processes."""
+
+import base64
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from soak import checker, clients, processor, traffic, workload
+from soak.children import Child
+from soak.proxy import Proxy
+from soak.traps import Traps
+from supervisor_stream.admin.topics import create_topics
+from supervisor_stream.dev.kafka import free_port
+from supervisor_stream.dev.kafka_cluster import LocalCluster
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.protocol.keys import Keyring, save
+
+_BROKER_SETTINGS = {
+    "log.cleaner.backoff.ms": 2_000,
+    "log.segment.delete.delay.ms": 1_000,
+    # A broker that was killed gets its partitions back soon, which is one more change of leader.
+    "leader.imbalance.check.interval.seconds": 10,
+    "broker.session.timeout.ms": 4_000,
+}
+COMPACT_EAGERLY = {
+    "segment.ms": "5000",
+    "min.cleanable.dirty.ratio": "0.2",
+    # A restore must not outlast this, or it could see a value and miss its tombstone.
+    "delete.retention.ms": "30000",
+}
+
+
+@contextmanager
+def proxied_cluster(directory: Path) -> Iterator[tuple[LocalCluster, Proxy]]:
+    ports = [free_port() for _ in range(3)]
+    cluster = LocalCluster(directory / "kafka", advertised_ports=ports, properties=_BROKER_SETTINGS)
+    with Proxy({node.advertised_port: node.port for node in cluster.nodes}) as proxy, cluster:
+        yield cluster, proxy
+
+
+def wait_until(condition: Callable[[], Any], timeout_s: float, interval_s: float = 0.05) -> bool:
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(interval_s)
+    return True
+
+
+class Deployment:
+    def __init__(
+        self, connection: Connection, directory: Path, partitions: int, changelog: Mapping[str, str] | None = None
+    ) -> None:
+        create_topics(connection, partitions, settings={topics.CHANGELOG: changelog or {}})
+        self.connection, self.directory, self.partitions = connection, directory, partitions
+        self.traps = Traps(directory / "traps")
+        self.children: list[Child] = []
+        keyring = Keyring.create()
+        self.keys = {role: keyring.issue(role) for role in ("worker", "executor", "console")}
+        save(keyring, directory / "keyring.json")
+        (directory / "policy.yaml").write_text(workload.POLICY)
+        (directory / "logs").mkdir()
+        self.subject = checker.Subject(
+            broker=connection.broker,
+            prefix=connection.prefix,
+            partitions=partitions,
+            journals=directory,
+            limit=workload.LIMIT,
+            retention_s=workload.RETENTION_S,
+            public_key=base64.b64encode(keyring.public_keys()[keyring.signing]).decode(),
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def kill(self) -> None:
+        for child in self.children:
+            child.kill()
+
+    def start_processor(self, session_timeout_s: float | None = None, without: str | None = None) -> Child:
+        options = {
+            "broker": self.connection.broker,
+            "prefix": self.connection.prefix,
+            "policy": self.directory / "policy.yaml",
+            "keyring": self.directory / "keyring.json",
+        } | ({"session-timeout": session_timeout_s} if session_timeout_s else {})
+        arguments = [f"--{name}={value}" for name, value in options.items()]
+        return self.start("processor", processor.main, self.directory / "traps", arguments, without)
+
+    def start_executor(self) -> Child:
+        return self.start("executor", clients.execute, self.connection, self.keys["executor"], self.directory)
+
+    def start_worker(self, tenant: str, seed: int) -> Child:
+        return self.start("worker", clients.work, self.connection, self.keys["worker"], self.directory, tenant, seed)
+
+    def start(self, kind: str, target: Callable[..., None], *args: Any) -> Child:
+        child = Child(self.directory / "logs" / f"{kind}-{len(self.children)}.log", target, *args).start()
+        self.children.append(child)
+        return child
+
+    def sender(self) -> traffic.Sender:
+        return traffic.Sender(self.connection, self.partitions, self.keys)
+
+    def settle(self, timeout_s: float) -> bool:
+        """Wait until every input is judged and no proposal is open."""
+        return wait_until(lambda: checker.at_rest(self.subject), timeout_s, 0.5)
+
+    def processor_events(self, text: str) -> list[dict[str, Any]]:
+        logs = (self.directory / "logs").glob("processor-*.log")
+        lines = (line for log in logs for line in log.read_text(errors="replace").splitlines())
+        return [json.loads(line) for line in lines if text in line and line[:1] == "{" and line[-1:] == "}"]

@@ -1,0 +1,148 @@
+"""The soak: traffic and faults until there has been enough of both, then rest, then the check."""
+
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from soak import checker, traffic
+from soak.children import CONTEXT
+from soak.deployment import COMPACT_EAGERLY, Deployment, proxied_cluster, wait_until
+from soak.faults import Fault, Faults
+from supervisor_stream.protocol.connection import Connection
+
+PARTITIONS = 4
+# The mean rest between a lane's faults. An executor's group takes 10 s to notice a death.
+_REST_S = {"processor": 2.0, "network": 3.0, "broker": 45.0, "executor": 35.0, "worker": 25.0}
+_SETTLE_TIMEOUT_S = 180
+_PROGRESS_EVERY_S = 15
+
+
+@dataclass(frozen=True)
+class Size:
+    faults: int
+    proposals: int
+    rate: float
+    minutes: float
+    """Traffic and faults end then, enough or not."""
+
+
+@dataclass
+class Result:
+    seed: int
+    seconds: int = 0
+    faults: Counter[str] = field(default_factory=Counter)
+    not_counted: Counter[str] = field(default_factory=Counter)
+    """Faults that did not fire, or that met no traffic."""
+    figures: dict[str, int] = field(default_factory=dict)
+    violations: dict[str, int] = field(default_factory=dict)
+    examples: list[str] = field(default_factory=list)
+
+
+def soak(directory: Path, seed: int, size: Size, say: Callable[[str], None]) -> Result:
+    result = Result(seed)
+    with (
+        proxied_cluster(directory) as (cluster, proxy),
+        Deployment(Connection(cluster.broker, "soak."), directory, PARTITIONS, COMPACT_EAGERLY) as deployment,
+    ):
+        faults = Faults(deployment, cluster, proxy, seed)
+        dials = CONTEXT.RawArray("q", 2)
+        arguments = (deployment.connection, PARTITIONS, deployment.keys, seed, size.rate, dials)
+        flood = deployment.start("traffic", traffic.flood, *arguments)
+        if wait_until((directory / "effects.jsonl").exists, 120):
+            _Storm(faults, dials, result, directory).blow(size, lambda: flood.status is None, say)
+
+        say("Letting everything come to rest.")
+        dials[1] = 1
+        if (status := flood.wait()) != 0:
+            faults.surprises.append(f"the traffic ended with {status}")
+        faults.revive()
+        for worker in faults.workers:
+            worker.kill()
+        if not deployment.settle(_SETTLE_TIMEOUT_S):
+            faults.surprises.append(f"work was still open after {_SETTLE_TIMEOUT_S} s without a fault")
+        for child in faults.executors + faults.processors:
+            if (status := child.stop()) != 0:
+                faults.surprises.append(f"{child.name} ended with {status} on SIGTERM")
+
+        say("Checking.")
+        report = checker.check(deployment.subject)
+        _judge_run(report, deployment, faults.surprises, acknowledged=dials[0])
+    if result.faults.total() < size.faults or dials[0] < size.proposals:
+        report.violation("run too small", f"{result.faults.total()} faults and {dials[0]:,} proposals in the time")
+    result.figures, result.violations, result.examples = dict(report.figures), dict(report.violations), report.examples
+    return result
+
+
+def _judge_run(report: checker.Report, deployment: Deployment, surprises: list[str], acknowledged: int) -> None:
+    """What the topics cannot show."""
+    for surprise in surprises:
+        report.violation("process failed", surprise)
+    for event in deployment.processor_events("The core failed"):
+        report.violation("process failed", str(event))
+    if report.figures["proposals"] < acknowledged:
+        report.violation("input lost", f"{acknowledged:,} were acknowledged, {report.figures['proposals']:,} are there")
+    if not report.figures["changelog partitions compacted"]:
+        report.violation("run too small", "the changelog was never compacted")
+    report.figures["restores"] = sum(event["restored"] for event in deployment.processor_events("partition is open"))
+
+
+class _Storm:
+    def __init__(self, faults: Faults, dials: Any, result: Result, directory: Path) -> None:
+        self._faults, self._dials, self._result = faults, dials, result
+        self._log = directory / "faults.log"
+        self._calm = threading.Event()
+        self._lanes_to_fire = set(faults.lanes())
+        self._counting = threading.Lock()
+
+    def blow(self, size: Size, traffic_runs: Callable[[], bool], say: Callable[[str], None]) -> None:
+        result, began = self._result, time.monotonic()
+        lanes = [threading.Thread(target=self._lane, args=lane, daemon=True) for lane in self._faults.lanes().items()]
+        for lane in lanes:
+            lane.start()
+
+        def done() -> bool:
+            self._faults.revive()
+            with self._counting:
+                enough = result.faults.total() >= size.faults and self._dials[0] >= size.proposals
+            out_of_time = time.monotonic() - began > 60 * size.minutes
+            return (enough and not self._lanes_to_fire) or out_of_time or not traffic_runs()
+
+        try:
+            while not wait_until(done, _PROGRESS_EVERY_S, 0.25):
+                say(f"{time.monotonic() - began:4.0f} s: {self._dials[0]:,} proposals, {result.faults.total()} faults")
+        finally:
+            self._calm.set()
+            # Or a lane could start a process after all have been ended.
+            for lane in lanes:
+                lane.join()
+        result.seconds = round(time.monotonic() - began)
+
+    def _lane(self, lane: str, faults: dict[str, Fault]) -> None:
+        """Every kind once, in a seeded order, and then again."""
+        rng = random.Random(f"{self._result.seed}/{lane}")
+        self._calm.wait(rng.uniform(0, min(_REST_S[lane], 8)))
+        while True:
+            for name in rng.sample(list(faults), len(faults)):
+                if self._calm.is_set():
+                    return
+                self._inject(lane, name, faults[name], random.Random(rng.random()))
+                self._calm.wait(_REST_S[lane] * rng.uniform(0.5, 1.5))
+
+    def _inject(self, lane: str, name: str, fault: Fault, rng: random.Random) -> None:
+        began, sent = time.strftime("%H:%M:%S", time.gmtime()), self._dials[0]
+        try:
+            fired = fault(rng)
+        except Exception as error:
+            self._faults.surprises.append(f"the fault `{name}` raised {error!r}")
+            return
+        counts = fired and wait_until(lambda: self._dials[0] > sent, 5)
+        with self._counting, self._log.open("a") as log:
+            (self._result.faults if counts else self._result.not_counted)[name] += 1
+            if counts:
+                self._lanes_to_fire.discard(lane)
+            print(began, time.strftime("%H:%M:%S", time.gmtime()), name, "" if counts else "(not counted)", file=log)

@@ -1,0 +1,46 @@
+"""Ways to break a processor on purpose, to show that the checker notices."""
+
+import asyncio
+import os
+from types import SimpleNamespace
+from typing import Any
+
+from supervisor_stream.protocol.topics import Names
+from supervisor_stream.runtime import writer
+from supervisor_stream.runtime.checkpoint import Checkpoint
+from supervisor_stream.runtime.partition import Partition
+
+
+def _remove_fence() -> None:
+    """Each process gets its own transactional id. The check of changelog offsets, a second fence, goes too."""
+    Names.transactional_id = lambda self, partition: f"{self.processor_group}-{partition}-{os.getpid()}"
+    writer.follows = lambda offset, last_offset: True
+
+
+def _remove_awaiting_sends() -> None:
+    """A send that failed does not stop the commit."""
+
+    async def carry_on(self: writer.Writer, sends: list[asyncio.Future[Any]]) -> list[Any]:
+        receipts = await asyncio.gather(*sends, return_exceptions=True)
+        return [SimpleNamespace(topic_partition=None) if isinstance(r, Exception) else r for r in receipts]
+
+    writer.Writer.await_sends = carry_on
+
+
+def _remove_checkpoint() -> None:
+    """Resume from the group's offsets, which are committed after the transaction, as a plain consumer does."""
+    check = Partition.check
+
+    async def from_group(self: Partition, writer: Any, stored: Any, keys: int, history: Any) -> Checkpoint:
+        checkpoint = await check(self, writer, stored, keys, history)
+        offsets = {topic: history.group_offsets.get(topic, (0, ""))[0] for topic in checkpoint.offsets}
+        return checkpoint.moved(offsets, keys)
+
+    Partition.check = from_group
+
+
+REMOVALS = {
+    "fence": _remove_fence,
+    "awaiting-sends": _remove_awaiting_sends,
+    "checkpoint": _remove_checkpoint,
+}

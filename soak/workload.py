@@ -1,0 +1,46 @@
+"""The policy, and the plans that are proposed under it."""
+
+import random
+from typing import Any
+
+LIMIT = 1_000
+RETENTION_S = 45
+EXECUTOR = "bank"
+AGENTS = ("clerk-1", "clerk-2", "clerk-3", "clerk-4")
+TENANTS = tuple(f"tenant-{number}" for number in range(24))
+REVIEW_ABOVE = 97
+
+# Every timer is short, so that all of them fire many times in a run.
+POLICY = f"""\
+version: 1
+grant_ttl: 15s
+retention: {RETENTION_S}s
+capacity: {{unknown_steps: 100000}}
+actions:
+  pay: {{executor: {EXECUTOR}, timeout: 3s, args: {{account: string, amount: integer}}}}
+  notify: {{executor: {EXECUTOR}, timeout: 3s}}
+rules:
+  - {{id: large, action: pay, when: args.amount > {REVIEW_ABOVE}, then: escalate, reason: A large payment.}}
+budgets:
+  - {{id: spend, action: pay, cost: args.amount, settle: result.amount, per: [args.account], limit: {LIMIT}}}
+queues:
+  default: {{timeout: 8s}}
+"""
+
+Plan = list[dict[str, Any]]
+
+
+def pay(account: str, amount: object) -> dict[str, Any]:
+    return {"name": "pay", "args": {"account": account, "amount": amount}}
+
+
+def plan(rng: random.Random, account: str) -> Plan:
+    """Mostly one payment. About twenty of them use up an account."""
+    first, roll = pay(account, rng.randint(10, 100)), rng.random()
+    if roll < 0.12:
+        return [first, {"name": "notify", "args": {}}, pay(account, rng.randint(1, 30))]
+    if roll < 0.16:
+        return [pay(account, "a lot")]
+    if roll < 0.18:
+        return [{"name": "unlisted", "args": {}}]
+    return [first]
