@@ -17,6 +17,8 @@ def describe(reply: Reply) -> str:
     """The tool's result if it ran as proposed, and otherwise what happened and what to do next."""
     if reply.forgotten or reply.state == "not_found":
         return _undetermined("The supervisor has no memory of this call, so it may have run before.", reply.id)
+    if any(finding.rule == "input.id_reused" for finding in reply.findings):
+        return _undetermined("This call was proposed before with other arguments, and that version stands.", reply.id)
     text = _describe_state(reply)
     if reply.edited and reply.results:
         return f"A reviewer changed this call. What was executed instead: {_calls(reply.actions)}\n{text}"

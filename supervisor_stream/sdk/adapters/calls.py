@@ -1,0 +1,205 @@
+"""One tool call's passage through the supervisor, for every framework: propose, wait, and decide whether to pause."""
+
+import asyncio
+import contextvars
+import logging
+import threading
+from collections.abc import Awaitable, Callable, Collection
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypedDict, Unpack
+
+from supervisor_stream.protocol.codec import Unreadable
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.records import Action, Reply
+from supervisor_stream.protocol.text import shorten, visible
+from supervisor_stream.sdk import values
+from supervisor_stream.sdk.adapters.feedback import describe, describe_unavailable, describe_unsent
+from supervisor_stream.sdk.adapters.stamps import Stamp
+from supervisor_stream.sdk.blocking import BlockingWorker
+from supervisor_stream.sdk.errors import Unavailable
+from supervisor_stream.sdk.worker import Worker
+
+PAUSE_AFTER_S = 30.0
+TIMEOUT_S = 60.0
+
+AnyWorker = Worker | BlockingWorker
+_Request = Callable[..., Awaitable[Reply]]
+"""Calls one of a worker's methods."""
+
+log = logging.getLogger(__name__)
+
+
+class Options(TypedDict, total=False):
+    """What every adapter takes besides the worker."""
+
+    pause_after: float | None
+    """Seconds to wait for a review before the run is paused. None waits for as long as the review takes."""
+    timeout: float | None
+    """Seconds to wait for an approved call's outcome. None waits until the processor gives up on it."""
+    unsupervised: Collection[str]
+    """The names of tools that go on running as they did, unseen by the supervisor."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    """The proposal's."""
+    stamp: Stamp
+    name: str
+    args: Any
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    """For the model."""
+    reply: Reply | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.reply is not None and self.reply.ok
+
+
+@dataclass(frozen=True)
+class Pause:
+    notice: dict[str, Any]
+    """For the application: what the run is waiting for."""
+
+
+class Caller:
+    def __init__(self, worker: AnyWorker, **options: Unpack[Options]) -> None:
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        if not isinstance(worker, Worker | BlockingWorker):
+            raise SupervisorError(f"An adapter needs a Worker or a BlockingWorker, not {type(worker).__name__}.")
+        self._worker = worker
+        self._pause_after = options.get("pause_after", PAUSE_AFTER_S)
+        self._timeout = options.get("timeout", TIMEOUT_S)
+        # Checked now, since the worker would object only after the action had been proposed.
+        if self._pause_after != 0:
+            _check_seconds(self._pause_after, "pause_after")
+        _check_seconds(self._timeout, "timeout")
+        names = options.get("unsupervised", ())
+        if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+            raise SupervisorError("`unsupervised` must be a list of tool names.")
+        self.unsupervised = frozenset(names)
+
+    def refuse_unless_exempt(self, name: str, why: str) -> None:
+        """For a tool whose calls would never reach the supervisor."""
+        if name not in self.unsupervised:
+            shown = visible(shorten(name, 100))
+            raise SupervisorError(
+                f"`{shown}` cannot be supervised: {why}.",
+                fix=f"replace it with a function tool, or accept that with `unsupervised=[{shown!r}]`",
+            )
+
+    async def call(self, call: ToolCall, *, can_pause: bool) -> Answer | Pause:
+        return await self._call(self._request, call, can_pause)
+
+    def call_blocking(self, call: ToolCall, *, can_pause: bool) -> Answer | Pause:
+        if not isinstance(self._worker, BlockingWorker):
+            raise SupervisorError(
+                "A synchronous agent cannot use an async Worker.", fix="pass a BlockingWorker, which serves both kinds"
+            )
+        try:
+            self._call(_request_blocking, call, can_pause).send(None)
+        except StopIteration as finished:
+            answer: Answer | Pause = finished.value
+            return answer
+        raise AssertionError("blocking requests never suspend")
+
+    async def withdraw(self, id: str) -> Answer:
+        """After a local refusal of a paused call. A reviewer may have been quicker, and then it has run."""
+        try:
+            return await self._finish(self._request, await self._request(self._worker.cancel, id))
+        except Unavailable as error:
+            return _undetermined(error)
+
+    async def _call(self, request: _Request, call: ToolCall, can_pause: bool) -> Answer | Pause:
+        try:
+            action = values.checked(Action(name=call.name, args=values.plain(call.args, "args")))[0]
+        except Unreadable as cause:
+            return unsent(str(cause))
+        try:
+            stamp = call.stamp
+            reply = await request(
+                self._worker.propose, [action], id=call.id, run=stamp.run, created_at=stamp.created_at
+            )
+            if reply.state == "escalated":
+                reply = await self._await_review(request, reply, self._pause_after if can_pause else None)
+            if reply.state == "escalated":
+                return Pause(_notice(call, reply))
+            return await self._finish(request, reply)
+        except Unavailable as error:
+            return _undetermined(error)
+
+    async def _await_review(self, request: _Request, reply: Reply, limit_s: float | None) -> Reply:
+        if limit_s == 0:
+            return reply
+        try:
+            return await request(self._worker.wait, reply.id, timeout=limit_s)
+        except Unavailable as error:
+            if limit_s is None or error.forgotten:
+                raise
+            return error.reply or reply
+
+    async def _finish(self, request: _Request, reply: Reply) -> Answer:
+        if not reply.final:
+            try:
+                reply = await request(self._worker.wait, reply.id, timeout=self._timeout)
+            except Unavailable as error:
+                error.reply = error.reply or reply
+                raise
+        return Answer(describe(reply), reply)
+
+    async def _request(self, method: Callable[..., Any], *args: Any, **options: Any) -> Reply:
+        work = partial(method, *args, **options)
+        reply: Reply = await (work() if isinstance(self._worker, Worker) else _in_thread(work))
+        return reply
+
+
+def unsent(cause: str) -> Answer:
+    return Answer(describe_unsent(SupervisorError(f"The arguments could not be sent: {cause}.")))
+
+
+async def _request_blocking(method: Callable[..., Reply], *args: Any, **options: Any) -> Reply:
+    return method(*args, **options)
+
+
+def _in_thread(work: Callable[[], Reply]) -> Awaitable[Reply]:
+    """A thread for each call in progress: in the loop's small pool, a few long reviews would starve everything else."""
+    future: Future[Reply] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], name="supervisor-call", daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
+def _undetermined(error: Unavailable) -> Answer:
+    hint = " Is its executor running, and is `timeout` long enough?" if error.state == "approved" else ""
+    log.warning("%s%s", visible(error.message), hint)
+    return Answer(describe_unavailable(error))
+
+
+def _notice(call: ToolCall, reply: Reply) -> dict[str, Any]:
+    return {
+        "type": "supervisor_escalation",
+        "proposal": reply.id,
+        "tenant": reply.tenant,
+        "action": call.name,
+        "reason": reply.reason,
+        "expires_at": reply.expires_at.isoformat() if reply.expires_at else None,
+    }
+
+
+def _check_seconds(seconds: object, what: str) -> None:
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds <= 366 * 86_400):
+        raise SupervisorError(f"`{what}` must be None or a positive number of seconds, within a year.")

@@ -1,0 +1,219 @@
+"""The agent's side for the OpenAI Agents SDK.
+
+The SDK can pause only when it asks whether a tool `needs_approval`, so that is where a call is proposed. The
+tool's body then hands over the answer. If the application approves locally, the SDK goes straight to the body,
+which makes the same proposal and waits for the real review.
+"""
+
+import copy
+import inspect
+import json
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, TypeVar, Unpack
+
+from agents import Agent, AgentHooks, FunctionTool, Handoff, ModelResponse, RunContextWrapper, ToolApprovalItem
+from agents.tool import set_function_tool_failure_error_function
+from agents.tool_context import ToolContext
+
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.sdk.adapters import openai_agents_notes as notes
+from supervisor_stream.sdk.adapters.calls import Answer, AnyWorker, Caller, Options, Pause, ToolCall, unsent
+from supervisor_stream.sdk.adapters.stamps import Stamp
+
+A = TypeVar("A", bound=Agent[Any])
+Run = str | Callable[[Any], str] | None
+
+# An answer is kept only from the question about approval to the call that directly follows it.
+_KEPT_ANSWERS = 1_000
+
+
+def supervise(agent: A, worker: AnyWorker, *, run: Run = None, **options: Unpack[Options]) -> A:
+    """Put `agent` under supervision, in place, with every agent that it hands off to or uses as a tool.
+
+    `run` names the run that limits are counted in, or gives that name from your context. By default each
+    `Runner.run` is one. An agent that is already supervised keeps the worker that it has.
+    """
+    _Team(Caller(worker, **options), run).enlist(agent)
+    return agent
+
+
+def original(tool: FunctionTool) -> FunctionTool:
+    """The tool that `supervise` replaced with this one, if it did."""
+    return tool.on_invoke_tool.tool if isinstance(tool.on_invoke_tool, _StandIn) else tool
+
+
+class _Team:
+    def __init__(self, caller: Caller, run: Run) -> None:
+        self.caller, self._run = caller, run
+        self.answers: OrderedDict[str, Answer] = OrderedDict()
+
+    def enlist(self, first: Agent[Any]) -> None:
+        """All are checked before any is changed, so that a refusal leaves nothing half done."""
+        agents, seen = [first], {id(first)}
+        for agent in agents:
+            (agent.hooks.team if isinstance(agent.hooks, _Hooks) else self).check(agent)
+            for other in self.reached_from(agent):
+                if id(other) not in seen:
+                    seen.add(id(other))
+                    agents.append(other)
+        for agent in agents:
+            if not isinstance(agent.hooks, _Hooks):
+                agent.hooks = _Hooks(self, agent.hooks)
+            team = agent.hooks.team
+            agent.tools = [_StandIn(team, agent, t).as_tool() if team.runs_here(t) else t for t in agent.tools]
+            for handoff in agent.handoffs:
+                if isinstance(handoff, Handoff) and not isinstance(handoff.on_invoke_handoff, _Escort):
+                    handoff.on_invoke_handoff = _Escort(team, handoff.on_invoke_handoff)
+
+    def check(self, agent: Agent[Any]) -> None:
+        refuse = self.caller.refuse_unless_exempt
+        if hasattr(agent, "capabilities") or type(agent).get_all_tools is not Agent.get_all_tools:
+            refuse(agent.name, "this kind of agent adds tools of its own as it runs")
+        for server in agent.mcp_servers:
+            refuse(server.name, "the agent would call this MCP server directly, unless it is the supervisor's gateway")
+        for tool in agent.tools:
+            if not isinstance(tool, FunctionTool) and tool.name != "tool_search":
+                refuse(tool.name, f"a {type(tool).__name__} is not a function tool")
+
+    def runs_here(self, tool: Any) -> bool:
+        """Whether it is a function tool that has yet to be replaced."""
+        return (
+            isinstance(tool, FunctionTool)
+            and original(tool) is tool
+            and tool._agent_instance is None
+            and tool.qualified_name not in self.caller.unsupervised
+        )
+
+    def stamp(self, context: RunContextWrapper[Any], agent: Agent[Any], call_id: str) -> Stamp:
+        """The SDK itself keeps call ids distinct within a run."""
+        if (saved := notes.read(context, f"stamp/{call_id}")) is not None:
+            return Stamp.load(saved)
+        run = self._run(context.context) if callable(self._run) else self._run
+        stamp = Stamp.new(run or notes.read(context, "run"))
+        notes.write(context, agent, "run", stamp.run)
+        notes.write(context, agent, f"stamp/{call_id}", stamp.save())
+        return stamp
+
+    def reached_from(self, agent: Agent[Any]) -> list[Agent[Any]]:
+        targets = [h._agent_ref and h._agent_ref() if isinstance(h, Handoff) else h for h in agent.handoffs]
+        for tool in agent.tools:
+            if isinstance(tool, FunctionTool) and tool.qualified_name not in self.caller.unsupervised:
+                targets.append(tool._agent_instance)
+        return [target for target in targets if isinstance(target, Agent)]
+
+
+class _Escort:
+    """A handoff may choose its target only when it happens."""
+
+    def __init__(self, team: _Team, hand_off: Callable[..., Any]) -> None:
+        self._team, self._hand_off = team, hand_off
+
+    async def __call__(self, context: RunContextWrapper[Any], arguments: str) -> Any:
+        target = await self._hand_off(context, arguments)
+        if not isinstance(target.hooks, _Hooks):
+            self._team.enlist(target)
+        return target
+
+
+class _StandIn:
+    def __init__(self, team: _Team, agent: Agent[Any], tool: FunctionTool) -> None:
+        self._team, self._agent, self.tool = team, agent, tool
+
+    def as_tool(self) -> FunctionTool:
+        tool = copy.copy(self.tool)
+        tool.on_invoke_tool, tool.needs_approval = self, self._needs_approval
+        # The SDK's words for a timeout or an error invite another try, and a refusal fits no output schema.
+        tool.timeout_seconds = tool.output_json_schema = tool._output_type_adapter = None
+        return set_function_tool_failure_error_function(tool, None)
+
+    async def __call__(self, context: ToolContext[Any], arguments: str) -> str:
+        args = _parsed(arguments or "{}")
+        if args is None:
+            return unsent("they are not a JSON object").text
+        call = self._call(context, context.tool_call_id, args)
+        answer = self._team.answers.pop(call.id, None) or await self._team.caller.call(call, can_pause=False)
+        assert isinstance(answer, Answer)
+        if notes.read(context, f"paused/{context.tool_call_id}"):
+            notes.write(context, self._agent, f"paused/{context.tool_call_id}", False)
+        return answer.text
+
+    async def _needs_approval(self, context: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
+        call, own = self._call(context, call_id, args), self.tool.needs_approval
+        wanted = own(context, args, call_id) if callable(own) else own
+        if await wanted if inspect.isawaitable(wanted) else wanted:
+            return True
+        if self.tool.tool_input_guardrails:  # they run later, and a proposal cannot be taken back once approved
+            return False
+        answer = await self._team.caller.call(call, can_pause=True)
+        if isinstance(answer, Pause):
+            notes.write(context, self._agent, f"paused/{call_id}", answer.notice)
+            return True
+        self._team.answers[call.id] = answer
+        if len(self._team.answers) > _KEPT_ANSWERS:
+            self._team.answers.popitem(last=False)
+        return False
+
+    def _call(self, context: RunContextWrapper[Any], call_id: str, args: dict[str, Any]) -> ToolCall:
+        stamp = self._team.stamp(context, self._agent, call_id)
+        return ToolCall(stamp.proposal_id(call_id), stamp, self.tool.qualified_name, args)
+
+
+def escalation(context: RunContextWrapper[Any], interruption: ToolApprovalItem) -> dict[str, Any] | None:
+    """What an interruption waits for, given the result's `context_wrapper`. None if it is not the supervisor's."""
+    notice: dict[str, Any] | None = notes.read(context, f"paused/{interruption.call_id}") or None
+    return notice
+
+
+class _Hooks(AgentHooks[Any]):
+    """Watches the model's requests and responses, and passes everything on to the agent's own hooks."""
+
+    def __init__(self, team: _Team, own: Any) -> None:
+        self.team, self._own = team, own or AgentHooks()
+        for name in ("on_start", "on_end", "on_handoff", "on_tool_start", "on_tool_end"):
+            setattr(self, name, getattr(self._own, name))
+
+    async def on_llm_start(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
+    ) -> None:
+        self.team.check(agent)
+        late = [tool.name for tool in agent.tools if self.team.runs_here(tool)]
+        late += [other.name for other in self.team.reached_from(agent) if not isinstance(other.hooks, _Hooks)]
+        if late:
+            raise SupervisorError(
+                f"`{late[0]}` was added to `{agent.name}` after `supervise`.", fix="call `supervise` again"
+            )
+        await self._withdraw_rejected(context, agent, input_items)
+        await self._own.on_llm_start(context, agent, system_prompt, input_items)
+
+    async def on_llm_end(self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse) -> None:
+        tools = {t.name: original(t) for t in agent.tools if isinstance(t, FunctionTool) and original(t) is not t}
+        for item in response.output:
+            if item.type == "function_call" and item.name in tools:
+                self.team.stamp(context, agent, item.call_id)
+                # The SDK would pause for arguments that it cannot parse, where the model should just be told.
+                empty = not item.arguments and tools[item.name].needs_approval is False
+                if empty or _parsed(item.arguments or "{}") is None:
+                    context.approve_tool(ToolApprovalItem(agent=agent, raw_item=item))
+        await self._own.on_llm_end(context, agent, response)
+
+    async def _withdraw_rejected(self, context: RunContextWrapper[Any], agent: Agent[Any], items: list[Any]) -> None:
+        """A paused call with an output that is not ours was rejected locally, while its escalation is still open."""
+        outputs = {item["call_id"]: i for i, item in enumerate(items) if item.get("type") == "function_call_output"}
+        for call_id, index in outputs.items():
+            if notice := notes.read(context, f"paused/{call_id}"):
+                if (text := notes.read(context, f"withdrawn/{call_id}")) is None:
+                    text = (await self.team.caller.withdraw(notice["proposal"])).text
+                    notes.write(context, agent, f"withdrawn/{call_id}", text)
+                items[index] = {**items[index], "output": text}
+
+
+def _parsed(arguments: str) -> dict[str, Any] | None:
+    def refuse(constant: str) -> None:
+        raise ValueError(constant)
+
+    try:
+        args = json.loads(arguments, parse_constant=refuse)
+    except (ValueError, RecursionError):
+        return None
+    return args if isinstance(args, dict) else None
