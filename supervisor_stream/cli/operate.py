@@ -1,0 +1,184 @@
+"""An operator's commands: `halt`, `resume`, `budgets`, `adjust` and `resolve`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from supervisor_stream.cli.options import Broker, Json, Prefix
+from supervisor_stream.cli.people.options import (
+    CommandId,
+    Comment,
+    ConsoleUrl,
+    FoundTenant,
+    Limit,
+    OnlyTenant,
+    Token,
+    TokenFile,
+    from_environment,
+    text,
+)
+from supervisor_stream.protocol.errors import SupervisorError
+
+_DIRECT = "Straight to Kafka"
+
+Tenant = Annotated[str | None, text("Default: every tenant.")]
+Agent = Annotated[str | None, text("Default: every agent. `*` stands for any text.")]
+Run = Annotated[str | None, text("Default: every run.")]
+Action = Annotated[str | None, text("Default: every action.")]
+Everything = Annotated[bool, typer.Option("--all", help="Everything, in every tenant, whatever the shell has set.")]
+Listing = Annotated[bool, typer.Option("--list", help="Only list the halts in force and the stopped runs.")]
+
+
+def halt(
+    context: typer.Context,
+    tenant: Tenant = None,
+    agent: Agent = None,
+    run: Run = None,
+    action: Action = None,
+    everything: Everything = False,
+    comment: Comment = None,
+    listing: Listing = False,
+    command_id: CommandId = None,
+    as_json: Json = False,
+    console_url: ConsoleUrl = None,
+    token: Token = None,
+    token_file: TokenFile = None,
+    halt_key: Annotated[str | None, text("Send it with this key, and not by the console.", "FILE", _DIRECT)] = None,
+    by: Annotated[str | None, text("Who halts. Default: the key's one name, or your login.", panel=_DIRECT)] = None,
+    broker: Broker = None,
+    prefix: Prefix = None,
+) -> None:
+    """Stop agents: block their proposals and unreleased steps, and freeze their escalations.
+
+    Example: supervisor-stream halt --tenant acme --agent "support-*" --comment "Refund loop"
+
+    It prints the grants that may still run. Exits 1 if refused, and 3 if no answer came.
+    """
+    from supervisor_stream.cli.people import api, halting, lists
+
+    if listing:
+        with api.connect(console_url, token, token_file) as console:
+            return lists.halts(console, halting.listed_tenant(context), as_json)
+    selector = halting.selector(context, "halt", everything)
+    if halt_key:
+        return halting.send(halting.Direct(halt_key, by, broker, prefix), "halt", selector, context)
+    with api.connect(console_url, token, token_file, otherwise="give --halt-key to go straight to Kafka") as console:
+        return halting.send(console, "halt", selector, context)
+
+
+def resume(
+    context: typer.Context,
+    tenant: Tenant = None,
+    agent: Agent = None,
+    run: Run = None,
+    action: Action = None,
+    everything: Annotated[bool, typer.Option("--all", help="Lift `halt --all`. Narrower halts stay.")] = False,
+    comment: Comment = None,
+    listing: Listing = False,
+    command_id: CommandId = None,
+    as_json: Json = False,
+    console_url: ConsoleUrl = None,
+    token: Token = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Lift a halt, named exactly as it was set, or restart a stopped run.
+
+    Example: supervisor-stream resume --tenant acme --agent "support-*"
+
+    Exits 1 if refused, and 3 if no answer came.
+    """
+    from supervisor_stream.cli.people import api, halting, lists
+
+    with api.connect(console_url, token, token_file) as console:
+        if listing:
+            lists.halts(console, halting.listed_tenant(context), as_json)
+        else:
+            halting.send(console, "resume", halting.selector(context, "resume", everything), context)
+
+
+def budgets(
+    context: typer.Context,
+    tenant: OnlyTenant = None,
+    budget: Annotated[str | None, text("Only this budget's.", "ID")] = None,
+    search: Annotated[str | None, text("Only keys that hold all of these words.", "WORDS")] = None,
+    limit: Limit = 100,
+    as_json: Json = False,
+    console_url: ConsoleUrl = None,
+    token: Token = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Show what is spent, held and free in each budget, the fullest first.
+
+    Example: supervisor-stream budgets --tenant acme --budget daily-refunds
+    """
+    from supervisor_stream.cli.people import api, lists, screen
+
+    screen.note_environment(context, from_environment(context, "tenant", "budget"))
+    with api.connect(console_url, token, token_file) as console:
+        lists.budgets(console, {"tenant": tenant, "budget": budget, "q": search}, limit, as_json)
+
+
+def adjust(
+    budget: Annotated[str, typer.Argument(metavar="BUDGET", help="The budget's id.", show_default=False)],
+    amount: Annotated[str, text("Added to the limit. A negative one lowers it.", "NUMBER")],
+    key: Annotated[list[str] | None, text("One for each of the budget's `per` values, in order.", "VALUE")] = None,
+    length: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="How long, such as 4h.")] = None,
+    until: Annotated[str | None, text("Or until when, such as 2027-01-05T18:00:00Z.", "TIME")] = None,
+    tenant: FoundTenant = None,
+    comment: Comment = None,
+    command_id: CommandId = None,
+    as_json: Json = False,
+    console_url: ConsoleUrl = None,
+    token: Token = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Raise or lower the limit of one key of a budget, for a while.
+
+    Example: supervisor-stream adjust daily-refunds --key support-7 --amount 5000 --for 4h
+
+    Exits 1 if refused, and 3 if no answer came.
+    """
+    from supervisor_stream.cli.people import adjusting, api
+
+    change = adjusting.Change(budget, key or [], adjusting.amount(amount), adjusting.end(length, until), tenant)
+    with api.connect(console_url, token, token_file) as console:
+        adjusting.send(console, change, comment, command_id, as_json)
+
+
+def resolve(
+    context: typer.Context,
+    proposal: Annotated[str | None, typer.Argument(metavar="[ID]", help="The proposal.", show_default=False)] = None,
+    status: Annotated[
+        Literal["succeeded", "failed", "expired"] | None,
+        typer.Option(help="It ran; it had no effect; or it never started. The last two release its cost."),
+    ] = None,
+    step: Annotated[int | None, typer.Option(min=0, metavar="N", help="Default: the one that is unknown.")] = None,
+    tenant: FoundTenant = None,
+    comment: Comment = None,
+    listing: Annotated[bool, typer.Option("--list", help="List the unknown steps, as with no ID.")] = False,
+    limit: Limit = 100,
+    command_id: CommandId = None,
+    as_json: Json = False,
+    console_url: ConsoleUrl = None,
+    token: Token = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Record what really happened to a step that is `unknown`. With no ID, list such steps.
+
+    Example: supervisor-stream resolve p-1 --status failed --comment "Not in the bank's ledger."
+
+    Exits 1 if refused, and 3 if no answer came.
+    """
+    from supervisor_stream.cli.people import api, lists, resolving, screen
+
+    if (proposal is None) != (status is None) or (listing and proposal):
+        raise SupervisorError(
+            "To resolve a step, give both its proposal's ID and --status, and no --list.",
+            fix="run `supervisor-stream resolve` alone to find the ID",
+        )
+    with api.connect(console_url, token, token_file) as console:
+        if proposal and status:
+            resolving.send(console, console.proposal(proposal, tenant), status, step, comment, command_id, as_json)
+        else:
+            screen.note_environment(context, from_environment(context, "tenant"))
+            lists.unknown_steps(console, {"tenant": tenant}, limit, as_json)
