@@ -26,15 +26,13 @@ def duration(length_ms: int) -> str:
 
 
 def amount(value: Amount) -> str:
-    """Every digit, in groups."""
-    text = format(Decimal(value), ",f")
-    return text.rstrip("0").rstrip(".") if "." in text else text
+    """Every digit, in groups. A fraction gets at least two places, since it is usually money."""
+    whole, _, fraction = format(Decimal(value), ",f").partition(".")
+    return f"{whole}.{fraction.rstrip('0'):0<2}" if fraction.rstrip("0") else whole
 
 
 def as_json(value: Any) -> str:
     """JSON in which hidden characters are escapes, so that it reads truly and parses back exactly."""
     compact = encode(value)
     text = msgspec.json.format(compact, indent=2 if len(compact) > 60 else 0).decode()
-    return _UNUSUAL.sub(lambda found: json.dumps(found[0])[1:-1] if is_hidden(found[0]) else found[0], text).replace(
-        "\x7f", "\\u007f"
-    )
+    return _UNUSUAL.sub(lambda found: json.dumps(found[0])[1:-1] if is_hidden(found[0]) else found[0], text)
