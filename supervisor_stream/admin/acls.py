@@ -48,7 +48,7 @@ _TOPIC_RIGHTS: dict[str, dict[str, Sequence[str]]] = {
     "halt": {"Read": (topics.AUDIT,), "Write": (topics.COMMANDS,)},
     "auditor": {"Read": (*topics.VERDICTS, topics.AUDIT)},
     "admin": {
-        "Read": (topics.CHANGELOG,),
+        "Read": (topics.CHANGELOG, topics.AUDIT),
         "Write": (topics.CHANGELOG, topics.AUDIT),
         "Create": topics.ALL,
         "Describe": topics.ALL,

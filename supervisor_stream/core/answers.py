@@ -116,7 +116,7 @@ def standalone_block(ctx: Context, finding: Finding, actions: list[Action]) -> N
     _publish(ctx, topics.BLOCKED, record)
 
 
-def standalone_reply(ctx: Context, state: State, request: str | None) -> None:
+def standalone_reply(ctx: Context, state: State, request: str | None, *, forgotten: bool = False) -> None:
     """Answer the input in hand as its audit record says."""
     about = ctx.record
     assert about.id and about.tenant and about.agent
@@ -131,5 +131,6 @@ def standalone_reply(ctx: Context, state: State, request: str | None) -> None:
         results=[],
         request=request,
         standalone=True,
+        forgotten=forgotten,
     )
     ctx.send(topics.REPLIES, topics.home_partition(about.tenant, ctx.partitions), about.tenant.encode(), record)

@@ -30,9 +30,11 @@ def propose(ctx: Context, proposal: Proposal) -> None:
     if known is not None:
         _repeat(ctx, proposal, plan, known)
         return
+    created_ms = None if proposal.created_at is None else to_ms(proposal.created_at)
     if ctx.state.counts[PROPOSAL, tenant] >= (most := ctx.policy.capacity.proposals):
         reason = f"The tenant is at its cap of {most:,} remembered proposals."
-        _turn_away(ctx, proposal, plan, Finding(rule="capacity", verdict="block", reason=reason))
+        finding = Finding(rule="capacity", verdict="block", reason=reason)
+        _turn_away(ctx, proposal, plan, finding, forgotten=created_ms is not None and _too_old(ctx, created_ms))
         return
 
     entry = ctx.traced = ProposalEntry(
@@ -51,7 +53,7 @@ def propose(ctx: Context, proposal: Proposal) -> None:
     )
     ctx.state.count(PROPOSAL, tenant, 1)
     plan.store(entry, ctx.vault)
-    if expired := _expiry(ctx, proposal, entry):
+    if expired := _expiry(ctx, proposal, entry, created_ms):
         lifecycle.refuse(ctx, entry, [Finding(rule="input.expired", verdict="block", reason=expired)])
     else:
         _judge(ctx, entry, plan)
@@ -88,15 +90,18 @@ def _repeat(ctx: Context, proposal: Proposal, plan: Plan, known: ProposalEntry) 
     answers.reply(ctx, known, proposal.request)
 
 
-def _turn_away(ctx: Context, proposal: Proposal, plan: Plan, finding: Finding) -> None:
+def _turn_away(ctx: Context, proposal: Proposal, plan: Plan, finding: Finding, *, forgotten: bool = False) -> None:
     answers.standalone_block(ctx, finding, plan.shown)
-    answers.standalone_reply(ctx, "blocked", proposal.request)
+    answers.standalone_reply(ctx, "blocked", proposal.request, forgotten=forgotten)
 
 
-def _expiry(ctx: Context, proposal: Proposal, entry: ProposalEntry) -> str | None:
-    if proposal.created_at is not None:
-        created_ms = to_ms(proposal.created_at)
-        if created_ms <= max(ctx.now_ms - ctx.policy.retention_ms, ctx.stored_policy.forgotten_before_ms):
+def _too_old(ctx: Context, created_ms: int) -> bool:
+    return created_ms <= max(ctx.now_ms - ctx.policy.retention_ms, ctx.stored_policy.forgotten_before_ms)
+
+
+def _expiry(ctx: Context, proposal: Proposal, entry: ProposalEntry, created_ms: int | None) -> str | None:
+    if created_ms is not None:
+        if _too_old(ctx, created_ms):
             entry.forgotten = True
             return "The proposal is older than the processor's memory, so it may already have been decided and run."
         if created_ms > ctx.now_ms:

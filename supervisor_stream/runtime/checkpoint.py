@@ -13,6 +13,10 @@ CHECKPOINT_FORMAT = 1
 CHECKPOINT_KEY = key_of("runtime", "*", "checkpoint")
 BARRIER_KEY = key_of("runtime", "*", "barrier")
 BARRIER_VALUE = b'{"v":%d}' % CHECKPOINT_FORMAT
+IMPORTING = -1
+"""A checkpoint's count of keys while an import is under way."""
+LINEAGE_LABEL = "checkpoint:"
+"""Goes before the lineage in a group offset's metadata."""
 
 
 class _Version(msgspec.Struct):

@@ -256,6 +256,13 @@ def test_a_tenant_at_a_cap_is_refused_and_nothing_is_evicted(cap):
     assert desk.propose(action, tenant="other").state == first.state
 
 
+def test_a_forgotten_id_is_undetermined_even_when_the_tenant_is_full():
+    desk = Desk("capacity: {proposals: 1}\n" + POLICY)
+    desk.propose(REFUND)
+    replies = [desk.propose(REFUND, created_at=desk.time(hours=hours)) for hours in (0, -2)]
+    assert [(rules(reply), reply.forgotten) for reply in replies] == [(["capacity"], False), (["capacity"], True)]
+
+
 def test_state_empties_once_everything_has_run_out():
     desk = Desk("stop: {max_steps: 9}\n" + POLICY.replace("limit: 10000", "limit: 10000, window: 1h"))
     empty = set(desk.stored)
