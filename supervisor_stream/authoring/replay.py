@@ -25,6 +25,8 @@ def replay(
     simulation = Simulation(policy, now_ms if first_ms is None else first_ms)
     guessed, went_back, number = first_ms is None, False, 0
     for number, line in read_lines(stream, file):
+        if number == 1 and (line.strip() == b"{" or line.lstrip().startswith(b"[")):
+            warn(f"{file}:1: this looks like one JSON document, and replay needs one object a line: try `jq -c`")
         at_ms, topic, value = read_event(line, file, number)
         if at_ms is not None and guessed:
             guessed = False

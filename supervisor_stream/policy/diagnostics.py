@@ -43,6 +43,8 @@ class Report:
 
     def __init__(self, file: str) -> None:
         self.file = file
+        self.odd_spaces: dict[int, str] = {}
+        """By line, a character that only looks like a space, as pasted from a web page."""
         # Dicts as ordered sets: an alias repeats its anchor's mistakes.
         self._errors: dict[Diagnostic, None] = {}
         self._warnings: dict[Diagnostic, None] = {}
@@ -52,6 +54,11 @@ class Report:
             message = f"stopped after {MAX_DIAGNOSTICS} mistakes"
             last = Diagnostic(self.file, line, "error", "too-many-errors", message, "put these right, then check again")
             raise PolicyError([*_by_line(self._errors), last])
+        # YAML often notices a line late.
+        for suspect in (line, line - 1) if code == "syntax" else (line,):
+            if odd := self.odd_spaces.get(suspect):
+                fix = f"line {suspect} has U+{ord(odd):04X}, which is not an ordinary space, so retype it; or {fix}"
+                break
         self._errors[Diagnostic(self.file, line, "error", code, message, fix)] = None
 
     def warn(self, line: int, code: str, message: str, fix: str) -> None:

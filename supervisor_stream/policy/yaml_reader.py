@@ -33,6 +33,7 @@ _BASED = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
 _FRACTION = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?([0-9]+))?")
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_ODD_SPACE = re.compile(r"[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 _UNCARRIABLE = re.compile("[\x00\ud800-\udfff]")
 # A key whose unquoted value YAML would read as something other than the text that was meant.
 _NEEDS_QUOTES = re.compile(r"""\s*(?:- )?([\w-]+): +([!*@`%].*|[^\s"'\[{|>&].*: .*|(["']).*\3 *[^\s#,}\]].*)""")
@@ -74,6 +75,7 @@ def read_yaml(text: str, report: Report, max_bytes: int = MAX_FILE_BYTES) -> Nod
         line = text.count("\n", 0, found.start()) + 1
         raise report.fatal(line, "syntax", f"YAML cannot hold the character U+{ord(found[0]):04X}", "remove it")
     reader = _Reader(text, report)
+    report.odd_spaces = {at: odd[0] for at, line in enumerate(reader.lines, 1) if (odd := _ODD_SPACE.search(line))}
     try:
         return reader.document()
     except MarkedYAMLError as error:
@@ -221,6 +223,8 @@ class _Reader:
         fix = self.quoting_fix(line) or "check the indentation, and put text that has `: `, `*`, `{` or `[` in quotes"
         if "'\\t'" in message:
             fix = "use spaces, not tabs"
+        elif self.lines[line - 1].startswith("```"):
+            fix = "remove the Markdown fence lines"
         elif "escape" in message:
             fix = "double each backslash, or use single quotes"
         return self.report.fatal(line, "syntax", f"this is not valid YAML: {message}", fix)

@@ -188,3 +188,9 @@ def test_it_shows_progress_on_a_terminal_and_ends_quietly_when_its_reader_leaves
     shown = os.read(screen, 65536).decode()
     os.close(screen), os.close(terminal)
     assert process.returncode == 0 and "Replaying: line " in shown and "Error" not in shown
+
+
+@pytest.mark.parametrize("document", [json.dumps([refund("a", 5)]), json.dumps(refund("a", 5), indent=2)])
+def test_one_json_document_is_blocked_with_a_hint(run, document):
+    code, out, err = run("replay", "--policy", "p.yaml", "-", stdin=document)
+    assert code == 0 and "approve" not in out and "one object a line" in err

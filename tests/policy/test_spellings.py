@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from supervisor_stream.policy import PolicyError, parse_duration, parse_time
+from supervisor_stream.policy import PolicyError, parse_duration, parse_policy, parse_time
 from supervisor_stream.policy.encoding import read_lines
 from supervisor_stream.protocol.errors import SupervisorError
 
@@ -111,3 +111,18 @@ def test_a_long_or_invalid_line_does_not_cost_the_others():
 def test_damaged_utf_16_is_refused_at_its_line(damage):
     with pytest.raises(PolicyError, match="events:3: encoding: the file is not valid UTF-16"):
         list(read_lines(io.BytesIO("a\nb\n".encode("utf-16") + damage), "events"))
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        ("version:\xa01\ndefault: block\n", "line 1 has U+00A0"),
+        ("actions:\n\xa0\xa0pay: {}\n", "line 2 has U+00A0"),
+        ("rules: [{id: a, then: block, when: 'args.a\u202f> 1'}]", "line 1 has U+202F"),
+        ("```yaml\ndefault: block\n```\n", "Markdown fence"),
+    ],
+)
+def test_text_pasted_from_a_web_page_gets_a_fix_that_names_the_cause(text, fix):
+    with pytest.raises(PolicyError) as raised:
+        parse_policy(text)
+    assert fix in raised.value.diagnostics[0].fix
