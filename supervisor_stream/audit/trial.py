@@ -1,5 +1,6 @@
 """One partition's history under other policies, with a stand-in for what the history cannot tell."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 
 from supervisor_stream.audit.seeding import Seeder
@@ -11,12 +12,15 @@ from supervisor_stream.protocol.records import Finding
 from supervisor_stream.protocol.times import to_ms
 
 _INPUTS = frozenset({"proposal", "cancel", "command", "outcome"})
+_MAX_TIMED_OUT = 100_000
 
 
 class Trial:
     def __init__(self, policy_for: Callable[[str], Policy], first: Policy | None) -> None:
         self._rerun = Rerun(policy_for, first)
         self._first = first
+        self._timed_out: OrderedDict[tuple[str | None, str | None], AuditRecord] = OrderedDict()
+        """Escalations that timed out here alone. Their recorded review may come after the core has forgotten them."""
         self.seeder: Seeder | None = None
         self.answer: AuditRecord | None = None
         """What came of the last record this time, if it was an input."""
@@ -45,10 +49,12 @@ class Trial:
                 fix=f"{error.fix}; or try it from the start with --whole-history",
             ) from None
         records = batch.records
-        if self.inherited:
+        timeout = self._timeout_of(record, records)
+        if self.inherited and timeout is None:
             return [*records, record]
         if record.kind in _INPUTS:
-            self.answer = last = records[-1]
+            last = records[-1]
+            self.answer = timeout or last
             while last.verdict == "approve" and record.verdict != "approve":
                 self.assumed_steps += 1
                 records += rerun.assume_success(last).records
@@ -61,6 +67,18 @@ class Trial:
             return answer.findings
         entry = self._rerun.proposal(answer.tenant, answer.id)
         return entry.findings if entry else []
+
+    def _timeout_of(self, record: AuditRecord, happened: list[AuditRecord]) -> AuditRecord | None:
+        """The timeout that has already ended the proposal that this record is about."""
+        timed_out, key = self._timed_out, (record.tenant, record.id)
+        for event in happened:
+            if event.kind == "timer" and event.verdict == "block":
+                timed_out[event.tenant, event.id] = event
+                if len(timed_out) > _MAX_TIMED_OUT:
+                    timed_out.popitem(last=False)
+        if record.kind == "proposal":
+            timed_out.pop(key, None)
+        return timed_out.pop(key, None) if record.kind == "timer" else timed_out.get(key)
 
     def _seed(self, seeder: Seeder, record: AuditRecord, tenant: str) -> None:
         engine = self._rerun.engine
