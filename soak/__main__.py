@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def _options() -> argparse.Namespace:
 
 
 def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(time.strftime("%H:%M:%S", time.gmtime()), text, file=sys.stderr, flush=True)
 
 
 def _table(title: str, counts: Mapping[str, int]) -> None:
@@ -78,7 +79,7 @@ def main() -> int:
         directory.mkdir(parents=True, exist_ok=True)
         passed = (_failover if options.failover else _soak)(options, directory)
     except (SupervisorError, OSError) as error:
-        _say(f"error: {error}")
+        print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         _say(f"Interrupted. The logs are in {directory}")

@@ -77,7 +77,7 @@ async def _work(connection: Connection, key: Key, path: Path, tenant: str, seed:
         while True:
             entry = unfinished.pop() if unfinished else begin()
             journal.write(tenant=tenant, id=entry["id"], heard=await _see_through(worker, entry))
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(0.5)
 
     worker = Worker("sdk", tenant, connection=connection, key=key)
     await asyncio.gather(*(keep_calling(worker) for _ in range(_CALLERS)))

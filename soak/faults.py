@@ -104,8 +104,11 @@ class Faults:
 
     def commit_late(self, rng: random.Random) -> bool:
         """A commit that its sender gave up on reaches the broker in the middle of a later transaction."""
-        caught = self._catch("late")
-        return caught is not None and deliver_mid_transaction(self._deployment, self._proxy, caught, _TRAP_TIMEOUT_S)
+        if (caught := self._catch("late")) is None:
+            return False
+        partition = int(caught.transactional_id.rpartition("-")[2])
+        sprung = self._traps.wait(self._traps.arm("half-sent", "hold", partition), _TRAP_TIMEOUT_S)
+        return sprung is not None and deliver_mid_transaction(self._proxy, caught, sprung)
 
     def reject(self, rng: random.Random) -> bool:
         topic = rng.choice((topics.APPROVED, topics.AUDIT, topics.CHANGELOG))
@@ -118,7 +121,7 @@ class Faults:
             return False
         names, number = self._deployment.connection.names, rng.randrange(self._deployment.partitions)
         with suppress(KafkaException):
-            partitions = self._admin.list_topics(timeout=5).topics[topic].partitions
+            partitions = self._admin.list_topics(topic, timeout=5).topics[topic].partitions
             owners = {
                 "__transaction_state": names.transactional_id(number),
                 "__consumer_offsets": names.processor_group,
@@ -175,13 +178,10 @@ class Faults:
         return False
 
 
-def deliver_mid_transaction(deployment: Deployment, proxy: Proxy, caught: Caught, timeout_s: float) -> bool:
-    partition = int(caught.transactional_id.rpartition("-")[2])
-    sprung = deployment.traps.wait(deployment.traps.arm("half-sent", "hold", partition), timeout_s)
-    if sprung is None:
-        return False
+def deliver_mid_transaction(proxy: Proxy, caught: Caught, sprung: Sprung) -> bool:
+    """`sprung` holds a processor between the two halves of its sends. This lets it go on."""
     try:
-        if not wait_until(lambda: sprung.confirmed, timeout_s):
+        if not wait_until(lambda: sprung.confirmed, _TRAP_TIMEOUT_S):
             return False
         proxy.deliver(caught)
         return True

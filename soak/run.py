@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from soak import checker, traffic
 from soak.children import CONTEXT
@@ -18,6 +17,8 @@ from supervisor_stream.protocol.connection import Connection
 PARTITIONS = 4
 # The mean rest between a lane's faults. An executor's group takes 10 s to notice a death.
 _REST_S = {"processor": 2.0, "network": 3.0, "broker": 45.0, "executor": 35.0, "worker": 25.0}
+_CAUGHT_UP = 3_000
+_CATCH_UP_S = 15
 _SETTLE_TIMEOUT_S = 180
 _PROGRESS_EVERY_S = 15
 
@@ -50,14 +51,14 @@ def soak(directory: Path, seed: int, size: Size, say: Callable[[str], None]) -> 
         Deployment(Connection(cluster.broker, "soak."), directory, PARTITIONS, COMPACT_EAGERLY) as deployment,
     ):
         faults = Faults(deployment, cluster, proxy, seed)
-        dials = CONTEXT.RawArray("q", 2)
+        dials = CONTEXT.RawValue(traffic.Dials)
         arguments = (deployment.connection, PARTITIONS, deployment.keys, seed, size.rate, dials)
         flood = deployment.start("traffic", traffic.flood, *arguments)
         if wait_until((directory / "effects.jsonl").exists, 120):
             _Storm(faults, dials, result, directory).blow(size, lambda: flood.status is None, say)
 
         say("Letting everything come to rest.")
-        dials[1] = 1
+        dials.stop = True
         if (status := flood.wait()) != 0:
             faults.surprises.append(f"the traffic ended with {status}")
         faults.revive()
@@ -71,9 +72,11 @@ def soak(directory: Path, seed: int, size: Size, say: Callable[[str], None]) -> 
 
         say("Checking.")
         report = checker.check(deployment.subject)
-        _judge_run(report, deployment, faults.surprises, acknowledged=dials[0])
-    if result.faults.total() < size.faults or dials[0] < size.proposals:
-        report.violation("run too small", f"{result.faults.total()} faults and {dials[0]:,} proposals in the time")
+        _judge_run(report, deployment, faults.surprises, acknowledged=dials.acknowledged)
+    if result.faults.total() < size.faults or dials.acknowledged < size.proposals:
+        report.violation(
+            "run too small", f"{result.faults.total()} faults and {dials.acknowledged:,} proposals in the time"
+        )
     result.figures, result.violations, result.examples = dict(report.figures), dict(report.violations), report.examples
     return result
 
@@ -92,7 +95,7 @@ def _judge_run(report: checker.Report, deployment: Deployment, surprises: list[s
 
 
 class _Storm:
-    def __init__(self, faults: Faults, dials: Any, result: Result, directory: Path) -> None:
+    def __init__(self, faults: Faults, dials: traffic.Dials, result: Result, directory: Path) -> None:
         self._faults, self._dials, self._result = faults, dials, result
         self._log = directory / "faults.log"
         self._calm = threading.Event()
@@ -108,13 +111,14 @@ class _Storm:
         def done() -> bool:
             self._faults.revive()
             with self._counting:
-                enough = result.faults.total() >= size.faults and self._dials[0] >= size.proposals
+                enough = result.faults.total() >= size.faults and self._dials.acknowledged >= size.proposals
             out_of_time = time.monotonic() - began > 60 * size.minutes
             return (enough and not self._lanes_to_fire) or out_of_time or not traffic_runs()
 
         try:
             while not wait_until(done, _PROGRESS_EVERY_S, 0.25):
-                say(f"{time.monotonic() - began:4.0f} s: {self._dials[0]:,} proposals, {result.faults.total()} faults")
+                sent, lag = self._dials.acknowledged, self._dials.lag
+                say(f"{sent:,} proposals ({lag:,} waiting), {result.faults.total()} faults")
         finally:
             self._calm.set()
             # Or a lane could start a process after all have been ended.
@@ -132,15 +136,18 @@ class _Storm:
                     return
                 self._inject(lane, name, faults[name], random.Random(rng.random()))
                 self._calm.wait(_REST_S[lane] * rng.uniform(0.5, 1.5))
+                if lane == "processor":
+                    # Each of these stops every partition. One after another, they would leave no time for judging.
+                    wait_until(lambda: self._calm.is_set() or self._dials.lag < _CAUGHT_UP, _CATCH_UP_S)
 
     def _inject(self, lane: str, name: str, fault: Fault, rng: random.Random) -> None:
-        began, sent = time.strftime("%H:%M:%S", time.gmtime()), self._dials[0]
+        began, sent = time.strftime("%H:%M:%S", time.gmtime()), self._dials.acknowledged
         try:
             fired = fault(rng)
         except Exception as error:
             self._faults.surprises.append(f"the fault `{name}` raised {error!r}")
             return
-        counts = fired and wait_until(lambda: self._dials[0] > sent, 5)
+        counts = fired and wait_until(lambda: self._dials.lag or self._dials.acknowledged > sent, 2)
         with self._counting, self._log.open("a") as log:
             (self._result.faults if counts else self._result.not_counted)[name] += 1
             if counts:

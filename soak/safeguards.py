@@ -39,8 +39,14 @@ def _remove_checkpoint() -> None:
     Partition.check = from_group
 
 
+def _remove_renewal() -> None:
+    """A producer goes on under the same epoch after a commit request of its own went unanswered."""
+    writer.Writer.check_commits_answered = lambda self: None
+
+
 REMOVALS = {
     "fence": _remove_fence,
     "awaiting-sends": _remove_awaiting_sends,
     "checkpoint": _remove_checkpoint,
+    "renewal": _remove_renewal,
 }

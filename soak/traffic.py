@@ -1,9 +1,11 @@
 """Volume, from a producer that is not the SDK's: proposals, copies, strays, rubbish, and people's commands."""
 
+import ctypes
 import json
 import random
 import time
 from collections import deque
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,14 +17,24 @@ from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.keys import Key
 from supervisor_stream.protocol.signatures import sign_input
 
-_TICK_S = 0.2
+_TICK_S = 0.5
 # Beyond this, proposals would mostly be blocked for their age, which tests little.
-_MAX_LAG = 12_000
-# An account is asked for about four times its limit, and then the next takes over.
-_PROPOSALS_PER_ACCOUNT = 70
+_MAX_LAG = 8_000
+# An account is asked for about six times its limit, and then the next takes over.
+_PROPOSALS_PER_ACCOUNT = 110
 _ACCOUNTS_AT_ONCE = 4
 _HALT_EVERY = 10_000
 _HALT_FOR = 500
+
+
+class Dials(ctypes.Structure):
+    """Shared between the traffic's process and its parent."""
+
+    _fields_ = [
+        ("acknowledged", ctypes.c_int64),  # new proposals that the brokers have taken
+        ("lag", ctypes.c_int64),  # those that the processors have yet to judge
+        ("stop", ctypes.c_bool),
+    ]
 
 
 class Sender:
@@ -140,8 +152,7 @@ class _Crowd:
         return self._rng.randrange(self._partitions) if self._rng.random() < chance else None
 
 
-def flood(connection: Connection, partitions: int, keys: dict[str, Key], seed: int, rate: float, dials: Any) -> None:
-    """Until `dials[1]` is set. `dials[0]` counts the new proposals that the brokers have acknowledged."""
+def flood(connection: Connection, partitions: int, keys: dict[str, Key], seed: int, rate: float, dials: Dials) -> None:
     sender, names = Sender(connection, partitions, keys), connection.names
     crowd = _Crowd(sender, partitions, seed)
     # It never joins the processors' group. It only asks for the group's offsets, to see how far behind they are.
@@ -149,25 +160,21 @@ def flood(connection: Connection, partitions: int, keys: dict[str, Key], seed: i
     consumer = Consumer({"bootstrap.servers": connection.broker, "isolation.level": "read_committed", **settings})
     consumer.assign([TopicPartition(names.topic(topics.ESCALATIONS), number, 0) for number in range(partitions)])
     inputs = [TopicPartition(names.topic(topics.PROPOSALS), number) for number in range(partitions)]
-    began, lag, asked_at = time.monotonic(), 0, 0.0
-    while not dials[1]:
+    began, asked_at = time.monotonic(), 0.0
+    while not dials.stop:
         for message in consumer.consume(10_000, _TICK_S):
             if not message.error():
                 crowd.review(json.loads(message.value()))
         if (now := time.monotonic()) - asked_at > 1:
-            lag, asked_at = _lag(consumer, inputs, sender.ends), now
-        if lag + len(sender.producer) < _MAX_LAG:
+            asked_at = now
+            with suppress(KafkaException):  # the coordinator may be the broker that is down
+                offsets = consumer.committed(inputs, timeout=1)
+                dials.lag = sum(max(0, sender.ends[at.partition] - max(0, at.offset)) for at in offsets)
+        if dials.lag + len(sender.producer) < _MAX_LAG:
             # After a stall it catches up, at up to three times the rate.
             for _ in range(min(int((now - began) * rate) - crowd.count, int(3 * rate * _TICK_S) + 1)):
                 crowd.propose()
         sender.producer.poll(0)
-        dials[0] = sender.acknowledged
+        dials.acknowledged = sender.acknowledged
     sender.flush()
-    dials[0] = sender.acknowledged
-
-
-def _lag(consumer: Consumer, inputs: list[TopicPartition], ends: list[int]) -> int:
-    try:
-        return sum(max(0, ends[at.partition] - max(0, at.offset)) for at in consumer.committed(inputs, timeout=1))
-    except KafkaException:
-        return 0
+    dials.acknowledged = sender.acknowledged

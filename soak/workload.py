@@ -4,7 +4,7 @@ import random
 from typing import Any
 
 LIMIT = 1_000
-RETENTION_S = 45
+RETENTION_S = 60
 EXECUTOR = "bank"
 AGENTS = ("clerk-1", "clerk-2", "clerk-3", "clerk-4")
 TENANTS = tuple(f"tenant-{number}" for number in range(24))

@@ -4,11 +4,11 @@ It imports nothing of the product, so it cannot share a bug with it. All it know
 """
 
 from soak.checker import budgets, effects, inputs, verdicts
-from soak.checker.evidence import Evidence, at_rest
+from soak.checker.evidence import Evidence, at_rest, judged_all
 from soak.checker.reading import Subject
 from soak.checker.report import Report
 
-__all__ = ["Evidence", "Report", "Subject", "at_rest", "check", "judge"]
+__all__ = ["Evidence", "Report", "Subject", "at_rest", "check", "judge", "judged_all"]
 
 
 def check(subject: Subject) -> Report:

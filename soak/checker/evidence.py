@@ -173,13 +173,19 @@ def mark(step: Step, action: dict[str, Any]) -> int:
     return hash((step, action["name"], *sorted(action.get("args", {}).items())))
 
 
+def judged_all(subject: Subject) -> bool:
+    return _past_every_input(subject, _read_state(subject)[0])
+
+
 def at_rest(subject: Subject) -> bool:
     """Whether every input has been judged, and no proposal is open."""
     state, _ = _read_state(subject)
-    if any(CHECKPOINT not in entries for entries in state.values()):
-        return False
     proposals = (value for entries in state.values() for key, value in entries.items() if key.startswith(b"proposal"))
-    if any(json.loads(value)["state"] in OPEN for value in proposals):
+    return not any(json.loads(value)["state"] in OPEN for value in proposals) and _past_every_input(subject, state)
+
+
+def _past_every_input(subject: Subject, state: dict[int, dict[bytes, bytes]]) -> bool:
+    if any(CHECKPOINT not in entries for entries in state.values()):
         return False
     offsets = {number: json.loads(entries[CHECKPOINT])["offsets"] for number, entries in state.items()}
     return all(offsets[number][topic] >= end for (topic, number), end in ends(subject, INPUTS).items())

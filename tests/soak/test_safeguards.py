@@ -1,0 +1,128 @@
+"""Each schedule passes the checker as the processor is, and fails it when one safeguard is taken out."""
+
+import itertools
+import signal
+
+import pytest
+
+from soak import checker
+from soak.deployment import Deployment, wait_until
+from soak.faults import deliver_mid_transaction
+from soak.proxy import Proxy
+from soak.workload import pay
+from supervisor_stream.dev.kafka import LocalKafka, free_port
+from supervisor_stream.protocol.connection import Connection
+
+pytestmark = pytest.mark.broker
+TIMEOUT_S = 120
+_prefixes = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    broker = LocalKafka(tmp_path_factory.mktemp("kafka"), advertised_port=free_port())
+    with Proxy({broker.advertised_port: broker.port}) as proxy:
+        try:
+            yield broker.start().broker, proxy
+        finally:
+            broker.kill()
+
+
+class Stage:
+    """One partition, and one account that has room for ten payments of 95."""
+
+    def __init__(self, deployment, proxy, without):
+        self.deployment, self.proxy, self.traps, self._without = deployment, proxy, deployment.traps, without
+        self._sender, self._ids = deployment.sender(), itertools.count()
+        deployment.start_executor()
+
+    def processor(self):
+        return self.deployment.start_processor(2, self._without)
+
+    def pay(self, times):
+        for _ in range(times):
+            self._sender.propose("acme", f"p{next(self._ids)}", [pay("main", 95)])
+        self._sender.flush()
+
+    def sprung(self, trap):
+        sprung = self.traps.wait(trap, TIMEOUT_S)
+        assert sprung, f"no processor reached {trap}"
+        return sprung
+
+    def settle(self):
+        assert self.deployment.settle(TIMEOUT_S), "the processor did not get through its input"
+
+
+def an_owner_wakes_after_it_was_replaced(stage):
+    trap = stage.traps.arm("judged", "pause")
+    stage.pay(12)
+    old = stage.processor()
+    paused = stage.sprung(trap)
+    stage.processor()
+    stage.settle()
+    old.signal(signal.SIGCONT)
+    assert wait_until(lambda: paused.confirmed, TIMEOUT_S), "the old owner never finished its transaction"
+
+
+def the_broker_rejects_a_grant(stage):
+    trap = stage.traps.arm("packing", "approved")
+    stage.pay(12)
+    stage.processor()
+    rejection = stage.sprung(trap)
+    assert wait_until(lambda: rejection.confirmed, TIMEOUT_S), "the broker took the oversized record"
+    assert wait_until(lambda: checker.judged_all(stage.deployment.subject), TIMEOUT_S, 0.2)
+
+
+def the_owner_dies_right_after_a_commit(stage):
+    trap = stage.traps.arm("committed", "kill")
+    stage.pay(12)
+    stage.processor()
+    stage.sprung(trap)
+    stage.processor()
+    stage.settle()
+
+
+def a_lost_commit_arrives_during_the_next_transaction(stage):
+    stage.processor()
+    stage.pay(1)
+    stage.settle()
+    caught = stage.proxy.arm("late")
+    stage.pay(1)
+    caught = caught.result(TIMEOUT_S)
+    stage.settle()
+    trap = stage.traps.arm("half-sent", "hold")
+    stage.pay(10)
+    assert deliver_mid_transaction(stage.proxy, caught, stage.sprung(trap))
+    assert wait_until(lambda: checker.judged_all(stage.deployment.subject), TIMEOUT_S, 0.2)
+
+
+SCHEDULES = {
+    "fence": (an_owner_wakes_after_it_was_replaced, {"verdict doubled", "budget exceeded", "chain broken"}),
+    "awaiting-sends": (the_broker_rejects_a_grant, {"verdict lost", "state differs"}),
+    "checkpoint": (the_owner_dies_right_after_a_commit, {"input audited twice", "reply doubled"}),
+    "renewal": (a_lost_commit_arrives_during_the_next_transaction, {"verdict doubled", "budget exceeded"}),
+}
+
+
+def play(network, directory, safeguard, *, removed):
+    broker, proxy = network
+    with Deployment(Connection(broker, f"s{next(_prefixes)}."), directory, partitions=1) as deployment:
+        stage = Stage(deployment, proxy, safeguard if removed else None)
+        SCHEDULES[safeguard][0](stage)
+        if not removed:
+            stage.settle()
+    return checker.check(deployment.subject)
+
+
+@pytest.mark.parametrize("safeguard", SCHEDULES)
+def test_the_schedule_does_no_harm_with_the_safeguard(network, tmp_path, safeguard):
+    report = play(network, tmp_path, safeguard, removed=False)
+    assert report.examples == []
+    assert report.figures["proposals"] == 12
+    assert report.figures["verdicts: approve"] == 10
+
+
+@pytest.mark.parametrize("safeguard", SCHEDULES)
+def test_the_checker_fails_without_the_safeguard(network, tmp_path, safeguard):
+    report = play(network, tmp_path, safeguard, removed=True)
+    assert SCHEDULES[safeguard][1] <= report.violations.keys(), report.examples
