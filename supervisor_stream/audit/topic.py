@@ -26,7 +26,7 @@ async def consuming(connection: Connection, **options: Any) -> AsyncIterator[AIO
             await consumer.start()
             yield consumer
         except OffsetOutOfRangeError:
-            raise SupervisorError("Audit records expired while they were being read.", fix="try again") from None
+            raise SupervisorError("Records expired while they were being read.", fix="try again") from None
         finally:
             await consumer.stop()
 
@@ -50,9 +50,24 @@ class Watchdog:
         elif time.monotonic() - self._since > PATIENCE_S:
             await self._connection.check()
             raise SupervisorError(
-                f"Kafka has sent nothing of the audit topic for {PATIENCE_S} s, though there is more.",
+                f"Kafka has sent nothing for {PATIENCE_S} s, though there is more to read.",
                 fix="run `supervisor-stream doctor`: a partition may have no leader",
             )
+
+
+async def fetch(
+    connection: Connection, consumer: AIOKafkaConsumer, partition: TopicPartition, offsets: range
+) -> AsyncIterator[tuple[list[ConsumerRecord], int]]:
+    """The committed records at `offsets`, a batch at a time, each with the position after it."""
+    consumer.assign([partition])
+    consumer.seek(partition, position := offsets.start)
+    watchdog = Watchdog(connection)
+    while position < offsets.stop:
+        # The wait is short since a fetch of nothing but transaction markers does not end it.
+        records = (await consumer.getmany(timeout_ms=10)).get(partition, [])
+        position = await consumer.position(partition)
+        await watchdog.expect_more_than(position)
+        yield records if position <= offsets.stop else [r for r in records if r.offset < offsets.stop], position
 
 
 class Topic:
@@ -80,27 +95,14 @@ class Topic:
             if containing:
                 fit_sieve(consumer, containing)
             for partition, offsets in wanted.items():
-                async for records, position in self._fetch(consumer, partition, offsets):
-                    found = [_stored(r) for r in records if r.offset < offsets.stop and containing in (r.value or b"")]
+                async for records, position in fetch(self._connection, consumer, partition, offsets):
+                    found = [_stored(r) for r in records if containing in (r.value or b"")]
                     if found:
                         yield found
                     count += len(found)
                     if progress:
                         progress((done + min(position, offsets.stop) - offsets.start) / total, count)
                 done += len(offsets)
-
-    async def _fetch(
-        self, consumer: AIOKafkaConsumer, partition: TopicPartition, offsets: range
-    ) -> AsyncIterator[tuple[list[ConsumerRecord], int]]:
-        consumer.assign([partition])
-        consumer.seek(partition, position := offsets.start)
-        watchdog = Watchdog(self._connection)
-        while position < offsets.stop:
-            # The wait is short since a fetch of nothing but transaction markers does not end it.
-            records = (await consumer.getmany(timeout_ms=10)).get(partition, [])
-            position = await consumer.position(partition)
-            await watchdog.expect_more_than(position)
-            yield records, position
 
 
 def _stored(record: ConsumerRecord) -> Stored:

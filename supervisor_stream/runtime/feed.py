@@ -16,6 +16,7 @@ from aiokafka.protocol.group import HeartbeatRequest
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names
+from supervisor_stream.runtime.checkpoint import LINEAGE_LABEL
 from supervisor_stream.runtime.header_names import forgive_header_names
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,6 @@ _STEADY_WAIT_MS = 400
 _EAGER_WAIT_MS = 15
 _POLL_MS = 500
 _PAUSE_S = 2.0
-_LINEAGE = "checkpoint:"
 
 
 class Route(NamedTuple):
@@ -135,14 +135,14 @@ class Feed:
         places = {self.place(topic, partition): topic for topic in topics.INPUTS}
         found = await self._consumer._coordinator.fetch_committed_offsets(list(places))
         return {
-            places[place]: (entry.offset, entry.metadata.removeprefix(_LINEAGE))
+            places[place]: (entry.offset, entry.metadata.removeprefix(LINEAGE_LABEL))
             for place, entry in found.items()
-            if (entry.metadata or "").startswith(_LINEAGE)
+            if (entry.metadata or "").startswith(LINEAGE_LABEL)
         }
 
     async def commit_group_offsets(self, offsets: Mapping[TopicPartition, tuple[int, str]]) -> None:
         await self._consumer.commit(
-            {place: OffsetAndMetadata(offset, _LINEAGE + lineage) for place, (offset, lineage) in offsets.items()}
+            {place: OffsetAndMetadata(offset, LINEAGE_LABEL + lineage) for place, (offset, lineage) in offsets.items()}
         )
 
     async def leave(self, timeout_s: float) -> None:

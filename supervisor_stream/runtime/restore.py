@@ -7,7 +7,7 @@ from typing import Any
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names
-from supervisor_stream.runtime.checkpoint import BARRIER_KEY, CHECKPOINT_KEY, Checkpoint
+from supervisor_stream.runtime.checkpoint import BARRIER_KEY, CHECKPOINT_KEY, IMPORTING, Checkpoint
 from supervisor_stream.runtime.logs import TopicFacts
 
 _ACCEPT = "stop every processor and run `supervisor-stream state accept-loss`, which is recorded on audit"
@@ -87,6 +87,11 @@ def check_state(names: Names, partition: int, checkpoint: Checkpoint | None, key
         if any(lineage for _, lineage in history.group_offsets.values()):
             raise lost(f"is empty, but the offsets of the group `{names.processor_group}` show that it has been in use")
         return
+    if checkpoint.keys == IMPORTING:
+        raise Loss(
+            f"Partition {partition} of `{names.topic(topics.CHANGELOG)}` holds a change that was never finished.",
+            fix="run the `supervisor-stream state` command that was interrupted again; `import` now needs --replace",
+        )
     if keys != checkpoint.keys:
         raise lost(f"has {keys:,} entries where its checkpoint counted {checkpoint.keys:,}")
     for topic, (offset, lineage) in history.group_offsets.items():
