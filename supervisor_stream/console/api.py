@@ -61,7 +61,10 @@ async def _status(request: Request) -> Response:
 async def _proposal(request: Request) -> Response:
     console, person = await _caller(request)
     console.require_ready()
-    return _view(console, proposals.detail(console, person, *proposal_named(request)))
+    if not (proposal_id := request.query_params.get("id")):
+        raise Denied(400, "Name the proposal with `tenant` and `id`.")
+    tenant = request.query_params.get("tenant") or proposals.only_tenant_with(console, person, proposal_id)
+    return _view(console, proposals.detail(console, person, tenant, proposal_id))
 
 
 async def _command(request: Request) -> Response:

@@ -125,6 +125,10 @@ class History:
     def of_proposal(self, tenant: str, proposal_id: str) -> list[Event]:
         return [e for e in self._home(tenant) if e.id == proposal_id and e.tenant == tenant and e.kind != "invalid"]
 
+    def tenants_with(self, proposal_id: str) -> set[str]:
+        every = (event for events in self._events.values() for event in events)
+        return {e.tenant for e in every if e.id == proposal_id and e.tenant and e.kind == "proposal"}
+
     def of_run(self, tenant: str, run: str) -> list[Event]:
         return [e for e in self._home(tenant) if e.run == run and e.tenant == tenant and e.kind != "invalid"]
 

@@ -1,6 +1,7 @@
 """Proposals as one person sees them: the inbox, `unknown` steps, and one proposal in full."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -67,14 +68,30 @@ def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> D
     elif events:
         found = _recalled(console, events)
     else:
-        raise Denied(
-            404,
-            f"The proposal {proposal_id} of {tenant} is not waiting for anyone, and is not among the recent "
-            "decisions. If it is older, `supervisor-stream explain` has its story.",
-        )
+        raise _not_found(f"{proposal_id} of {tenant}")
     found.events = [happening(event) for event in events[-_MAX_EVENTS:]]
     found.run_so_far = _run_so_far(console, tenant, found.run) if found.run else []
     return found
+
+
+def only_tenant_with(console: Console, person: Person, proposal_id: str) -> str:
+    """Recent ones count too, or an answer meant for one that just closed would go to another tenant's."""
+    waiting = chain(console.mirror.escalations.values(), console.mirror.unknown.values())
+    tenants = {entry.tenant for entry in waiting if entry.id == proposal_id} | console.history.tenants_with(proposal_id)
+    found = sorted(tenant for tenant in tenants if person.may("viewer", tenant))
+    if not found:
+        raise _not_found(proposal_id)
+    if len(found) > 1:
+        raise Denied(400, f"Several tenants have a proposal {proposal_id}. Name one: {', '.join(found[:20])}.")
+    return found[0]
+
+
+def _not_found(name: str) -> Denied:
+    return Denied(
+        404,
+        f"The proposal {name} is not waiting for anyone, and is not among the recent "
+        "decisions. If it is older, `supervisor-stream explain` has its story.",
+    )
 
 
 def _matching(console: Console, entries: Iterable[ProposalEntry], person: Person, query: Query) -> list[ProposalEntry]:
