@@ -10,7 +10,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka.errors import KafkaError, NodeNotReadyError
 from aiokafka.producer import sender
+from aiokafka.protocol.transaction import EndTxnRequest
 
 from supervisor_stream.core.messages import Batch, Output
 from supervisor_stream.protocol import topics
@@ -34,6 +36,10 @@ class ChangelogMoved(Exception):
     """Our records did not land right after our last ones, so the changelog is not what we take it for."""
 
 
+class CommitUnanswered(KafkaError):  # type: ignore[misc]
+    """A request to commit may still be on its way, and would end whichever transaction is open when it arrives."""
+
+
 class RecordBatch(NamedTuple):
     topic: str
     partition: int
@@ -54,6 +60,9 @@ class Writer:
             max_batch_size=_RECORD_BATCH_BYTES,
             retry_backoff_ms=10,
         )
+        self._commit_unanswered = False
+        self._send_request = self._producer.client.send
+        self._producer.client.send = self._send_watching_commits
 
     @property
     def worn_out(self) -> bool:
@@ -76,6 +85,7 @@ class Writer:
         await self.transact(batch.outputs + changes)
 
     async def transact(self, outputs: Iterable[Output]) -> None:
+        self.check_commits_answered()
         async with asyncio.timeout(DEADLINE_S):
             batches = self.pack(outputs)
             await self.begin()
@@ -84,6 +94,12 @@ class Writer:
             last_offset = self.check_offsets(batches, receipts)
             await self.commit()
         self.last_offset = last_offset
+
+    def check_commits_answered(self) -> None:
+        # A commit names the producer's epoch but no transaction (KIP-890), and aiokafka resends one in silence.
+        # The first copy could then publish half of a later transaction. Only a new fence makes it harmless.
+        if self._commit_unanswered:
+            raise CommitUnanswered("a commit had to be sent again, so this producer is replaced")
 
     def pack(self, outputs: Iterable[Output]) -> list[RecordBatch]:
         """Each partition's first batch comes first, so that the broker hears of all the partitions in one request."""
@@ -143,6 +159,15 @@ class Writer:
         while task is not None and not task.done():
             task.cancel()
             await asyncio.wait([task], timeout=0.05)
+
+    async def _send_watching_commits(self, node_id: int, request: Any, **options: Any) -> Any:
+        try:
+            return await self._send_request(node_id, request, **options)
+        except NodeNotReadyError:
+            raise  # it never left
+        except BaseException:
+            self._commit_unanswered |= isinstance(request, EndTxnRequest)
+            raise
 
     def _changelog_records(self, changes: Mapping[bytes, Any]) -> list[Output]:
         return [Output(topics.CHANGELOG, self.partition, key, value, ()) for key, value in changes.items()]
