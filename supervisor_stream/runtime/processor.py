@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Coroutine, Iterator
+from collections.abc import Awaitable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -162,16 +162,10 @@ class Processor:
         """Whether Kafka answers, and whether the group confirms our assignment."""
         # During a rebalance, a question to the group waits behind our request to join it.
         if self.vitals.assigned:
-            with contextlib.suppress(NotOwner, KafkaError, TimeoutError):
-                async with asyncio.timeout(_PULSE_TIMEOUT_S):
-                    await self._shared.feed.confirm_membership()
+            if await _succeeds(self._shared.feed.confirm_membership(), _PULSE_TIMEOUT_S):
                 return True, True
             self.vitals.member = False
-        with contextlib.suppress(KafkaError, TimeoutError):
-            async with asyncio.timeout(_PULSE_TIMEOUT_S):
-                await self._shared.logs.ends([topics.COMMANDS], 0)
-            return True, False
-        return False, False
+        return await _succeeds(self._shared.logs.ends([topics.COMMANDS], 0), _PULSE_TIMEOUT_S), False
 
     async def _report_offsets(self) -> None:
         """Copy committed checkpoints to the group's offsets, for tools that show lag. A failure costs nothing."""
@@ -182,11 +176,8 @@ class Processor:
                     place, entry = feed.place(topic, number), (offset, checkpoint.lineage)
                     if self._reported_offsets.get(place) != entry:
                         moved[place] = entry
-        if moved:
-            with contextlib.suppress(KafkaError, TimeoutError):
-                async with asyncio.timeout(_FAREWELL_S):
-                    await feed.commit_group_offsets(moved)
-                self._reported_offsets.update(moved)
+        if moved and await _succeeds(feed.commit_group_offsets(moved), _FAREWELL_S):
+            self._reported_offsets.update(moved)
 
     async def _watch_topics(self) -> None:
         """A topic can be deleted, created again or given more partitions without any fetch failing."""
@@ -213,3 +204,12 @@ class Processor:
             yield PartitionStatus(
                 number, session is not None, session.lag if session else {}, session.engine if session else None
             )
+
+
+async def _succeeds(request: Awaitable[object], timeout_s: float) -> bool:
+    """For a request that the processor can do without. No way in which Kafka fails it may end the process."""
+    with contextlib.suppress(NotOwner, KafkaError, OSError):
+        async with asyncio.timeout(timeout_s):
+            await without_stray_cancellation(request)
+        return True
+    return False

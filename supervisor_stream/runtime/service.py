@@ -32,7 +32,7 @@ def serve(settings: Settings, web_host: str, web_port: int | None) -> None:
         loop.run_until_complete(_serve(settings, web_host, web_port))
     except SupervisorError:
         raise
-    except Exception:
+    except (Exception, asyncio.CancelledError):
         log.critical("The processor has failed; nothing uncommitted is visible", exc_info=True)
         raise SystemExit(3) from None
     finally:
