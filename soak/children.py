@@ -64,7 +64,8 @@ _starting = threading.Lock()
 
 
 def _enter(log: Path, target: Callable[..., None], args: tuple[Any, ...]) -> None:
-    os.setpgid(0, 0)  # Ctrl-C is for the parent, which ends everything
+    # Ctrl-C is for the parent, which ends everything. Linux also shares the CPU out by session, as between services.
+    os.setsid()
     file = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(file, 1)
     os.dup2(file, 2)

@@ -1,5 +1,7 @@
 """The soak: traffic and faults until there has been enough of both, then rest, then the check."""
 
+import itertools
+import math
 import random
 import threading
 import time
@@ -15,10 +17,9 @@ from soak.faults import Fault, Faults
 from supervisor_stream.protocol.connection import Connection
 
 PARTITIONS = 4
-# The mean rest between a lane's faults. An executor's group takes 10 s to notice a death.
-_REST_S = {"processor": 2.0, "network": 3.0, "broker": 45.0, "executor": 35.0, "worker": 25.0}
-_CAUGHT_UP = 3_000
-_CATCH_UP_S = 15
+# Each lane's part of the faults. A broker takes long to come back, and an executor's group 10 s to notice a death.
+_SHARES = {"processor": 0.43, "network": 0.36, "broker": 0.06, "executor": 0.06, "worker": 0.09}
+_REST_S = 1.0
 _SETTLE_TIMEOUT_S = 180
 _PROGRESS_EVERY_S = 15
 
@@ -55,7 +56,7 @@ def soak(directory: Path, seed: int, size: Size, say: Callable[[str], None]) -> 
         arguments = (deployment.connection, PARTITIONS, deployment.keys, seed, size.rate, dials)
         flood = deployment.start("traffic", traffic.flood, *arguments)
         if wait_until((directory / "effects.jsonl").exists, 120):
-            _Storm(faults, dials, result, directory).blow(size, lambda: flood.status is None, say)
+            _Storm(faults, dials, size, result, directory).blow(lambda: flood.status is None, say)
 
         say("Letting everything come to rest.")
         dials.stop = True
@@ -95,30 +96,30 @@ def _judge_run(report: checker.Report, deployment: Deployment, surprises: list[s
 
 
 class _Storm:
-    def __init__(self, faults: Faults, dials: traffic.Dials, result: Result, directory: Path) -> None:
-        self._faults, self._dials, self._result = faults, dials, result
+    """Faults are spread over the proposals, not over time, so a slow machine gets the same run and takes longer."""
+
+    def __init__(self, faults: Faults, dials: traffic.Dials, size: Size, result: Result, directory: Path) -> None:
+        self._faults, self._dials, self._size, self._result = faults, dials, size, result
         self._log = directory / "faults.log"
         self._calm = threading.Event()
-        self._lanes_to_fire = set(faults.lanes())
         self._counting = threading.Lock()
 
-    def blow(self, size: Size, traffic_runs: Callable[[], bool], say: Callable[[str], None]) -> None:
-        result, began = self._result, time.monotonic()
+    def blow(self, traffic_runs: Callable[[], bool], say: Callable[[str], None]) -> None:
+        result, size, began = self._result, self._size, time.monotonic()
         lanes = [threading.Thread(target=self._lane, args=lane, daemon=True) for lane in self._faults.lanes().items()]
         for lane in lanes:
             lane.start()
 
         def done() -> bool:
             self._faults.revive()
-            with self._counting:
-                enough = result.faults.total() >= size.faults and self._dials.acknowledged >= size.proposals
-            out_of_time = time.monotonic() - began > 60 * size.minutes
-            return (enough and not self._lanes_to_fire) or out_of_time or not traffic_runs()
+            enough = self._dials.acknowledged >= size.proposals and not any(lane.is_alive() for lane in lanes)
+            return enough or time.monotonic() - began > 60 * size.minutes or not traffic_runs()
 
         try:
             while not wait_until(done, _PROGRESS_EVERY_S, 0.25):
-                sent, lag = self._dials.acknowledged, self._dials.lag
-                say(f"{sent:,} proposals ({lag:,} waiting), {result.faults.total()} faults")
+                with self._counting:
+                    fired = result.faults.total()
+                say(f"{self._dials.acknowledged:,} proposals ({self._dials.lag:,} waiting), {fired} faults")
         finally:
             self._calm.set()
             # Or a lane could start a process after all have been ended.
@@ -127,29 +128,32 @@ class _Storm:
         result.seconds = round(time.monotonic() - began)
 
     def _lane(self, lane: str, faults: dict[str, Fault]) -> None:
-        """Every kind once, in a seeded order, and then again."""
-        rng = random.Random(f"{self._result.seed}/{lane}")
-        self._calm.wait(rng.uniform(0, min(_REST_S[lane], 8)))
-        while True:
-            for name in rng.sample(list(faults), len(faults)):
-                if self._calm.is_set():
+        """Every kind once, in a seeded order, and then again, until the lane's share has fired."""
+        rng, dials = random.Random(f"{self._result.seed}/{lane}"), self._dials
+        names = itertools.chain.from_iterable(rng.sample(list(faults), len(faults)) for _ in itertools.count())
+        share = math.ceil(self._size.faults * _SHARES[lane])
+        for number in range(share):
+            due = (number + rng.random()) / share * self._size.proposals
+            fired = False
+            while not fired:
+                if self._calm.wait(_REST_S * rng.uniform(0.5, 1.5)):
                     return
-                self._inject(lane, name, faults[name], random.Random(rng.random()))
-                self._calm.wait(_REST_S[lane] * rng.uniform(0.5, 1.5))
-                if lane == "processor":
-                    # Each of these stops every partition. One after another, they would leave no time for judging.
-                    wait_until(lambda: self._calm.is_set() or self._dials.lag < _CAUGHT_UP, _CATCH_UP_S)
+                while dials.acknowledged - dials.lag < due:
+                    if self._calm.wait(0.2):
+                        return
+                name = next(names)
+                fired = self._inject(name, faults[name], random.Random(rng.random()))
 
-    def _inject(self, lane: str, name: str, fault: Fault, rng: random.Random) -> None:
+    def _inject(self, name: str, fault: Fault, rng: random.Random) -> bool:
+        """Returns whether it counts."""
         began, sent = time.strftime("%H:%M:%S", time.gmtime()), self._dials.acknowledged
         try:
             fired = fault(rng)
         except Exception as error:
             self._faults.surprises.append(f"the fault `{name}` raised {error!r}")
-            return
+            return False
         counts = fired and wait_until(lambda: self._dials.lag or self._dials.acknowledged > sent, 2)
         with self._counting, self._log.open("a") as log:
             (self._result.faults if counts else self._result.not_counted)[name] += 1
-            if counts:
-                self._lanes_to_fire.discard(lane)
             print(began, time.strftime("%H:%M:%S", time.gmtime()), name, "" if counts else "(not counted)", file=log)
+        return counts
