@@ -4,6 +4,8 @@ The next batch is judged while one commits, but nothing of it is sent until that
 Any failure ends the session, and the engine, which is then ahead of the log, must be thrown away.
 
 Partitions share one event loop with fetching and heartbeats, so judging comes in slices of a few milliseconds.
+Slices and batches are measured in CPU time. By the clock, a process short of CPU would shrink its batches just
+when transactions are slowest, and fall far behind.
 """
 
 import asyncio
@@ -182,9 +184,9 @@ class Session:
 
     def _handle(self, inbox: Inbox, now: int) -> None:
         records = inbox.take(self._slice_inputs, _SLICE_BYTES)
-        began = time.perf_counter()
+        began = time.thread_time()
         self.engine.handle([Input(inbox.topic, r.value, r.headers, r.offset) for r in records], now)
-        took_s = max(time.perf_counter() - began, 1e-6)
+        took_s = max(time.thread_time() - began, 1e-6)
         fit = int(len(records) * _SLICE_S / took_s)
         self._slice_inputs = max(1, min(fit, 2 * self._slice_inputs, _SLICE_INPUTS))
         self._pending.inputs += len(records)
@@ -225,13 +227,13 @@ class Session:
             self._slack_ms *= 2
             self._timers_horizon = self._horizon(now)
             return False
-        began = time.perf_counter()
+        began = time.thread_time()
         for _ in range(_TICKS_PER_SLICE):
             self.engine.tick(horizon.at_ms, _TIMERS_PER_TICK)
             self._collect()
             if self._pending.size_bytes >= BATCH_BYTES or not self._timer_due(horizon.at_ms):
                 break
-        self._pending.judging_s += time.perf_counter() - began
+        self._pending.judging_s += time.thread_time() - began
         self._slack_ms = max(_HORIZON_SLACK_MS, 2 * (self.engine.now_ms - horizon.at_ms))
         if not self._timer_due(horizon.at_ms):
             self._timers_horizon = None
