@@ -103,7 +103,7 @@ class Faults:
         return self._catch(cut) is not None
 
     def commit_late(self, rng: random.Random) -> bool:
-        """A commit that its sender gave up on reaches the broker in the middle of a later transaction."""
+        """A commit that its sender gave up on reaches the broker in the middle of a later transaction, which fails."""
         if (caught := self._catch("late")) is None:
             return False
         partition = int(caught.transactional_id.rpartition("-")[2])
@@ -179,7 +179,7 @@ class Faults:
 
 
 def deliver_mid_transaction(proxy: Proxy, caught: Caught, sprung: Sprung) -> bool:
-    """`sprung` holds a processor between the two halves of its sends. This lets it go on."""
+    """`sprung` holds a processor between the two halves of its sends. Afterwards it gives that transaction up."""
     try:
         if not wait_until(lambda: sprung.confirmed, _TRAP_TIMEOUT_S):
             return False

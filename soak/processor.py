@@ -118,6 +118,7 @@ class TrappedWriter(writer.Writer):
             sprung.confirm()
             while sprung.file.exists():  # the transaction's own deadline bounds this
                 await asyncio.sleep(0.02)
+            raise TimeoutError("the second half was never sent")
         return sends + await super().send(batches[half:])
 
     def _spring(self, point: str) -> Sprung | None:
