@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from aiokafka import AIOKafkaConsumer, OffsetAndMetadata, TopicPartition, errors
 from aiokafka.protocol.group import HeartbeatRequest
 
-from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names
 from supervisor_stream.runtime.checkpoint import LINEAGE_LABEL
 from supervisor_stream.runtime.header_names import forgive_header_names
+from supervisor_stream.runtime.logs import group_offsets
 
 log = logging.getLogger(__name__)
 
@@ -131,14 +131,7 @@ class Feed:
             raise NotOwner(errors.for_code(answer.error_code).__name__)
 
     async def group_offsets(self, partition: int) -> dict[str, tuple[int, str]]:
-        """The offsets that a processor committed, each with its lineage. Those that a tool has set are left out."""
-        places = {self.place(topic, partition): topic for topic in topics.INPUTS}
-        found = await self._consumer._coordinator.fetch_committed_offsets(list(places))
-        return {
-            places[place]: (entry.offset, entry.metadata.removeprefix(LINEAGE_LABEL))
-            for place, entry in found.items()
-            if (entry.metadata or "").startswith(LINEAGE_LABEL)
-        }
+        return await group_offsets(self._consumer, self._names, partition)
 
     async def commit_group_offsets(self, offsets: Mapping[TopicPartition, tuple[int, str]]) -> None:
         await self._consumer.commit(

@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin._acl import AclOperation
 
@@ -15,7 +15,9 @@ from supervisor_stream.admin.client import code_of, connect
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import Connection, NotAuthorized
 from supervisor_stream.protocol.connection_failures import not_authorized, topics_missing, unreachable
+from supervisor_stream.protocol.topics import Names
 from supervisor_stream.runtime.background import off_loop
+from supervisor_stream.runtime.checkpoint import LINEAGE_LABEL
 
 _TIMEOUT_S = 10
 _READ = (*topics.INPUTS, topics.CHANGELOG)
@@ -62,6 +64,17 @@ class Logs:
 
     def _places(self, names: Iterable[str], partition: int) -> dict[TopicPartition, str]:
         return {TopicPartition(self._connection.names.topic(name), partition): name for name in names}
+
+
+async def group_offsets(consumer: AIOKafkaConsumer, names: Names, partition: int) -> dict[str, tuple[int, str]]:
+    """The offsets that a processor committed, each with its lineage. Those that a tool has set are left out."""
+    places = {TopicPartition(names.topic(topic), partition): topic for topic in topics.INPUTS}
+    found = await consumer._coordinator.fetch_committed_offsets(list(places))
+    return {
+        places[place]: (entry.offset, entry.metadata.removeprefix(LINEAGE_LABEL))
+        for place, entry in found.items()
+        if (entry.metadata or "").startswith(LINEAGE_LABEL)
+    }
 
 
 def describe_topics(connection: Connection, *, as_processor: bool = True) -> dict[str, TopicFacts]:

@@ -1,0 +1,49 @@
+"""`state export`."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import BinaryIO
+
+from supervisor_stream.backup.file import EXPORT_FORMAT, ExportWriter, Header
+from supervisor_stream.backup.survey import Holdings, Survey, surveying
+from supervisor_stream.protocol.connection import Connection
+
+_TRIES = 3
+
+
+@dataclass(slots=True)
+class Exported:
+    entries: int
+    partitions: int
+    processors: int
+    """How many were running. If any, the export is a backup, and not the last word."""
+
+
+async def export_state(connection: Connection, file: BinaryIO) -> Exported:
+    async with surveying(connection) as survey:
+        done = Exported(0, survey.partitions, await survey.processors())
+        header = Header(
+            format="supervisor-stream state",
+            v=EXPORT_FORMAT,
+            exported_at=datetime.now(UTC),
+            prefix=connection.prefix,
+            partitions=survey.partitions,
+        )
+        writer = ExportWriter(file, header)
+        for partition in range(survey.partitions):
+            data = (await _whole(survey, partition)).state.data
+            for key, value in data.items():
+                writer.add(key, value)
+            done.entries += len(data)
+        writer.seal()
+        return done
+
+
+async def _whole(survey: Survey, partition: int) -> Holdings:
+    """Beside a running processor, compaction may remove a record before we reach it, so a gap is read again."""
+    for _ in range(_TRIES):
+        found = await survey.holdings(partition)
+        if found.state_loss is None:
+            return found
+    assert found.state_loss is not None
+    raise found.state_loss
