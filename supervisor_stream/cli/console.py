@@ -12,6 +12,13 @@ from supervisor_stream.protocol.errors import SupervisorError
 
 _MIN_SECRET_LENGTH = 32
 
+Notifications = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The YAML file of webhooks and Slack channels to notify.")
+]
+TraceUrl = Annotated[
+    str | None, typer.Option(metavar="URL", help="A trace's address in your tracing system, with {trace_id} in it.")
+]
+
 
 def _sign_in(text: str, metavar: str = "TEXT") -> Any:
     return typer.Option(help=text, metavar=metavar, rich_help_panel="Sign-in")
@@ -26,6 +33,8 @@ def console(
     console_key: Annotated[str | None, typer.Option(metavar="FILE", help="The key that signs commands.")] = None,
     unsigned: Annotated[bool, typer.Option("--unsigned", help="For a processor that runs with --unsigned.")] = False,
     command_timeout: Annotated[str, typer.Option(help="How long to wait for the processor's answer.")] = "20s",
+    notifications: Notifications = None,
+    trace_url: TraceUrl = None,
     access: Annotated[Path | None, _sign_in("The YAML file that gives people and groups their roles.", "FILE")] = None,
     oidc_issuer: Annotated[str | None, _sign_in("The OpenID Connect provider.", "URL")] = None,
     oidc_client_id: Annotated[str | None, _sign_in("The console's client there.")] = None,
@@ -46,8 +55,9 @@ def console(
     import logging
 
     from supervisor_stream.console.access import Access
+    from supervisor_stream.console.notifications import load_endpoints, notifying
     from supervisor_stream.console.oidc import LOOPBACK_HOSTS, OidcSettings
-    from supervisor_stream.console.server import listen, public_url, serve, until_signalled
+    from supervisor_stream.console.server import listen, public_url, serve, trace_template, until_signalled
     from supervisor_stream.console.service import Console, Settings
     from supervisor_stream.protocol.connection import Connection
     from supervisor_stream.protocol.keys import Key
@@ -91,6 +101,8 @@ def console(
         ),
         session_s=_seconds("--session-lifetime", session_lifetime),
         command_timeout_s=_seconds("--command-timeout", command_timeout),
+        tasks=notifying(load_endpoints(notifications) if notifications else []),
+        trace_url=trace_template(trace_url),
     )
 
     async def main() -> None:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from supervisor_stream.cli.console import Notifications, TraceUrl
+
 
 def demo() -> None:
     """Start a local Kafka, play a refund story through it, and exit.
@@ -28,6 +30,8 @@ def dev(
     unsigned: Annotated[
         bool, typer.Option("--unsigned", help="Use no signatures, to write to topics by hand.")
     ] = False,
+    notifications: Notifications = None,
+    trace_url: TraceUrl = None,
 ) -> None:
     """Run a local Kafka, the processor and the console until Ctrl-C.
 
@@ -37,4 +41,4 @@ def dev(
     """
     from supervisor_stream.dev.workshop import dev
 
-    dev(policy, data_dir, kafka_port, port, unsigned=unsigned)
+    dev(policy, data_dir, kafka_port, port, unsigned=unsigned, notifications=notifications, trace_url=trace_url)

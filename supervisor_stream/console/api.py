@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from supervisor_stream.console import auth, budgets, decisions, halts, proposals
+from supervisor_stream.console import auth, budgets, decisions, halts, proposals, stories
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.queries import Query
 from supervisor_stream.console.service import Console, now_ms
@@ -64,7 +64,10 @@ async def _proposal(request: Request) -> Response:
     if not (proposal_id := request.query_params.get("id")):
         raise Denied(400, "Name the proposal with `tenant` and `id`.")
     tenant = request.query_params.get("tenant") or proposals.only_tenant_with(console, person, proposal_id)
-    return _view(console, proposals.detail(console, person, tenant, proposal_id))
+    found = proposals.detail(console, person, tenant, proposal_id)
+    if Query.read(request.query_params).whole:
+        await stories.add_whole(console, found)
+    return _view(console, found)
 
 
 async def _command(request: Request) -> Response:

@@ -19,8 +19,9 @@ from supervisor_stream.protocol.topics import home_partition
 log = logging.getLogger(__name__)
 
 MAX_EVENTS = 50_000
-MAX_BYTES = 64 * 1024 * 1024
+MAX_BYTES = 96 * 1024 * 1024
 _MAX_INPUT_BYTES = 32 * 1024
+_MAX_RECORD_BYTES = 48 * 1024
 _EVENT_OVERHEAD_BYTES = 400
 
 
@@ -63,10 +64,12 @@ class Event(Struct, gc=False):
     rules: tuple[str, ...]
     input: bytes
     """A proposal or command. Empty if it is large, or of another kind."""
+    record: bytes
+    """The whole audit record, for a timeline. Empty if it is large."""
 
     @property
     def size_bytes(self) -> int:
-        return _EVENT_OVERHEAD_BYTES + len(self.input) + len(self.reason)
+        return _EVENT_OVERHEAD_BYTES + len(self.input) + len(self.reason) + len(self.record)
 
 
 _read_record = decoder(_Record).decode
@@ -104,7 +107,7 @@ class History:
                 continue
             self.next_seq[partition] = record.seq + 1
             if (record.id or record.verdict) and record.kind != "status" and not record.repeated:
-                events.append(event := _event(record))
+                events.append(event := _event(record, message.value))
                 self._sizes_bytes[partition] += event.size_bytes
         self._trim()
 
@@ -144,7 +147,7 @@ class History:
         return [home_partition(tenant, self.partitions)] if tenant else range(self.partitions)
 
 
-def _event(record: _Record) -> Event:
+def _event(record: _Record, whole: bytes) -> Event:
     kept = record.kind in ("proposal", "command") and len(record.input) <= _MAX_INPUT_BYTES
     return Event(
         to_ms(record.at),
@@ -160,4 +163,5 @@ def _event(record: _Record) -> Event:
         record.action,
         tuple(finding.rule for finding in record.findings),
         bytes(record.input) if kept else b"",
+        whole if len(whole) <= _MAX_RECORD_BYTES else b"",
     )

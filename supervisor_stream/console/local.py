@@ -59,6 +59,7 @@ async def serve_locally(
     port: int = 0,
     tasks: Sequence[Task] = (),
     command_timeout_s: float = TIMEOUT_S,
+    trace_url: str | None = None,
 ) -> AsyncIterator[LocalConsole]:
     """Serve on 127.0.0.1, and enter the block once Kafka has been read. Port 0 takes any free one.
 
@@ -75,6 +76,7 @@ async def serve_locally(
         session_s=_LIFETIME_S,
         command_timeout_s=command_timeout_s,
         tasks=tasks,
+        trace_url=trace_url,
     )
     console = Console(settings)
     async with serve(console, listener):

@@ -1,6 +1,7 @@
 """What is true now: the part of the processor's state that people act on, read from its changelog."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,11 @@ class Mirror:
         self.halts: dict[tuple[str, int], list[ActiveHalt]] = {}
         """By tenant and partition: each partition has its own copy of those for every tenant."""
         self.partitions = 1
+        self.written_at: dict[bytes, tuple[int, int]] = {}
+        """The partition and offset of the latest record of each escalation and unknown step."""
+        self.revision = 0
+        """It grows whenever one of those changes."""
+        self.read_to: dict[int, int] = defaultdict(int)
         self._heads: dict[int, bytes] = {}
         self._policy_entries: dict[int, PolicyEntry] = {}
         self._policies: dict[str, Policy | None] = {}
@@ -63,7 +69,7 @@ class Mirror:
                     or key in unknown
                     or (value and (b'"escalated"' in value or b'"unknown"' in value))
                 ):
-                    self._proposal(key, value)
+                    self._proposal(key, value, (partition, message.offset))
             elif key.startswith(_BUDGET):
                 _store(self.budgets, key, value)
             elif key.startswith(_RUN):
@@ -76,14 +82,18 @@ class Mirror:
                 _store(self.halts, (entries.kind_and_tenant(key)[1], partition), entry and entry.halts)
             elif key == entries.POLICY_KEY:
                 _store(self._policy_entries, partition, _read(PolicyEntry, key, value))
+        if messages:
+            self.read_to[partition] = messages[-1].offset + 1
 
-    def _proposal(self, key: bytes, value: bytes | None) -> None:
+    def _proposal(self, key: bytes, value: bytes | None, place: tuple[int, int]) -> None:
         entry = _read(ProposalEntry, key, value)
         if entry is not None:
             entry.sealed = None
         _store(self.escalations, key, entry if entry and entry.escalation else None)
         _store(self.unknown, key, entry if entry and entry.state == "unknown" else None)
+        _store(self.written_at, key, place if key in self.escalations or key in self.unknown else None)
         self._inbox = None
+        self.revision += 1
 
     @property
     def inbox(self) -> list[ProposalEntry]:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from supervisor_stream.console import budgets
+from supervisor_stream.console import budgets, stories
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.decisions import happening
 from supervisor_stream.console.history import Event
@@ -23,7 +23,6 @@ from supervisor_stream.protocol.records import Action, Approval
 from supervisor_stream.protocol.times import from_ms
 
 _RUN_SO_FAR = 20
-_MAX_EVENTS = 200
 
 
 class _Input(msgspec.Struct):
@@ -69,7 +68,8 @@ def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> D
         found = _recalled(console, events)
     else:
         raise _not_found(f"{proposal_id} of {tenant}")
-    found.events = [happening(event) for event in events[-_MAX_EVENTS:]]
+    found.events = [happening(event) for event in events[-stories.MAX_EVENTS :]]
+    stories.add_recent(console, found, events, entry.traceparent if entry else None)
     found.run_so_far = _run_so_far(console, tenant, found.run) if found.run else []
     return found
 
@@ -109,7 +109,9 @@ def _matching(console: Console, entries: Iterable[ProposalEntry], person: Person
 
 def _texts(console: Console, entry: ProposalEntry) -> Iterator[str | None]:
     yield from (entry.id, entry.tenant, entry.agent, entry.run, entry.intent, entry.reason)
-    yield encode([(action.name, action.args) for action in _shown(console, entry.tenant, entry.actions)]).decode()
+    yield encode(
+        [(action.name, action.args) for action in shown_actions(console, entry.tenant, entry.actions)]
+    ).decode()
 
 
 def _can_review(console: Console, person: Person, entry: ProposalEntry) -> bool:
@@ -131,7 +133,7 @@ def _summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
         reason=entry.reason,
         url=console.link(entry.tenant, entry.id),
         intent=entry.intent,
-        actions=_shown(console, entry.tenant, entry.actions),
+        actions=shown_actions(console, entry.tenant, entry.actions),
         received_at=from_ms(entry.received_ms),
     )
     if entry.escalation is None:
@@ -150,7 +152,7 @@ def _summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
     return summary
 
 
-def _shown(console: Console, tenant: str, actions: list[Action]) -> list[ShownAction]:
+def shown_actions(console: Console, tenant: str, actions: list[Action]) -> list[ShownAction]:
     """An argument that became sensitive after it was stored is still in the clear, so it is taken out here."""
     policy = console.mirror.policy(tenant)
     shown = []
@@ -193,7 +195,7 @@ def _recalled(console: Console, events: list[Event]) -> Detail:
             actions = []  # too large to have been kept, so it was an edit, and the first plan would mislead
         elif given.decision == "approve" and given.actions and given.actions != actions:
             actions, found.edited = given.actions, True
-    found.actions = _shown(console, first.tenant, actions)
+    found.actions = shown_actions(console, first.tenant, actions)
     return found
 
 

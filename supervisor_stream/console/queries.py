@@ -25,6 +25,7 @@ class Query(Struct, kw_only=True):
     verdict: Verdict | None = None
     period: Literal["15m", "1h", "6h", "24h", "7d"] | None = None
     mine: bool = False
+    whole: bool = False
     q: Annotated[str, Meta(max_length=500)] = ""
     offset: Annotated[int, Meta(ge=0)] = 0
     limit: Annotated[int, Meta(ge=1, le=500)] = 50

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import uvicorn
 
 from supervisor_stream.console.app import build_app
-from supervisor_stream.console.service import Console
+from supervisor_stream.console.service import TRACE_ID, Console
 from supervisor_stream.protocol.errors import SupervisorError
 
 
@@ -46,6 +46,15 @@ def public_url(text: str) -> str:
         )
     host = f"[{url.hostname}]" if ":" in url.hostname else url.hostname
     return f"{url.scheme}://{host}" + ("" if port in (None, {"http": 80, "https": 443}[url.scheme]) else f":{port}")
+
+
+def trace_template(text: str | None) -> str | None:
+    if text and not (text.startswith(("http://", "https://")) and TRACE_ID in text):
+        raise SupervisorError(
+            f"--trace-url must be an http or https address with {TRACE_ID} in it.",
+            fix=f"write it as in --trace-url 'https://jaeger.example.com/trace/{TRACE_ID}'",
+        )
+    return text
 
 
 @asynccontextmanager

@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 Task = Callable[["Console"], Awaitable[None]]
 """Background work that lasts as long as the console. If it raises, it is logged and started again."""
 
+TRACE_ID = "{trace_id}"
+
 _MAX_COMMANDS_IN_FLIGHT = 64
 _SETTLE_S = 3
 _RESTART_S = 5
@@ -53,6 +55,8 @@ class Settings:
     session_s: int = 8 * 3600
     command_timeout_s: float = TIMEOUT_S
     tasks: Sequence[Task] = ()
+    trace_url: str | None = None
+    """A trace's address, with `TRACE_ID` in it."""
 
     def __repr__(self) -> str:
         return f"Settings(url={self.url!r})"
@@ -84,6 +88,7 @@ class Console:
         self._audit = Follower(settings.connection, topics.AUDIT, History)
         self._pulse = Pulse(settings.connection)
         self._in_flight = 0
+        self.audit_search = asyncio.Lock()
 
     @property
     def mirror(self) -> Mirror:

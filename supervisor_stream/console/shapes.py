@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
+from supervisor_stream.audit.timeline import Event
 from supervisor_stream.protocol.records import Amount, Approval, Finding, StepResult
 
 T = TypeVar("T")
@@ -107,6 +108,9 @@ class Detail(Summary, kw_only=True):
     budgets: list[Budget] = []
     events: list[Happening] = []
     run_so_far: list[Summary] = []
+    timeline: list[Event] = []
+    timeline_complete: bool = False
+    trace_url: str | None = None
 
 
 class Bucket(Struct):

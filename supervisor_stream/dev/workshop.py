@@ -1,5 +1,6 @@
 """`dev`: a whole deployment on one machine, kept in one directory."""
 
+import logging
 import os
 import shlex
 from contextlib import suppress
@@ -7,6 +8,9 @@ from pathlib import Path
 
 from supervisor_stream.admin.topics import create_topics
 from supervisor_stream.console.local import LocalConsole, serve_locally
+from supervisor_stream.console.notifications import load_endpoints, notifying
+from supervisor_stream.console.server import trace_template
+from supervisor_stream.console.service import Task
 from supervisor_stream.dev import children, interrupts
 from supervisor_stream.dev.kafka import LocalKafka, free_port, is_free
 from supervisor_stream.policy import load_policy
@@ -19,10 +23,22 @@ _PARTITIONS = 2
 _ROLES: tuple[Role, ...] = ("worker", "executor", "console")
 
 
-def dev(policy: Path, directory: Path, kafka_port: int | None, port: int | None, *, unsigned: bool) -> None:
+def dev(
+    policy: Path,
+    directory: Path,
+    kafka_port: int | None,
+    port: int | None,
+    *,
+    unsigned: bool,
+    notifications: Path | None = None,
+    trace_url: str | None = None,
+) -> None:
     """Runs until it is interrupted."""
     load_policy(policy)  # before anything slow, so that a mistake is reported at once
+    tasks, trace_url = notifying(load_endpoints(notifications) if notifications else []), trace_template(trace_url)
     directory = directory.absolute()
+    # It logs every attempt that it then retries; the console reports an outage once.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     interrupts.interrupt_on_signals()
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -35,7 +51,8 @@ def dev(policy: Path, directory: Path, kafka_port: int | None, port: int | None,
         connection = Connection(kafka.broker)
         create_topics(connection, _PARTITIONS)
         _make_keys(directory)
-        interrupts.run(_serve(connection, policy, directory, port or _port(directory, "console"), unsigned))
+        port = port or _port(directory, "console")
+        interrupts.run(_serve(connection, policy, directory, port, unsigned, tasks, trace_url))
     print(f"Stopped. The data stays in {_short(directory)}.")
 
 
@@ -56,12 +73,20 @@ def _make_keys(directory: Path) -> None:
             save(Keyring.load(directory / "keyring.json").issue(role), directory / f"{role}.key")
 
 
-async def _serve(connection: Connection, policy: Path, directory: Path, port: int, unsigned: bool) -> None:
+async def _serve(
+    connection: Connection,
+    policy: Path,
+    directory: Path,
+    port: int,
+    unsigned: bool,
+    tasks: list[Task],
+    trace_url: str | None,
+) -> None:
     keyring = None if unsigned else directory / "keyring.json"
     key = None if unsigned else Key.load("console", directory / "console.key")
     async with (
         children.processor(connection, policy, keyring, _show) as processor,
-        serve_locally(connection, key, port=port) as console,
+        serve_locally(connection, key, port=port, tasks=tasks, trace_url=trace_url) as console,
     ):
         (directory / "kafka.port").write_text(connection.broker.rpartition(":")[2])
         (directory / "console.port").write_text(str(port))

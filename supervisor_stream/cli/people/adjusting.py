@@ -56,7 +56,8 @@ def send(console: api.Client, change: Change, comment: str | None, chosen_id: st
     command_id = api.command_id(chosen_id)
     about = {"id": command_id, "type": "adjust", "tenant": tenant, "budget": change.budget, "key": key}
     answer = console.command(about | {"amount": change.amount, "until": change.until, "comment": comment})
-    screen.finish(answer, shlex.join(["--command-id", command_id]), as_json)
+    retry = shlex.join(["--command-id", command_id, "--until", change.until.isoformat()])
+    screen.finish(answer, f"{retry}, and no --for", as_json)
 
 
 def _target(console: api.Client, change: Change) -> tuple[str, list[Any]]:

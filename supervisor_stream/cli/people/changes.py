@@ -1,4 +1,4 @@
-"""`--set` and `--drop`, applied to a plan. A slip is refused: it would approve the value that it was meant to change."""
+"""`--set` and `--drop`, applied to a plan. A slip is refused: it would approve the value it was meant to change."""
 
 import re
 from decimal import Decimal

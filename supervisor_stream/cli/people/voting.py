@@ -10,6 +10,7 @@ import typer
 from supervisor_stream.cli.people import api, changes, proposals, screen
 from supervisor_stream.console.sending import Answer
 from supervisor_stream.console.shapes import Detail
+from supervisor_stream.protocol.records import Action
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,23 +27,37 @@ class Vote:
 
 def cast(console: api.Client, vote: Vote, *, ask: bool = False, as_json: bool) -> None:
     shown, command_id = console.proposal(vote.proposal, vote.tenant), api.command_id(vote.command_id)
-    digest = vote.digest or shown.digest
-    if digest is None:
-        reason = f"{shown.id} is not waiting for a review: it is {shown.state}. {shown.reason}"
-        return screen.finish(Answer(id=command_id, result="refused", reason=reason, state=shown.state), "", as_json)
-
-    fields = {"id": command_id, "type": "review", "tenant": shown.tenant, "proposal": shown.id, "digest": digest}
-    actions, told = None, list[str]()
-    # For any other digest the processor can only refuse, or repeat its answer to an earlier try.
-    if digest == shown.digest:
-        if vote.settings or vote.drops:
-            actions, told = changes.apply(shown.actions, vote.settings, vote.drops)
-        if ask and sys.stdin.isatty():
+    digest = vote.digest or shown.digest or ""
+    if reason := _too_late(shown, vote):
+        answer = Answer(id=command_id, result="refused", reason=reason, state=shown.state)
+    else:
+        actions, told = _plan(shown, vote)
+        if ask and digest == shown.digest and sys.stdin.isatty():
             _confirm(shown, told)
         elif not as_json:
             screen.say(told)
-    answer = console.command(fields | {"decision": vote.decision, "comment": vote.comment, "actions": actions})
-    return screen.finish(answer, shlex.join(["--command-id", command_id, "--digest", digest]), as_json)
+        about = {"id": command_id, "type": "review", "tenant": shown.tenant, "proposal": shown.id, "digest": digest}
+        answer = console.command(about | {"decision": vote.decision, "comment": vote.comment, "actions": actions})
+    screen.finish(answer, shlex.join(["--command-id", command_id, "--digest", digest]), as_json)
+
+
+def _too_late(shown: Detail, vote: Vote) -> str:
+    """A retry goes to the processor even so, since only it can tell whether the first try counted."""
+    retrying = vote.command_id and vote.digest
+    if shown.digest is None:
+        return "" if retrying else f"{shown.id} is not waiting for a review: it is {shown.state}. {shown.reason}"
+    if vote.digest in (None, shown.digest) or (retrying and not (vote.settings or vote.drops)):
+        return ""
+    return f"{shown.id} has changed since you saw it. `supervisor-stream review show` has it as it stands."
+
+
+def _plan(shown: Detail, vote: Vote) -> tuple[list[Action] | None, list[str]]:
+    if not (vote.settings or vote.drops):
+        return None, []
+    if shown.digest is None and shown.edited:
+        # If the first try counted, this is the plan that it sent, and a retry must send the same.
+        return [Action(name=action.name, args=action.args) for action in shown.actions], []
+    return changes.apply(shown.actions, vote.settings, vote.drops)
 
 
 def _confirm(shown: Detail, told: list[str]) -> None:

@@ -126,6 +126,7 @@ _templates.filters |= {
     "amount": wording.amount,
     "json": wording.as_json,
     "compact": lambda value: value if isinstance(value, str) else codec.encode(value).decode(),
+    "exact": lambda value: codec.encode(value).decode(),
     "duration": wording.duration,
     "ms_left": lambda at: to_ms(at) - now_ms(),
     "pack": pack,

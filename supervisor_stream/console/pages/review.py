@@ -6,10 +6,11 @@ from typing import Any, Literal
 from starlette.requests import Request
 from starlette.responses import Response
 
-from supervisor_stream.console import api, auth, proposals
+from supervisor_stream.console import api, auth, proposals, stories
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.pages import editing
 from supervisor_stream.console.pages.render import form_command_id, new_nonce, render, unpack, visitor
+from supervisor_stream.console.queries import Query
 from supervisor_stream.console.sending import Answer
 from supervisor_stream.console.service import Console
 from supervisor_stream.console.shapes import Detail
@@ -54,11 +55,13 @@ async def proposal(request: Request) -> Response:
         if draft.answer is None:
             raise
         shown = Detail(tenant=tenant, id=proposal_id, agent=None, run=None, state=draft.answer.state, reason="", url="")
+    if whole := form is None and Query.read(request.query_params).whole:
+        await stories.add_whole(console, shown)
     edit = editing.apply(shown.actions, draft.typed)
     if form is not None and not (draft.answer and draft.answer.result == "applied"):
         _check(shown, form.get("digest"), edit, draft)
     homeless = editing.in_words(draft.typed | {"comment": draft.comment}) if draft.problem or draft.answer else []
-    return render(request, "proposal.html", draft.status, p=shown, draft=draft, edit=edit, typed=homeless)
+    return render(request, "proposal.html", draft.status, p=shown, draft=draft, edit=edit, typed=homeless, whole=whole)
 
 
 async def _send(console: Console, person: Person, about: dict[str, str], form: dict[str, str], draft: Draft) -> None:

@@ -1,0 +1,130 @@
+"""The notifications file. An address may be a secret, so no message here quotes one."""
+
+import base64
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
+
+import httpx
+import msgspec
+from msgspec import Meta, Struct
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from supervisor_stream.core.entries import ProposalEntry
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.globs import matches
+from supervisor_stream.protocol.records import Name
+
+# Every endpoint's name and cursor must fit the 4,096 bytes that Kafka keeps beside an offset.
+_MAX_ENDPOINTS = 50
+_EndpointName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,40}\Z")]
+_Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
+_Patterns = Annotated[list[Name], Meta(min_length=1)]
+_MIN_SECRET_BYTES = 24  # as Standard Webhooks asks
+_NEW_SECRET = 'make one with `echo "whsec_$(openssl rand -base64 32)"`'
+_EXAMPLE = "write `version: 1`, then under `endpoints:` lines like `- {name: ops, type: slack, url_env: SLACK_URL}`"
+
+
+class _Listed(Struct, forbid_unknown_fields=True):
+    name: _EndpointName
+    type: Literal["slack", "webhook"]
+    url: str | None = None
+    url_env: _Variable | None = None
+    secret_env: _Variable | None = None
+    events: Annotated[list[Literal["escalation", "unknown"]], Meta(min_length=1)] | None = None
+    queues: _Patterns | None = None
+    tenants: _Patterns | None = None
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    version: Literal[1]
+    endpoints: Annotated[list[_Listed], Meta(max_length=_MAX_ENDPOINTS)] = []
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    name: str
+    url: str = field(repr=False)
+    secret: bytes | None = field(repr=False)
+    """None for Slack, whose address is its secret."""
+    tenants: list[str]
+    queues: list[str]
+    """Empty if it takes no escalations."""
+    unknown_steps: bool
+
+    def wants(self, entry: ProposalEntry) -> bool:
+        if not any(matches(pattern, entry.tenant) for pattern in self.tenants):
+            return False
+        if entry.escalation is None:
+            return self.unknown_steps
+        return any(matches(pattern, quorum.queue) for quorum in entry.escalation.quorums for pattern in self.queues)
+
+
+def load_endpoints(path: Path) -> list[Endpoint]:
+    try:
+        listed = msgspec.convert(YAML(typ="safe", pure=True).load(path.read_bytes()), _File).endpoints
+    except OSError as error:
+        raise SupervisorError(f"The notifications file {path} cannot be read: {error.strerror}.") from None
+    except msgspec.ValidationError as error:
+        raise SupervisorError(f"The notifications file {path} is not valid: {error}.", fix=_EXAMPLE) from None
+    except (YAMLError, ValueError) as error:
+        line = f":{mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        fix = 'look for a key that is repeated, or a "*" with no quotes'
+        raise SupervisorError(f"The notifications file {path}{line} is not valid YAML.", fix=fix) from None
+    endpoints: dict[str, Endpoint] = {}
+    for item in listed:
+        try:
+            if item.name in endpoints:
+                raise SupervisorError("is listed twice", fix="give each endpoint a name of its own")
+            endpoints[item.name] = _endpoint(item)
+        except SupervisorError as error:
+            raise SupervisorError(f"In {path}, the endpoint `{item.name}` {error.message}.", fix=error.fix) from None
+    return list(endpoints.values())
+
+
+def _endpoint(item: _Listed) -> Endpoint:
+    events = item.events or (["escalation"] if item.queues else ["escalation", "unknown"])
+    if item.queues and "escalation" not in events:
+        raise SupervisorError("has `queues`, but takes no escalations", fix="add `escalation` to its `events`")
+    queues = (item.queues or ["*"]) if "escalation" in events else []
+    return Endpoint(item.name, _url(item), _secret(item), item.tenants or ["*"], queues, "unknown" in events)
+
+
+def _url(item: _Listed) -> str:
+    if (item.url is None) == (item.url_env is None):
+        raise SupervisorError("needs one address", fix="give either `url` or `url_env`")
+    text = _from_environment(item.url_env) if item.url_env else item.url or ""
+    try:
+        url = httpx.URL(text)
+    except (httpx.InvalidURL, UnicodeError):
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 1) < 65_536:
+        raise SupervisorError("has an address that is not an http or https URL")
+    return text
+
+
+def _secret(item: _Listed) -> bytes | None:
+    if item.type == "slack":
+        if item.secret_env:
+            raise SupervisorError("has a secret, which Slack does not use", fix="remove `secret_env`")
+        return None
+    if item.secret_env is None:
+        raise SupervisorError("has no secret to sign with", fix=f"{_NEW_SECRET}, and name its variable in `secret_env`")
+    text = _from_environment(item.secret_env).removeprefix("whsec_")
+    try:
+        secret = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        secret = b""
+    if len(secret) < _MIN_SECRET_BYTES:
+        raise SupervisorError(f"has a secret that is not {_MIN_SECRET_BYTES} or more bytes in base64", fix=_NEW_SECRET)
+    return secret
+
+
+def _from_environment(variable: str) -> str:
+    if value := os.environ.get(variable, "").strip():
+        return value
+    # A secret pasted in place of its variable's name can pass for one.
+    named = "a variable" if variable.startswith("whsec_") else f"the variable {variable}"
+    raise SupervisorError(f"needs {named}, which is not set", fix="set it in the console's environment")

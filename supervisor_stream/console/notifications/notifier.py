@@ -1,0 +1,181 @@
+"""Sharing notifications among replicas, and remembering what was sent, with no database.
+
+What to send comes from the console's mirror. A consumer group on the state changelog, which reads nothing,
+gives each partition to one replica. Beside each committed offset it keeps a cursor for each endpoint, and
+what must stay true is this: whatever is not yet delivered has its latest record at or after that cursor.
+"""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import httpx
+import msgspec
+from aiokafka import ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import CommitFailedError, GroupAuthorizationFailedError, IllegalStateError, KafkaError
+
+from supervisor_stream.console.clients import running
+from supervisor_stream.console.mirror import Mirror
+from supervisor_stream.console.notifications.endpoints import Endpoint
+from supervisor_stream.console.notifications.outbox import Outbox, waiting_in
+from supervisor_stream.console.service import Console, Task
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.errors import SupervisorError
+
+log = logging.getLogger(__name__)
+
+GROUP = f"{topics.PROCESSOR_GROUP}-notifications"
+_FORMAT = 1
+_TICK_S = 0.25
+_RETRY_S = 2
+_KAFKA_TIMEOUT_S = 30
+_LAST_COMMIT_S = 2
+_MEMBERSHIP = {"session_timeout_ms": 10_000, "heartbeat_interval_ms": 1_000, "auto_offset_reset": "latest"}
+
+Cursors = dict[str, int]
+"""One partition's, by endpoint."""
+
+
+class _Stored(msgspec.Struct):
+    v: int
+    cursors: Cursors
+
+
+def notifying(endpoints: Sequence[Endpoint]) -> list[Task]:
+    """The console's background work for these endpoints."""
+
+    async def task(console: Console) -> None:
+        # It logs each request's address.
+        logging.getLogger("httpx").setLevel(logging.WARNING)
+        while not console.ready:
+            await asyncio.sleep(_TICK_S)
+        outboxes = [Outbox(endpoint) for endpoint in endpoints]
+        async with httpx.AsyncClient(timeout=None) as http, asyncio.TaskGroup() as group:
+            for outbox in outboxes:
+                group.create_task(outbox.deliver(console, http))
+            await _Notifier(console, outboxes).run()
+
+    return [task] if endpoints else []
+
+
+class _Notifier(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, console: Console, outboxes: list[Outbox]) -> None:
+        self._console, self._outboxes = console, outboxes
+        self._connection = console.settings.connection
+        self._topic = self._connection.names.topic(topics.CHANGELOG)
+        self._consumer: Any = None
+        self._committed: dict[int, Cursors] = {}
+        """For each partition that is this replica's."""
+        self._open: set[int] = set()
+        """Those of them on which the mirror has read as far as their last owner's had."""
+        self._assignments = 0
+        self._looked_at: tuple[Mirror, int] | None = None
+
+    async def run(self) -> NoReturn:
+        group, problem = self._connection.prefix + GROUP, ""
+        while True:
+            try:
+                await self._share(group)
+            except GroupAuthorizationFailedError:
+                log.warning(
+                    "Kafka does not let the console use the group %s, so every replica sends every notification, "
+                    "and again after a restart. Allow it Read on that group, then restart it.",
+                    group,
+                )
+                await self._send_everything()
+            except (KafkaError, SupervisorError, TimeoutError) as error:
+                if problem != (problem := str(error) or "Kafka does not answer."):
+                    log.warning("Notifications wait for Kafka: %s", problem)
+            await asyncio.sleep(_RETRY_S)
+
+    async def _share(self, group: str) -> NoReturn:
+        self._consumer = self._connection.consumer(group_id=group, **_MEMBERSHIP)
+        self._consumer.subscribe([self._topic], listener=self)
+        async with running(self._consumer):
+            try:
+                while True:
+                    async with asyncio.timeout(_KAFKA_TIMEOUT_S):
+                        await self._consumer.getmany()  # keeps the membership alive, and raises its errors
+                        await self._take_over()
+                        self._look()
+                        await self._commit()
+                    await asyncio.sleep(_TICK_S)
+            finally:
+                await self.on_partitions_revoked([])
+
+    async def _send_everything(self) -> NoReturn:
+        self._committed = {partition: {} for partition in range(self._console.mirror.partitions)}
+        while True:
+            self._look()
+            await asyncio.sleep(_TICK_S)
+
+    async def on_partitions_assigned(self, assigned: Any) -> None:
+        self._consumer.pause(*assigned)
+        self._assignments += 1
+
+    async def on_partitions_revoked(self, revoked: Any) -> None:
+        with suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(_LAST_COMMIT_S):
+                await self._commit()
+        self._committed, self._open = {}, set()
+        self._assignments += 1
+        for outbox in self._outboxes:
+            outbox.pause()
+
+    async def _take_over(self) -> None:
+        new = [partition for partition in self._consumer.assignment() if partition.partition not in self._committed]
+        if not new:
+            return
+        assignment = self._assignments
+        # `committed` gives the offset without its metadata.
+        stored = await self._consumer._coordinator.fetch_committed_offsets(new)
+        ends = await self._consumer.end_offsets(new)
+        if assignment == self._assignments:
+            for partition in new:
+                cursors = _read(stored[partition].metadata) if partition in stored else {}
+                # A cursor past the end is from a log that is gone.
+                self._committed[partition.partition] = {n: at for n, at in cursors.items() if at <= ends[partition]}
+
+    def _look(self) -> None:
+        mirror = self._console.mirror
+        opening = {
+            partition: cursors
+            for partition, cursors in self._committed.items()
+            if partition not in self._open and mirror.read_to[partition] >= max(cursors.values(), default=0)
+        }
+        if opening or self._looked_at != (mirror, mirror.revision):
+            self._open |= opening.keys()
+            self._looked_at, waiting = (mirror, mirror.revision), waiting_in(mirror)
+            for outbox in self._outboxes:
+                if opening:
+                    outbox.resume(waiting, {p: cursors.get(outbox.endpoint.name, 0) for p, cursors in opening.items()})
+                outbox.update(waiting, self._open)
+
+    async def _commit(self) -> None:
+        self._look()  # with no `await` before the cursors are taken, or they could pass something new
+        read_to = {partition: self._console.mirror.read_to[partition] for partition in self._open}
+        reached = {outbox.endpoint.name: outbox.cursors(read_to) for outbox in self._outboxes}
+        cursors = {partition: {name: at[partition] for name, at in reached.items()} for partition in self._open}
+        moved = {partition: now for partition, now in cursors.items() if now != self._committed[partition]}
+        offsets = {
+            TopicPartition(self._topic, p): (min(now.values()), msgspec.json.encode(_Stored(_FORMAT, now)).decode())
+            for p, now in moved.items()
+        }
+        assignment = self._assignments
+        if offsets:
+            # During a rebalance. The next owner starts from the commit before.
+            with suppress(CommitFailedError, IllegalStateError):
+                await self._consumer.commit(offsets)
+                if assignment == self._assignments:
+                    self._committed |= moved
+
+
+def _read(metadata: str) -> Cursors:
+    """With no cursors, everything that waits is sent again, which is the safe way to be wrong."""
+    try:
+        stored = msgspec.json.decode(metadata or "", type=_Stored)
+    except msgspec.DecodeError:
+        return {}
+    return stored.cursors if stored.v == _FORMAT else {}
