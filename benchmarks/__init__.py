@@ -1,0 +1,1 @@
+"""The processor, measured beside its peers. `scripts/benchmark` runs it, and docs/performance.md has the method."""

@@ -1,0 +1,21 @@
+"""The parts of the benchmark. Each measures one thing, and adds it to the results."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from benchmarks.bench import Bench
+from benchmarks.parts import comparing, cpu, isolation, scale, state
+
+PARTS: dict[str, Callable[[Bench], Coroutine[Any, Any, None]]] = {
+    "throughput": comparing.throughput,
+    "latency": comparing.latency,
+    "roundtrip": comparing.roundtrip,
+    "growth": scale.growth,
+    "scaling": scale.scaling,
+    "restore": state.restore,
+    "steady": state.steady,
+    "flood": isolation.flood,
+    "idle": isolation.idle,
+    "profile": cpu.profile,
+    "core": cpu.core,
+}

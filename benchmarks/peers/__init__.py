@@ -1,0 +1,1 @@
+"""What the processor is compared with."""

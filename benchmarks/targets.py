@@ -1,0 +1,92 @@
+"""The targets for one processor process, and whether the results meet them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from benchmarks.bench import FULL
+from benchmarks.parts.scale import GROWN
+from benchmarks.results import Results, spell
+
+Reading = tuple[str, bool | None]
+"""The figure, and whether it meets the target. None if it was taken at too small a size to say."""
+
+
+class Score(msgspec.Struct):
+    subject: str
+    target: str
+    figure: str
+    met: bool | None
+
+
+def _ratio(ours: str, theirs: str, unit: str, meets: Callable[[float], bool]) -> Callable[[Results], Reading]:
+    def read(results: Results) -> Reading:
+        mine, other = results.median(ours), results.median(theirs)
+        return f"{mine / other:.2f} times: {spell(mine)}{unit} to {spell(other)}{unit}", meets(mine / other)
+
+    return read
+
+
+def _under(name: str, unit: str, bound: float) -> Callable[[Results], Reading]:
+    return lambda results: (f"{results.spread(name)}{unit}", results.median(name) < bound)
+
+
+def _grown(what: str) -> Callable[[Results], Reading]:
+    def read(results: Results) -> Reading:
+        change = results.median(f"growth.{what}.per_s") / results.median("growth.baseline.per_s") - 1
+        return f"{change:+.0%}", change >= -0.2
+
+    return read
+
+
+def _restored(name: str, unit: str, bound: float) -> Callable[[Results], Reading]:
+    def read(results: Results) -> Reading:
+        figure, met = _under(name, unit, bound)(results)
+        proposals = results.median("restore.proposals")
+        return (figure, met) if proposals >= FULL.remembered else (f"{figure} for only {proposals:,.0f}", None)
+
+    return read
+
+
+def _level(what: str, bound_percent: float) -> Callable[[Results], Reading]:
+    def read(results: Results) -> Reading:
+        rise = results.median(f"steady.{what}_rise_percent")
+        return f"{rise:+.1f}%, at {spell(results.median(f'steady.{what}_mb'))} MB", rise <= bound_percent
+
+    return read
+
+
+_RATE, _PACED = "Verdicts a second", "Proposal to committed verdict, at 200 a second"
+_MILLION, _STEADY = "1,000,000 remembered proposals", "Steady load for ten times a short `retention`"
+_TARGETS: list[tuple[str, str, Callable[[Results], Reading]]] = [
+    (_RATE, "at least OPA's on one core", _ratio("processor.per_s", "opa.per_s", "", lambda r: r >= 1)),
+    (_RATE, "at least 0.15 of the limit", _ratio("processor.per_s", "limit.per_s", "", lambda r: r >= 0.15)),
+    (
+        _PACED,
+        "p50 at most 2.5 times the limit's",
+        _ratio("processor.p50_ms", "limit.p50_ms", " ms", lambda r: r <= 2.5),
+    ),
+    (_PACED, "p99 under Kafka Streams' p50", _ratio("processor.p99_ms", "streams.p50_ms", " ms", lambda r: r < 1)),
+    (
+        "`Worker.call` round trip, through a no-op executor",
+        "p50 at most 7 times the limit's p50",
+        _ratio("roundtrip.p50_ms", "roundtrip.limit_p50_ms", " ms", lambda r: r <= 7),
+    ),
+    *((f"Ten times the {what.replace('_', ' ')}", "throughput falls by at most 20%", _grown(what)) for what in GROWN),
+    (_MILLION, "under 1 GB", _restored("restore.memory_mb", " MB", 1_000)),
+    (_MILLION, "restored in under 20 s", _restored("restore.ready_s", " s", 20)),
+    (_STEADY, "memory levels off (rises by at most 5%)", _level("memory", 5)),
+    (_STEADY, "the compacted changelog levels off (at most 15%)", _level("changelog", 15)),
+    ("One tenant floods its partition", "p99 on the others under 250 ms", _under("flood.p99_ms", " ms", 250)),
+    ("Idle, with 12 partitions", "under 3% of a core", _under("idle.cpu_percent", " %", 3)),
+]
+
+
+def scores(results: Results) -> list[Score]:
+    """For the targets whose figures were measured."""
+    found = []
+    for subject, target, read in _TARGETS:
+        with suppress(KeyError):
+            found.append(Score(subject, target, *read(results)))
+    return found
