@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup, TyperOption
 
 # Help section -> command -> `module:attribute`, where the attribute is a function or a `typer.Typer`.
-_COMMANDS = {
+COMMANDS = {
     "Try it": {"demo": "local:demo", "dev": "local:dev"},
     "Write a policy": {
         "init": "policy:init",
@@ -35,7 +35,7 @@ _COMMANDS = {
         "state": "state:app",
     },
 }
-_TARGETS = {name: (section, target) for section, names in _COMMANDS.items() for name, target in names.items()}
+_TARGETS = {name: (section, target) for section, names in COMMANDS.items() for name, target in names.items()}
 
 
 class _LazyGroup(TyperGroup):
@@ -57,17 +57,19 @@ def load(name: str) -> Any:
     else:
         parent.command(name, rich_help_panel=section)(found)
     command = typer.main.get_group(parent).commands[name]
-    _read_environment(command)
+    _finish_options(command)
     return command
 
 
-def _read_environment(command: Any) -> None:
-    """Let every option also be given as `SUPERVISOR_<OPTION>`."""
-    for option in command.params:
-        if isinstance(option, TyperOption) and option.envvar is None:
+def _finish_options(command: Any) -> None:
+    """Let every option also be given as `SUPERVISOR_<OPTION>`, and keep the help from giving a flag a value."""
+    for option in command.get_params(typer.Context(command)):
+        if isinstance(option, TyperOption) and option.is_flag:
+            option.metavar = ""
+        if isinstance(option, TyperOption) and option.envvar is None and option.name != "help":
             option.envvar = "SUPERVISOR_" + max(option.opts, key=len).lstrip("-").replace("-", "_").upper()
     for child in getattr(command, "commands", {}).values():
-        _read_environment(child)
+        _finish_options(child)
 
 
 def _print_version(wanted: bool) -> None:

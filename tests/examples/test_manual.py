@@ -51,6 +51,14 @@ def test_the_tutorial(tmp_path):
         assert "large-refund" in run(*shell(backtest[0]), **here)
 
 
+def test_the_readme(connection, start_processor):
+    [policy], (tools, agent), [shown] = (blocks("README.md", kind) for kind in ("yaml", "python", "text"))
+    start_processor(connection, policy)
+    env = connection.env() | {"SUPERVISOR_UNSIGNED": "true"}
+    with Background(sys.executable, "-c", tools, env=env):
+        assert run(sys.executable, "-c", agent, env=env).endswith(shown)
+
+
 def test_the_test_kits_page(tmp_path):
     run(*COMMAND, "init", cwd=tmp_path)
     (tmp_path / "test_page.py").write_text(blocks("docs/patterns.md", "python")[0])
