@@ -20,7 +20,7 @@ from supervisor_stream.protocol.headers import TRACEPARENT
 from supervisor_stream.protocol.limits import MAX_INPUT_BYTES
 from supervisor_stream.sdk import tracing
 from supervisor_stream.sdk.errors import Unavailable
-from supervisor_stream.sidecar.openapi import describe
+from supervisor_stream.sidecar.openapi import PAGES, describe
 from supervisor_stream.sidecar.refusals import Refused
 from supervisor_stream.sidecar.relay import Relay
 from supervisor_stream.sidecar.requests import OPERATIONS, Request
@@ -31,7 +31,6 @@ BODY_TIMEOUT_S = 10
 
 _LOCAL_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
 _PATHS = {f"/v1/{name}": kind for name, kind in OPERATIONS.items()}
-_PAGES = ("/openapi.json", "/healthz", "/readyz")
 _RESUME = "send the same request again, with this `id` and `created_at`; a new id could run the action twice"
 
 
@@ -59,11 +58,11 @@ class App:
         if not _LOCAL_HOST.fullmatch(incoming.headers.get("host", "")):
             raise Refused("forbidden", "The `Host` header is not this machine.", "use 127.0.0.1 or localhost")
         path = incoming.scope["path"]
-        if path not in _PATHS and path not in _PAGES:
-            raise Refused("not_found", "There is no such path.", f"use one of {', '.join([*_PATHS, *_PAGES])}")
+        if path not in _PATHS and path not in PAGES:
+            raise Refused("not_found", "There is no such path.", f"use one of {', '.join([*_PATHS, *PAGES])}")
         if incoming.method != (method := "POST" if path in _PATHS else "GET"):
             raise Refused("method_not_allowed", f"{path} takes only {method}.")
-        if path in _PAGES:
+        if path in PAGES:
             return _json(200, self._description if path == "/openapi.json" else {"ok": True})
         if self.waiting[path] >= MAX_WAITING:
             raise Refused("busy", f"{MAX_WAITING} requests to {path} are waiting already.", "send it again later")

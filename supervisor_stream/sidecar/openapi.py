@@ -11,6 +11,13 @@ from supervisor_stream.sidecar.requests import OPERATIONS
 
 Json = dict[str, Any]
 
+PAGES = {
+    "/openapi.json": ("describe", "This description."),
+    "/healthz": ("live", "The sidecar is running."),
+    "/readyz": ("ready", "The sidecar takes requests. It says nothing of Kafka or the processor."),
+}
+"""What GET is for: path -> operation id and meaning."""
+
 _REF = "#/components/schemas/{name}"
 _CREATED_AT = {
     "type": ["string", "null"],
@@ -26,6 +33,7 @@ _TRACEPARENT = {
 
 
 def describe(port: int) -> Json:
+    operations = {f"/v1/{name}": {"post": _operation(name, kind)} for name, kind in OPERATIONS.items()}
     return {
         "openapi": "3.1.0",
         "info": {
@@ -34,7 +42,7 @@ def describe(port: int) -> Json:
             "description": "An agent proposes actions here and hears what became of them. It never runs them itself.",
         },
         "servers": [{"url": f"http://127.0.0.1:{port}"}],
-        "paths": {f"/v1/{name}": {"post": _operation(name, kind)} for name, kind in OPERATIONS.items()},
+        "paths": operations | {path: {"get": _page(*about)} for path, about in PAGES.items()},
         "components": {"schemas": _schemas()},
     }
 
@@ -54,6 +62,12 @@ def _operation(name: str, kind: type) -> Json:
             "503": _content("Undetermined: it may have run, may yet run, or may never. Resume it.", "Undetermined"),
         },
     }
+
+
+def _page(name: str, meaning: str) -> Json:
+    answer = {"description": meaning, "content": {"application/json": {"schema": {"type": "object"}}}}
+    refused = _content(REFUSALS["forbidden"][1], "Refusal")
+    return {"operationId": name, "summary": meaning, "responses": {"200": answer, "403": refused}}
 
 
 def _content(description: str, schema: str) -> Json:

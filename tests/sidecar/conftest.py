@@ -1,0 +1,39 @@
+import pytest
+
+from supervisor_stream import Connection, Executor
+from supervisor_stream.admin.topics import create_topics
+from supervisor_stream.sdk.loop_thread import LoopThread
+from tests.sidecar.deployment import KEYRING, POLICY, Sidecar
+from tests.support.kafka import delete_topics
+from tests.support.processor import Processor
+
+
+@pytest.fixture(scope="package")
+def processor(kafka, tmp_path_factory):
+    create_topics(connection := Connection(kafka.broker, "sidecar."), 2)
+    with Processor(connection, POLICY, tmp_path_factory.mktemp("processor"), keyring=KEYRING) as started:
+        yield started
+    delete_topics(connection)
+
+
+@pytest.fixture(scope="package")
+def ran(processor):
+    """Every grant that the executor has run. Each one's result is its arguments."""
+    executor, grants = Executor("payments", connection=processor.connection, key=KEYRING.issue("executor")), []
+
+    @executor.fallback
+    async def record(grant):
+        grants.append(grant)
+        return grant.args
+
+    thread = LoopThread()
+    thread.submit(executor.start()).result()
+    yield grants
+    thread.submit(executor.stop()).result()
+    thread.finish()
+
+
+@pytest.fixture(scope="package")
+def sidecar(processor, ran, tmp_path_factory):
+    with Sidecar(processor.connection, tmp_path_factory.mktemp("sidecar")) as started:
+        yield started
