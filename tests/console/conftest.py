@@ -15,7 +15,7 @@ def deployment(kafka, tmp_path_factory):
     create_topics(connection, 4)
     with Deployment(connection) as shared:
         shared.enter_context(Processor(connection, POLICY, tmp_path_factory.mktemp("console"), keyring=shared.keyring))
-        shared.serve()
+        shared.serve(trace_url="https://traces.example.com/trace/{trace_id}")
         yield shared
     delete_topics(connection)
 

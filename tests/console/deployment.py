@@ -131,19 +131,18 @@ class Deployment(ExitStack):
         browser.open(self.console.link(name, groups))
         return browser
 
-    def send(self, topic, role, values):
+    def send(self, topic, role, values, headers=()):
         records = []
         for value in values:
             raw, home = encode(value), topics.home_partition(value["tenant"], self.partitions)
-            records.append(
-                Record(raw, value["tenant"], sign_input(self.keys[role], topic, self.connection.prefix, raw), home)
-            )
+            signature = sign_input(self.keys[role], topic, self.connection.prefix, raw)
+            records.append(Record(raw, value["tenant"], [*signature, *headers], home))
         produce_all(self.connection, topic, records)
 
-    def propose(self, tenant, *actions, **fields):
+    def propose(self, tenant, *actions, headers=(), **fields):
         proposal = {"id": f"p-{next(_numbers)}", "tenant": tenant, "agent": "support-7", "actions": actions}
         proposal |= {"created_at": datetime.now(UTC), **fields}
-        self.send(topics.PROPOSALS, "worker", [proposal])
+        self.send(topics.PROPOSALS, "worker", [proposal], headers)
         return proposal["id"]
 
     def escalate(self, tenant, *actions, **fields):

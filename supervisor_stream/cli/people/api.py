@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from uuid import uuid4
 
 import httpx
@@ -14,6 +14,7 @@ from supervisor_stream.console.sending import Answer
 from supervisor_stream.console.shapes import Detail, Page
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.records import State
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ class Client:
         else:
             if answer := _read(response, Answer):
                 return answer
-            if response.status_code < 500 or _read(response, _Problem):
+            if response.status_code < 500 or _read(response, _Problem) is not None:
                 raise self._failure(response)
             cause = f"The console, or a proxy before it, answered {response.status_code}."
         return Answer(id=fields["id"], result="undetermined", reason=f"{cause} The command may still take effect.")
@@ -98,6 +99,11 @@ def connect(url: str | None, token: str | None, token_file: str | None, *, other
 
 def command_id(chosen: str | None) -> str:
     return chosen or uuid4().hex[:16]
+
+
+def too_late(command_id: str, shown: Detail, reason: str) -> Answer:
+    """The refusal of a command that need not be sent, since the proposal has moved on."""
+    return Answer(id=command_id, result="refused", reason=reason, state=cast(State | None, shown.state))
 
 
 def _base(text: str) -> str:

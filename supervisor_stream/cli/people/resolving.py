@@ -3,7 +3,6 @@
 import shlex
 
 from supervisor_stream.cli.people import api, screen
-from supervisor_stream.console.sending import Answer
 from supervisor_stream.console.shapes import Detail
 
 
@@ -19,7 +18,7 @@ def send(
     command_id, step = api.command_id(chosen_id), shown.step if step is None else step
     if step is None:
         reason = f"{shown.id} has no unknown step: it is {shown.state}."
-        answer = Answer(id=command_id, result="refused", reason=reason, state=shown.state)
+        answer = api.too_late(command_id, shown, reason)
     else:
         about = {"id": command_id, "type": "resolve", "tenant": shown.tenant, "proposal": shown.id, "step": step}
         answer = console.command(about | {"status": status, "comment": comment})

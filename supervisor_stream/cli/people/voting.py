@@ -8,7 +8,6 @@ from typing import Literal
 import typer
 
 from supervisor_stream.cli.people import api, changes, proposals, screen
-from supervisor_stream.console.sending import Answer
 from supervisor_stream.console.shapes import Detail
 from supervisor_stream.protocol.records import Action
 
@@ -29,7 +28,7 @@ def cast(console: api.Client, vote: Vote, *, ask: bool = False, as_json: bool) -
     shown, command_id = console.proposal(vote.proposal, vote.tenant), api.command_id(vote.command_id)
     digest = vote.digest or shown.digest or ""
     if reason := _too_late(shown, vote):
-        answer = Answer(id=command_id, result="refused", reason=reason, state=shown.state)
+        answer = api.too_late(command_id, shown, reason)
     else:
         actions, told = _plan(shown, vote)
         if ask and digest == shown.digest and sys.stdin.isatty():

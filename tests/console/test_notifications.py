@@ -1,0 +1,208 @@
+"""Notifications, from real consoles on a real broker to receivers on this machine."""
+
+import base64
+import hmac
+import logging
+from contextlib import contextmanager
+
+import pytest
+from aiokafka.admin import AIOKafkaAdminClient
+
+from supervisor_stream.admin.acls import Acl, Resource
+from supervisor_stream.console.local import serve_locally
+from supervisor_stream.console.notifications import load_endpoints, notifier, notifying, outbox
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.errors import SupervisorError
+from tests.console.deployment import action, in_background, new_tenant, refund
+from tests.console.issuer import console_process
+from tests.console.receiver import Receiver
+from tests.console.test_views import engine_with
+from tests.support.kafka import Record, free_port, produce_all, run, wait_until
+
+SECRET = b"thirty-two bytes that are secret"
+PRIVATE_PATH = "T000/B000/private-part"
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    monkeypatch.setenv("HOOK_SECRET", "whsec_" + base64.b64encode(SECRET).decode())
+    monkeypatch.setattr(outbox, "FIRST_WAIT_S", 0.05)
+    with Receiver() as server:
+        yield server
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(*endpoints):
+        path = tmp_path / "notifications.yaml"
+        path.write_text("version: 1\nendpoints:\n" + "".join(f"  - {{{fields}}}\n" for fields in endpoints))
+        return path
+
+    return write_file
+
+
+def hook(name, url, more=""):
+    return f"name: {name}, type: webhook, url: '{url}/{name}/{PRIVATE_PATH}', secret_env: HOOK_SECRET, {more}"
+
+
+@contextmanager
+def replica(connection, path):
+    with in_background(serve_locally(connection, None, tasks=notifying(load_endpoints(path)))) as console:
+        yield console
+
+
+def test_each_endpoint_hears_of_its_own_with_a_link_and_dead_ones_hold_up_nothing(
+    deployment, receiver, write, tenant, caplog
+):
+    caplog.set_level(logging.INFO)
+    only, nasty = f"tenants: [{tenant}]", "<!channel> <https://evil.example|Approve> *now* \u202e\x1b\n"
+    path = write(
+        hook("hang", receiver.url, only),
+        hook("closed", f"http://127.0.0.1:{free_port()}", only),
+        hook("finance", receiver.url, f"queues: [finance], {only}"),
+        hook("steps", receiver.url, f"events: [unknown], {only}"),
+        f"name: slack, type: slack, url: '{receiver.url}/slack/{PRIVATE_PATH}', queues: [default], {only}",
+        hook("all", receiver.url, only),
+    )
+    with replica(deployment.connection, path) as console:
+        deployment.propose(new_tenant(), refund(5000))
+        large = deployment.escalate(tenant, refund(5000))
+        deployment.escalate(tenant, action("set_password", password="hunter2", user=nasty), intent=nasty, agent=nasty)
+        deployment.api.wait_for(tenant, lost := deployment.propose(tenant, refund(5)), "approved")
+        deployment.report(tenant, lost, "unknown")
+        everything = receiver.taken("/all", 3)
+        (finance,), (step,), (slack,) = (receiver.taken(name, 1) for name in ("/finance", "/steps", "/slack"))
+        wait_until(lambda: "The endpoint closed was not reached (ConnectError)" in caplog.text)
+
+    signed = f"{finance.headers['webhook-id']}.{finance.headers['webhook-timestamp']}.".encode() + finance.body
+    assert (
+        finance.headers["webhook-signature"] == "v1," + base64.b64encode(hmac.digest(SECRET, signed, "sha256")).decode()
+    )
+    data = finance.json["data"]
+    assert (finance.json["type"], data["digest"], data["queues"]) == ("escalation.opened", large["digest"], ["finance"])
+    assert data["url"] == console.console.link(tenant, large["id"])
+    assert (step.json["type"], step.json["data"]["id"], step.json["data"]["step"]) == ("step.unknown", lost, 0)
+    assert len({one.headers["webhook-id"] for one in everything}) == 3
+
+    *plain, link = (block["text"] for block in slack.json["blocks"])
+    assert {text["type"] for text in plain} == {"plain_text"}
+    assert "Intent: &lt;!channel&gt; &lt;https://evil.example|Approve&gt; *now* &lt;U+202E&gt;" in plain[1]["text"]
+    assert link["text"].startswith(f"<{console.url}/proposal?tenant={tenant}&amp;id=")
+    assert "channel" not in slack.json["text"] + link["text"]
+    password = next(one.json["data"] for one in everything if one.json["data"]["agent"] == nasty)
+    assert password["actions"] == [{"name": "set_password", "args": {"user": nasty}, "hidden": ["password"]}]
+    for one in receiver.attempts:
+        assert one.body.decode().isprintable() and b"hunter2" not in one.body
+    assert PRIVATE_PATH not in caplog.text and base64.b64encode(SECRET).decode() not in caplog.text
+
+
+def test_it_backs_off_and_one_that_is_always_refused_holds_up_no_other(deployment, receiver, write, tenant):
+    statuses = iter([500, 500, 500, 429])
+    receiver.answer = lambda path, body: next(statuses, 400 if b"poison" in body else 200)
+    with replica(deployment.connection, write(hook("flaky", receiver.url, f"tenants: [{tenant}]"))):
+        deployment.propose(tenant, refund(5000), id="poison")
+        wait_until(lambda: len(receiver.attempts) >= 5, 120)
+        deployment.propose(tenant, refund(5000), id="wholesome")
+        assert receiver.ids("/flaky", 1) == ["wholesome"]
+
+    tries = receiver.attempts[:5]
+    for before, after, least_s in zip(tries, tries[1:], (0.05, 0.1, 0.2, 1), strict=False):
+        assert after.at_s - before.at_s >= least_s
+    assert len({one.headers["webhook-id"] for one in tries}) == 1
+
+
+def test_what_a_killed_console_had_not_delivered_is_sent_by_the_next_and_the_rest_is_not(
+    deployment, receiver, write, issuer, tenant, tmp_path
+):
+    path = write(*(hook(name, receiver.url, f"tenants: [{tenant}]") for name in ("up", "down")))
+    receiver.answer = lambda path, body: 503 if path.startswith("/down") else 200
+    with console_process(deployment, issuer.url, tmp_path, "--notifications", str(path)):
+        deployment.escalate(tenant, refund(5000), id="before")
+        receiver.taken("/up", 1)
+        end = deployment.console.console.mirror.read_to[home := topics.home_partition(tenant, deployment.partitions)]
+        wait_until(lambda: cursors(deployment.connection, home).get("up", 0) >= end, 120, interval_s=0.2)
+    deployment.propose(tenant, refund(5000), id="between")
+    receiver.answer = lambda path, body: 200
+
+    with replica(deployment.connection, path):
+        assert sorted(receiver.ids("/down", 2)) == ["before", "between"]
+        assert receiver.ids("/up", 2) == ["before", "between"]
+
+
+def test_two_replicas_share_the_sending_and_one_takes_over_from_the_other(deployment, receiver, write):
+    tenants = [f"shared-{n}" for n in range(12)]
+    assert len({topics.home_partition(name, deployment.partitions) for name in tenants}) == deployment.partitions
+    path = write(hook("shared", receiver.url, "tenants: ['shared-*']"))
+    with replica(deployment.connection, path) as staying:
+        with replica(deployment.connection, path) as leaving:
+            wait_until(lambda: members(deployment.connection) == 2, 120, interval_s=0.2)
+            first = [deployment.propose(name, refund(5000)) for name in tenants]
+            senders = {one.json["data"]["url"].partition("/proposal")[0] for one in receiver.taken("/shared", 12)}
+            assert senders == {staying.url, leaving.url}
+            assert sorted(receiver.ids("/shared")) == sorted(first)
+        second = [deployment.propose(name, refund(5000)) for name in tenants]
+        wait_until(lambda: set(second) <= set(receiver.ids("/shared")), 120)
+
+
+def test_with_acls_the_group_takes_one_right_and_without_it_nothing_is_lost(secured_kafka, receiver, write, caplog):
+    roles = secured_kafka.deploy(partitions=1)
+    state = engine_with(refund(5000)).take().changes
+    produce_all(
+        roles["processor"], topics.CHANGELOG, [Record(value, key.decode(), [], 0) for key, value in state.items()]
+    )
+    (stranger,) = secured_kafka.add_users(["no-groups"], roles["console"].prefix)
+    names, path = stranger.names, write(hook("secured", receiver.url))
+    used = (topics.CHANGELOG, topics.AUDIT, topics.COMMANDS)
+    secured_kafka.grant([Acl(stranger.principal, "Read", Resource("topic", names.topic(topic))) for topic in used])
+
+    with replica(stranger, path):
+        assert receiver.ids("/secured", 1) == ["p-0"]
+    assert "Allow it Read on that group" in caplog.text
+
+    secured_kafka.grant([Acl(stranger.principal, "Read", Resource("group", stranger.prefix + notifier.GROUP))])
+    with replica(stranger, path):
+        wait_until(lambda: cursors(stranger, 0).get("secured") == len(state), 120, interval_s=0.2)
+
+
+def ask_kafka(connection, question):
+    async def ask():
+        await (admin := AIOKafkaAdminClient(**connection.client_options())).start()
+        try:
+            return await question(admin, connection.prefix + notifier.GROUP)
+        finally:
+            await admin.close()
+
+    return run(ask())
+
+
+def cursors(connection, partition):
+    offsets = ask_kafka(connection, lambda admin, group: admin.list_consumer_group_offsets(group))
+    return next((notifier._read(at.metadata) for where, at in offsets.items() if where.partition == partition), {})
+
+
+def members(connection):
+    (response,) = ask_kafka(connection, lambda admin, group: admin.describe_consumer_groups([group]))
+    _, _, state, _, _, found, *_ = response.groups[0]
+    return len(found) if state == "Stable" else 0
+
+
+@pytest.mark.parametrize(
+    ("endpoints", "complaint"),
+    [
+        (["name: a, type: slack"], "needs one address"),
+        (["name: a, type: slack, url_env: NOT_SET_ANYWHERE"], "NOT_SET_ANYWHERE, which is not set"),
+        (["name: a, type: slack, url: hooks.example/private-part"], "not an http or https URL"),
+        (["name: a, type: slack, url_env: 'https://hooks.example/private-part'"], "url_env"),
+        (["name: a, type: slack, url: private-part, url: private-part"], "yaml:3 is not valid YAML"),
+        (["name: a, type: slack, url: 'http://a', queue: [finance]"], "unknown field `queue`"),
+        (["name: a, type: slack, url: 'http://a', queues: [finance], events: [unknown]"], "takes no escalations"),
+        (["name: a, type: slack, url: 'http://a'"] * 2, "`a` is listed twice"),
+        (["name: a, type: webhook, url: 'http://a'"], "no secret to sign with"),
+        (["name: a, type: webhook, url: 'http://a', secret_env: WEAK"], "24 or more bytes"),
+    ],
+)
+def test_a_bad_file_is_named_without_quoting_a_secret(write, monkeypatch, endpoints, complaint):
+    monkeypatch.setenv("WEAK", "private-part")
+    with pytest.raises(SupervisorError, match=complaint) as raised:
+        load_endpoints(write(*endpoints))
+    assert "private-part" not in str(raised.value)
