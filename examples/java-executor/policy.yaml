@@ -1,0 +1,26 @@
+# The refund story. Both actions go to the Java executor.
+version: 1
+
+actions:
+  refund:
+    executor: payments
+    args:
+      customer: string
+      amount: {type: number, exclusiveMinimum: 0, multipleOf: 0.01}
+  send_email:
+    executor: payments
+    args: {to: string, body: string}
+
+rules:
+  - id: auto-refund-limit
+    action: refund
+    when: args.amount > 1000
+    then: escalate
+    reason: A refund of ${args.amount} is over the automatic limit of 1000.
+
+budgets:
+  - id: daily-refunds
+    action: refund
+    cost: args.amount
+    limit: 10_000
+    window: 24h

@@ -1,0 +1,59 @@
+package example;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
+import java.io.IOException;
+import java.time.OffsetDateTime;
+import java.util.zip.CRC32;
+
+/** Permission to start one action before {@code expiresMs}. */
+record Grant(
+    String id,
+    String tenant,
+    String run,
+    int step,
+    String executor,
+    String action,
+    JsonNode args,
+    String idempotencyKey,
+    long decidedMs,
+    long expiresMs) {
+
+  static Grant parse(byte[] value) throws IOException {
+    JsonNode json = Json.MAPPER.readTree(value);
+    return new Grant(
+        json.required("id").asText(),
+        json.required("tenant").asText(),
+        json.required("run").asText(),
+        json.required("step").asInt(),
+        json.required("executor").asText(),
+        json.required("action").required("name").asText(),
+        json.required("action").withObjectProperty("args"),
+        json.required("idempotency_key").asText(),
+        epochMs(json.required("decided_at")),
+        epochMs(json.required("expires_at")));
+  }
+
+  private static long epochMs(JsonNode time) {
+    return OffsetDateTime.parse(time.asText()).toInstant().toEpochMilli();
+  }
+
+  /** Where the processor put it. It comes from the value, since a record's key is not signed. */
+  int partition(int partitionCount) {
+    var crc = new CRC32();
+    crc.update((tenant + "/" + run).getBytes(UTF_8));
+    return (int) (crc.getValue() % partitionCount);
+  }
+
+  ObjectNode outcome(String status) {
+    return Json.MAPPER
+        .createObjectNode()
+        .put("id", id)
+        .put("tenant", tenant)
+        .put("step", step)
+        .put("idempotency_key", idempotencyKey)
+        .put("status", status);
+  }
+}
