@@ -12,6 +12,12 @@ from supervisor_stream.protocol.text import visible
 def init(
     path: Annotated[str, typer.Argument(metavar="[PATH]", help="The policy to write, or its folder.")] = "policy.yaml",
     schema: Annotated[bool, typer.Option("--schema", help="Only print the policy file's JSON Schema.")] = False,
+    from_mcp: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Draft it from a tool list that `mcp tools` saved.")
+    ] = None,
+    trust_read_only: Annotated[
+        bool, typer.Option("--trust-read-only", help="In that draft, approve what the server marks read-only.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write a starter policy, its tests and a schema for editors.
@@ -27,13 +33,25 @@ def init(
     if schema:
         print(schema_text(), end="")
         return
-    written = write_project(path, starter())
+    if from_mcp is not None:
+        from supervisor_stream.authoring.mcp_draft import draft_policy
+        from supervisor_stream.sdk.adapters.mcp.catalogue import action_prefix, load
+
+        catalogue = load(from_mcp)
+        actions = {action_prefix(catalogue.server) + tool["name"]: tool for tool in catalogue.tools}
+        draft = draft_policy(catalogue.server, actions, trust_read_only=trust_read_only)
+    else:
+        draft = starter()
+    written = write_project(path, draft)
     if as_json:
         print(json.dumps({"written": [str(file) for file in written]}))
         return
     for file in written:
         print(visible(f"Wrote {file}"))
     policy = visible(shlex.quote(str(written[0])))
+    if from_mcp is not None:
+        print(f"\nA tool with `risk: high` waits for a person. Adjust it, then:\n  supervisor-stream check {policy}")
+        return
     print(f"\nPut your own actions in it, then:\n  supervisor-stream check {policy}\n  supervisor-stream test {policy}")
 
 

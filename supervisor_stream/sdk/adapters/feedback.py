@@ -21,8 +21,12 @@ def describe(reply: Reply) -> str:
         return _undetermined("This call was proposed before with other arguments, and that version stands.", reply.id)
     text = _describe_state(reply)
     if reply.edited and reply.results:
-        return f"A reviewer changed this call. What was executed instead: {_calls(reply.actions)}\n{text}"
+        return f"{describe_edit(reply)}\n{text}"
     return text
+
+
+def describe_edit(reply: Reply) -> str:
+    return f"A reviewer changed this call. What was executed instead: {_calls(reply.actions)}"
 
 
 def describe_unavailable(error: Unavailable) -> str:

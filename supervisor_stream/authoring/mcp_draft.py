@@ -1,0 +1,113 @@
+"""A first policy for an MCP server's tools.
+
+Everything in a tool list is the server's own claim. So each tool needs a review until someone says otherwise, and
+the server's words go only into quoted values and one-line comments.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from supervisor_stream.authoring.scaffold import Draft
+from supervisor_stream.policy import PolicyError, parse_policy
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.text import is_hidden, shorten, visible
+
+_NOTES = ("title", "description", "default", "examples")
+_MAX_SCHEMA_LENGTH = 2_000
+_BARE = re.compile(r"[A-Za-z$][A-Za-z0-9_.-]*")
+
+_HEAD = """\
+# A draft for the MCP server `{server}`. The comments on each tool are the server's own words.
+# `risk: high` sends every call to a person. Remove it from a tool that may run unattended, and add rules for the rest.
+version: 1
+default: block  # so is any tool that the server gains later
+
+actions:
+"""
+_TAIL = """
+budgets:
+  - id: {budget}
+    action: "{server}.*"
+    per: [agent]
+    limit: 1000
+    window: 1h
+"""
+
+
+def draft_policy(server: str, actions: Mapping[str, Mapping[str, Any]], *, trust_read_only: bool = False) -> Draft:
+    """`actions` has each tool, as MCP lists it, under the name of its action."""
+    entries = ("\n".join(_entry(name, tool, server, trust_read_only)) for name, tool in actions.items())
+    tail = _TAIL.format(server=server, budget=_flow(f"{server[:50]}-calls"))
+    text = _HEAD.format(server=server) + "\n\n".join(entries) + "\n" + tail
+    try:
+        parse_policy(text)
+    except PolicyError as error:
+        raise SupervisorError(
+            f"No policy can be drafted from these tools: {error.diagnostics[0].message}.",
+            fix="leave some of them out of the tool list",
+        ) from None
+    return Draft(text)
+
+
+def _entry(name: str, tool: Mapping[str, Any], server: str, trust_read_only: bool) -> Iterator[str]:
+    hints = tool.get("annotations") or {}
+    read_only = hints.get("readOnlyHint") is True
+    if description := " ".join((tool.get("description") or "").split()):
+        yield f"  # {shorten(visible(description), 110)}"
+    yield f"  {_flow(name)}:"
+    yield f"    executor: {_flow(server)}"
+    claim = "read-only" if read_only else "writes" if hints.get("destructiveHint") is False else "may destroy data"
+    yield f"    risk: {'low' if read_only and trust_read_only else 'high'}  # {claim}"
+    arguments = list(_arguments(tool.get("inputSchema") or {}))
+    yield from arguments if arguments and _loads(arguments) else ["    # Its arguments are not checked."]
+
+
+def _arguments(schema: Mapping[str, Any]) -> Iterator[str]:
+    """Nothing, if the tool takes arguments that it does not name."""
+    properties, required = schema.get("properties", {}), schema.get("required", [])
+    open_ended = schema.keys() & {"$ref", "anyOf", "oneOf", "allOf", "patternProperties"}
+    if open_ended or schema.get("additionalProperties", False) is not False:
+        return
+    if not isinstance(properties, dict) or not isinstance(required, list):
+        return
+    yield "    args:" if properties else "    args: {}"
+    for name, argument in properties.items():
+        lines = (f"      {_flow(name)}: {_flow(each)}" for each in _candidates(argument, schema))
+        yield next((line for line in lines if _loads(["    args:", line])), f"      {_flow(name)}: any")
+    if optional := [name for name in properties if name not in required]:
+        yield f"    optional: {_flow(optional)}"
+
+
+def _candidates(argument: Any, whole: Mapping[str, Any]) -> Iterator[Any]:
+    """The strictest first. A policy does not take every JSON Schema, such as one that refers to itself."""
+    if not isinstance(argument, dict):
+        return
+    schema = {keyword: value for keyword, value in argument.items() if keyword not in _NOTES}
+    if '"$ref"' in json.dumps(schema):
+        schema |= {keyword: whole[keyword] for keyword in ("$defs", "definitions") if keyword in whole}
+    if schema.keys() - {"type"} and len(json.dumps(schema)) <= _MAX_SCHEMA_LENGTH:
+        yield schema
+    if "type" in schema:
+        yield schema["type"]
+
+
+def _loads(lines: list[str]) -> bool:
+    try:
+        parse_policy("\n".join(["actions:", "  tool:", *lines]))
+    except PolicyError:
+        return False
+    return True
+
+
+def _flow(value: Any) -> str:
+    """JSON, which is YAML on one line, without the quotes that are certainly not needed."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    if isinstance(value, str) and _BARE.fullmatch(value) and value.lower() not in ("true", "false", "null"):
+        return value
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(f"\\U{ord(character):08X}" if is_hidden(character) else character for character in text)

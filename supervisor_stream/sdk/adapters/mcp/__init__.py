@@ -1,0 +1,8 @@
+"""The parts of the `mcp` commands. None of them is public.
+
+The gateway knows a server only by a saved catalogue of its tools. Only the executor holds a connection to it.
+"""
+
+from supervisor_stream.sdk.adapters.extras import require
+
+require("mcp", "mcp")
