@@ -7,7 +7,7 @@ from agents import Agent, Runner, RunState, function_tool, set_tracing_disabled
 from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
 from supervisor_stream import Executor, Worker
-from supervisor_stream.sdk.adapters.openai_agents import escalation, serve, supervise
+from supervisor_stream.sdk.adapters.openai_agents import escalation, release_reviewed, serve, supervise
 
 set_tracing_disabled(True)
 
@@ -33,7 +33,9 @@ async def main(prompt: str) -> None:
             saved = result.to_state().to_string()
             notice = escalation(result.context_wrapper, result.interruptions[0])
             await asyncio.to_thread(input, f"{notice['reason']} Press Enter once it has been reviewed.")
-            result = await Runner.run(agent, await RunState.from_string(agent, saved))
+            state = await RunState.from_string(agent, saved)
+            await release_reviewed(state, worker)
+            result = await Runner.run(agent, state)
         print(result.final_output)
 
 

@@ -137,8 +137,13 @@ class OpenAIAgents(Framework):
 
     def resume(self, checkpoint, *, approve=False, reject=False):
         state = asyncio.run(agents.RunState.from_string(agent := self.build(), checkpoint))
-        for interruption in state.get_interruptions() if approve or reject else ():
-            (state.approve if approve else state.reject)(interruption)
+        for interruption in state.get_interruptions():
+            if reject:
+                state.reject(interruption)
+            elif approve:
+                state.approve(interruption)
+        if not (approve or reject):
+            asyncio.run(openai_agents.release_reviewed(state, self.worker))
         return self.run(agent, state)
 
     def run(self, agent, input):

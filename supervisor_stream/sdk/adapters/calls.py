@@ -117,6 +117,10 @@ class Caller:
         except Unavailable as error:
             return _undetermined(error)
 
+    async def under_review(self, id: str) -> bool:
+        """Raises `Unavailable` if the supervisor does not say."""
+        return (await self._request(self._worker.status, id)).state == "escalated"
+
     async def _call(self, request: _Request, call: ToolCall, can_pause: bool) -> Answer | Pause:
         try:
             action = values.checked(Action(name=call.name, args=values.plain(call.args, "args")))[0]

@@ -2,7 +2,8 @@
 
 The SDK can pause only when it asks whether a tool `needs_approval`, so that is where a call is proposed. The
 tool's body then hands over the answer. If the application approves locally, the SDK goes straight to the body,
-which makes the same proposal and waits for the real review.
+which makes the same proposal and waits for the real review. A paused call is never asked about again, so
+approving it is also the only way to collect its answer.
 """
 
 import copy
@@ -12,7 +13,16 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack
 
-from agents import Agent, AgentHooks, FunctionTool, Handoff, ModelResponse, RunContextWrapper, ToolApprovalItem
+from agents import (
+    Agent,
+    AgentHooks,
+    FunctionTool,
+    Handoff,
+    ModelResponse,
+    RunContextWrapper,
+    RunState,
+    ToolApprovalItem,
+)
 from agents.tool import set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
@@ -163,6 +173,15 @@ def escalation(context: RunContextWrapper[Any], interruption: ToolApprovalItem) 
     """What an interruption waits for, given the result's `context_wrapper`. None if it is not the supervisor's."""
     notice: dict[str, Any] | None = notes.read(context, f"paused/{interruption.call_id}") or None
     return notice
+
+
+async def release_reviewed(state: RunState[Any, Any], worker: AnyWorker) -> None:
+    """Before resuming `state`: let each call go on whose review has ended, either way. The others stay paused."""
+    caller = Caller(worker)
+    for interruption in state.get_interruptions():
+        notice = state._context and escalation(state._context, interruption)
+        if notice and not await caller.under_review(notice["proposal"]):
+            state.approve(interruption)
 
 
 class _Hooks(AgentHooks[Any]):
