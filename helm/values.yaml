@@ -153,6 +153,8 @@ console:
   roles: []
   # The text of the notifications file: `--set-file console.notifications=FILE`. Its secrets go in `extraEnv`.
   notifications: ""
+  # A trace's address in your tracing system, with {trace_id} in it. Proposals' pages then link there.
+  traceUrl: ""
   # How long a command waits for the processor's answer. A stopping pod is given 25 s more than this.
   commandTimeoutSeconds: 20
   # The port that the pod listens on. The Service's is 80.

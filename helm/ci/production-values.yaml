@@ -1,4 +1,4 @@
-# SCRAM over TLS, the console behind an Ingress, closed networks, and monitoring.
+# SCRAM over TLS, the console behind an Ingress, notifications, closed networks, and monitoring.
 image:
   repository: registry.example.com/supervisor-stream
   pullSecrets: [registry]
@@ -26,6 +26,13 @@ console:
   roles:
     - {who: ["group:finance"], role: reviewer, tenants: [acme]}
     - {who: ["group:platform"], role: operator, tenants: ["*"]}
+  traceUrl: https://jaeger.example.com/trace/{trace_id}
+  notifications: |
+    version: 1
+    endpoints:
+      - {name: finance, type: slack, url_env: FINANCE_SLACK_URL, queues: [finance]}
+  extraEnv:
+    - {name: FINANCE_SLACK_URL, valueFrom: {secretKeyRef: {name: supervisor-slack, key: url}}}
 
 ingress: {enabled: true, className: internal, tlsSecret: supervisor-tls}
 

@@ -49,6 +49,9 @@ spec:
             {{- if $console.notifications }}
             - --notifications=/etc/supervisor/console/notifications.yaml
             {{- end }}
+            {{- with $console.traceUrl }}
+            - {{ print "--trace-url=" . | quote }}
+            {{- end }}
             - {{ print "--oidc-issuer=" $oidc.issuer | quote }}
             - {{ print "--oidc-client-id=" $oidc.clientId | quote }}
             - {{ print "--oidc-scopes=" $oidc.scopes | quote }}

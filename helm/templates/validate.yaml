@@ -29,6 +29,9 @@
 {{- $wrong = append $wrong (printf "console.%s is not set: the console does not start without sign-in" $name) -}}
 {{- end -}}
 {{- end -}}
+{{- if regexMatch `^[^\s:]+\.ya?ml$` $console.notifications -}}
+{{- $wrong = append $wrong "console.notifications is a file's name, not its text: use --set-file, not --set" -}}
+{{- end -}}
 {{- if and (not $v.unsigned) (not $console.keySecret) -}}
 {{- $wrong = append $wrong "console.keySecret is not set: name the Secret that has console.key" -}}
 {{- end -}}

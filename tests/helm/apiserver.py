@@ -63,7 +63,7 @@ def api_server(directory: Path):
         "token-auth-file": directory / "tokens.csv",
         "authorization-mode": "RBAC",
         "service-account-issuer": f"https://127.0.0.1:{port}",
-        "service-account-key-file": key,
+        "service-account-key-file": certificate,
         "service-account-signing-key-file": key,
         "service-cluster-ip-range": "10.96.0.0/24",
         "endpoint-reconciler-type": "none",
@@ -82,7 +82,7 @@ def api_server(directory: Path):
         for name, options in (("etcd", etcd), ("kube-apiserver", apiserver)):
             words = [f"--{option}={value}" for option, value in options.items()]
             last = running.enter_context(Background(programs[name], *words))
-            running.callback(last.process.kill)
+            running.callback(_kill, last.process)
 
         def ready():
             assert last.process.poll() is None, last.output
@@ -90,3 +90,10 @@ def api_server(directory: Path):
 
         wait_until(ready, 180, what="kube-apiserver to be ready", interval_s=0.5)
         yield cluster
+
+
+def _kill(process):
+    """Their clean stops take seconds, and nothing that they hold is wanted."""
+    if process.poll() is None:
+        process.kill()
+        process.wait()

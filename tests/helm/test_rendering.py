@@ -40,6 +40,7 @@ def test_an_install_with_no_values_says_all_that_is_missing():
         ("minimal", {"policy": {"version": 1}}, "string"),
         ("minimal", {"console": {"enabled": True}}, "console.oidc.issuer is not set"),
         ("minimal", {"ingress": {"enabled": True}}, "needs console.enabled"),
+        ("production", {"console": {"notifications": "notifications.yaml"}}, "console.notifications is a file's name"),
         ("production", {"unsigned": True}, "console.sessionSecret is not set"),
         ("production", {"networkPolicy": {"consoleEgress": []}}, "could not reach its sign-in provider"),
         ("strimzi", {"kafka": {"auth": "none"}}, "scram-sha-512 or tls"),
@@ -76,10 +77,11 @@ def test_each_pod_gets_only_its_own_secrets(production):
         mounted = {volume["secret"]["secretName"] for volume in pod["spec"]["volumes"] if "secret" in volume}
         return mounted | {v["valueFrom"]["secretKeyRef"]["name"] for v in container.get("env", []) if "valueFrom" in v}
 
+    consoles_own = {"supervisor-console-key", "supervisor-oidc", "supervisor-slack"}
     assert not production.all("Secret")
     assert {name: secrets(pod) for name, pod in production.pods().items()} == {
         "supervisor-processor": {"kafka-ca", "prod.supervisor-processor", "supervisor-keyring"},
-        "supervisor-console": {"kafka-ca", "prod.supervisor-console", "supervisor-console-key", "supervisor-oidc"},
+        "supervisor-console": {"kafka-ca", "prod.supervisor-console"} | consoles_own,
         "supervisor-topics": {"kafka-ca", "prod.supervisor-admin"},
         "supervisor-policy-check": set(),
     }
@@ -137,10 +139,10 @@ def test_the_operations_guide_covers_every_alert():
 def test_strimzis_users_have_exactly_the_rights_that_acls_prints(auth):
     def rights(manifests):
         return {
-            (user["apiVersion"], user["metadata"]["name"], user["spec"]["authentication"]["type"], operation)
-            + tuple(sorted(rule["resource"].items()))  # noqa: RUF005
+            (user["apiVersion"], user["metadata"]["name"], user["spec"]["authentication"]["type"], operation, resource)
             for user in manifests.all("KafkaUser")
             for rule in user["spec"]["authorization"]["acls"]
+            for resource in [frozenset(rule["resource"].items())]
             for operation in rule["operations"]
         }
 

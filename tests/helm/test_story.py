@@ -10,6 +10,7 @@ import pytest
 from supervisor_stream.admin import rotation
 from supervisor_stream.protocol.keys import Keyring
 from tests.console.issuer import SECRET, Issuer
+from tests.console.receiver import Receiver
 from tests.helm.chart import FLEET, render, render_fleet
 from tests.helm.node import Node
 from tests.support.kafka import delete_topics, free_port, run, wait_until
@@ -25,8 +26,9 @@ BROKERS = "kafka-0.kafka:9093,kafka-1.kafka:9093,kafka-2.kafka:9093"
 class Site:
     """What a platform team has before `helm install`: a Kafka with users, a sign-in provider, and Secrets."""
 
-    def __init__(self, node, users, issuer):
-        self.node, self.issuer, self.keyring = node, issuer, Keyring.create()
+    def __init__(self, node, users, issuer, slack):
+        self.node, self.issuer, self.slack, self.keyring = node, issuer, slack, Keyring.create()
+        node.store("secret", "supervisor-slack", {"url": f"{slack.url}/finance"})
         node.store("secret", "kafka-ca", {"ca.crt": Path(users["admin"].ca_file).read_text()})
         node.store("secret", "supervisor-oidc", {"client-secret": SECRET})
         for user in users.values():
@@ -77,11 +79,11 @@ def site(secured_kafka, tmp_path):
     users = secured_kafka.deploy(partitions=2, executors=["payments"], create=False)
     prefix = users["admin"].prefix
     # Rewriting must leave alone the real ports that a manifest has been given.
-    with Issuer() as issuer:
-        kept = {issuer.url: issuer.url}
+    with Issuer() as issuer, Receiver() as slack:
+        kept = {url: url for url in (issuer.url, slack.url)}
         ports = {port: str(free_port()) for port in ("7400", "7401", "7402", "8080", "9400")}
         with Node(tmp_path, kept | {BROKERS: secured_kafka.broker, "prod.": prefix} | ports) as node:
-            yield Site(node, users, issuer), users
+            yield Site(node, users, issuer, slack), users
     delete_topics(secured_kafka.as_plain_user("root", prefix))
 
 
@@ -133,6 +135,7 @@ def test_r1_a_release_is_installed_supervises_a_fleet_is_upgraded_and_stops(site
 def a_reviewer_lowers_the_agents_large_refund(site, containers):
     [waiting] = wait_until(lambda: site.as_reviewer("escalations")["items"], 120, interval_s=0.3)
     assert (waiting["agent"], waiting["actions"][0]["args"]["amount"]) == ("support-0", 5000)
+    assert b"https://supervisor.example.com/proposal?" in site.slack.taken("/finance", 1)[0].body
     plan = [{"name": action["name"], "args": action["args"]} for action in waiting["actions"]]
     plan[0]["args"]["amount"] = 800
     review = {"type": "review", "tenant": "acme", "proposal": waiting["id"], "digest": waiting["digest"]}
@@ -143,7 +146,7 @@ def a_reviewer_lowers_the_agents_large_refund(site, containers):
     small, escalated, reviewed = replies_in(containers["agent"].output)
     assert [reply["state"] for reply in (small, escalated, reviewed)] == ["succeeded", "escalated", "succeeded"]
     assert reviewed["edited"] and reviewed["results"][0]["result"] == {"refunded": 800}
-    done = containers["executor"].output.splitlines()
+    done = re.findall(r"^(?:Refunded|Emailed) .*", containers["executor"].output, re.MULTILINE)
     assert done == ["Refunded 19.99 to c-9", "Refunded 800 to c-9", "Emailed ana@example.com"]
 
 
