@@ -64,7 +64,7 @@ async def _proposal(request: Request) -> Response:
     if not (proposal_id := request.query_params.get("id")):
         raise Denied(400, "Name the proposal with `tenant` and `id`.")
     tenant = request.query_params.get("tenant") or proposals.only_tenant_with(console, person, proposal_id)
-    found = proposals.detail(console, person, tenant, proposal_id)
+    found = await proposals.settled_detail(console, person, tenant, proposal_id)
     if Query.read(request.query_params).whole:
         await stories.add_whole(console, found)
     return _view(console, found)

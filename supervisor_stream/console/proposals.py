@@ -1,5 +1,7 @@
 """Proposals as one person sees them: the inbox, `unknown` steps, and one proposal in full."""
 
+import asyncio
+import time
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
@@ -21,8 +23,10 @@ from supervisor_stream.core.sensitive import is_stand_in
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.records import Action, Approval
 from supervisor_stream.protocol.times import from_ms
+from supervisor_stream.protocol.topics import home_partition
 
 _RUN_SO_FAR = 20
+_SETTLE_S = 3
 
 
 class _Input(msgspec.Struct):
@@ -72,6 +76,19 @@ def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> D
     stories.add_recent(console, found, events, entry.traceparent if entry else None)
     found.run_so_far = _run_so_far(console, tenant, found.run) if found.run else []
     return found
+
+
+async def settled_detail(console: Console, person: Person, tenant: str, proposal_id: str) -> Detail:
+    """Audit can say that a proposal waits a moment before the state does, and then it could not be answered."""
+    deadline = time.monotonic() + _SETTLE_S
+    while True:
+        found = detail(console, person, tenant, proposal_id)
+        disagree = found.state in ("escalated", "unknown") and console.mirror.proposal(tenant, proposal_id) is None
+        home = home_partition(tenant, console.mirror.partitions)
+        level = console.mirror.next_seq(home) == console.history.next_seq[home]
+        if not disagree or level or time.monotonic() > deadline:
+            return found
+        await asyncio.sleep(0.05)
 
 
 def only_tenant_with(console: Console, person: Person, proposal_id: str) -> str:

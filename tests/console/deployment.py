@@ -104,7 +104,10 @@ class Api:
     def wait_for(self, tenant, proposal_id, state):
         def found():
             shown = json.loads(self.http.get("/proposal", params={"tenant": tenant, "id": proposal_id}).text)
-            return shown.get("state") == state and shown["events"] and shown
+            # The state and the audit log are read separately, and either may be ahead.
+            stored = state not in ("escalated", "unknown") or shown.get("digest") or shown.get("idempotency_key")
+            told = shown.get("events") and shown["events"][-1]["state"] in (state, None)
+            return shown.get("state") == state and stored and told and shown
 
         return wait_until(found, what=f"{proposal_id} to be {state}")
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import GroupCoordinatorNotAvailableError, GroupLoadInProgressError, NotCoordinatorForGroupError
 
 from supervisor_stream.admin.acls import Acl, Resource
 from supervisor_stream.console.local import serve_locally
@@ -169,10 +170,12 @@ def ask_kafka(connection, question):
         await (admin := AIOKafkaAdminClient(**connection.client_options())).start()
         try:
             return await question(admin, connection.prefix + notifier.GROUP)
+        except (GroupCoordinatorNotAvailableError, GroupLoadInProgressError, NotCoordinatorForGroupError):
+            return None  # a broker sets up its groups when the first one is asked for
         finally:
             await admin.close()
 
-    return run(ask())
+    return wait_until(lambda: None if (answer := run(ask())) is None else [answer], interval_s=0.2)[0]
 
 
 def cursors(connection, partition):

@@ -74,6 +74,15 @@ def test_an_argument_that_becomes_sensitive_while_it_waits_is_hidden_from_then_o
     assert proposals.inbox(console, person, Query(q="8675")).total == 0
 
 
+async def test_an_escalation_that_audit_tells_of_first_is_shown_once_it_can_be_answered():
+    console, batch = new_console(), engine_with(refund(5000)).take()
+    console.history.apply(0, [message(one.value) for one in batch.outputs if one.topic == topics.AUDIT])
+    state = [message(value, key) for key, value in batch.changes.items()]
+    asyncio.get_running_loop().call_soon(console.mirror.apply, 0, state)
+
+    assert (await proposals.settled_detail(console, ACCESS.person("ana", []), "default", "p-0")).digest
+
+
 def test_history_is_bounded_and_a_busy_partition_does_not_push_out_a_quiet_one():
     history = History(max_events=100)
     assert history.start({0: range(10), 1: range(1_000_000)}) == {0: 0, 1: 1_000_000 - 190}

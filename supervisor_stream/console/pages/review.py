@@ -50,7 +50,7 @@ async def proposal(request: Request) -> Response:
             draft.stage = "edit" if pressed == "edit" else "preview"
 
     try:
-        shown = proposals.detail(console, person, tenant, proposal_id)
+        shown = await proposals.settled_detail(console, person, tenant, proposal_id)
     except Denied:
         if draft.answer is None:
             raise
