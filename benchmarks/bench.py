@@ -41,7 +41,7 @@ class Size:
         return min(self.rounds, 3)
 
 
-FULL = Size(rounds=5, backlog=20_000, seconds=5, remembered=1_000_000, retention_s=8, steady_per_s=1_000)
+FULL = Size(rounds=5, backlog=16_000, seconds=5, remembered=1_000_000, retention_s=8, steady_per_s=1_000)
 QUICK = Size(rounds=3, backlog=6_000, seconds=2, remembered=100_000, retention_s=3, steady_per_s=500)
 
 

@@ -26,7 +26,8 @@ from supervisor_stream.protocol.signatures import Notary, sign_input
 from supervisor_stream.runtime.shared import now_ms
 
 _SPY_PER_S = 250
-_SPY_FRAME = re.compile(r"(.*) \((.*?)(?::\d+)?\)")
+# `Class.function (path:line)`, of which the function and the path are kept.
+_SPY_FRAME = re.compile(r"(?:\S*\.)?(\S+) \((.*?)(?::\d+)?\)")
 _SAMPLE_EVERY_S = 0.0003
 # What the processor hands its engine at a time, under load.
 _SLICE_INPUTS = 50

@@ -19,7 +19,7 @@ from supervisor_stream.protocol import topics
 _HERE = Path(__file__).parent
 # Copying is several times quicker than judging, and a round must still last long enough to time.
 _BACKLOG_FACTOR = 4
-_JVM_WARM_UP_ROUNDS = 3
+_JVM_WARM_UP_ROUNDS = 2
 _FETCH_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
 
 
