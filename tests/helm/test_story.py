@@ -112,9 +112,11 @@ def test_r1_a_release_is_installed_supervises_a_fleet_is_upgraded_and_stops(site
     containers = {}
     for name in ("supervisor-processor", "supervisor-console", "payments"):
         containers |= node.start(name, pods[name])
-    containers |= node.start("support-0", pods["support"])
     for container in containers.values():
         container.wait_until_passing()
+    # Only now: a proposal that waits for the processor past its `decide_by` is blocked.
+    containers |= node.start("support-0", pods["support"])
+    containers["sidecar"].wait_until_passing()
 
     a_reviewer_lowers_the_agents_large_refund(site, containers)
     the_policy_changes_with_no_restart(site, containers["processor"])

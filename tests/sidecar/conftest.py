@@ -8,15 +8,15 @@ from tests.support.kafka import delete_topics
 from tests.support.processor import Processor
 
 
-@pytest.fixture(scope="package")
-def processor(kafka, tmp_path_factory):
-    create_topics(connection := Connection(kafka.broker, "sidecar."), 2)
+@pytest.fixture(scope="module")
+def processor(kafka, tmp_path_factory, request):
+    create_topics(connection := Connection(kafka.broker, f"sidecar-{request.path.stem.removeprefix('test_')}."), 2)
     with Processor(connection, POLICY, tmp_path_factory.mktemp("processor"), keyring=KEYRING) as started:
         yield started
     delete_topics(connection)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def ran(processor):
     """Every grant that the executor has run. Each one's result is its arguments."""
     executor, grants = Executor("payments", connection=processor.connection, key=KEYRING.issue("executor")), []
@@ -33,7 +33,7 @@ def ran(processor):
     thread.finish()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def sidecar(processor, ran, tmp_path_factory):
     with Sidecar(processor.connection, tmp_path_factory.mktemp("sidecar")) as started:
         yield started

@@ -53,10 +53,10 @@ def test_the_description_can_be_printed_with_no_broker_or_key():
     assert printed["servers"] == [{"url": "http://127.0.0.1:7400"}] and "/v1/propose" in printed["paths"]
 
 
-def test_the_port_for_probes_does_not_take_proposals(processor, tmp_path):
+def test_the_port_for_probes_does_not_take_proposals(connection, tmp_path):
     port = free_port()
     with (
-        Sidecar(processor.connection, tmp_path, f"--web-port={port}"),
+        Sidecar(connection, tmp_path, f"--web-port={port}"),
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as probes,
     ):
         assert [probes.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 200]
