@@ -50,7 +50,7 @@ groups:
         annotations:
           summary: More than 1% of verdicts take over a second.
           description: >-
-            Look at lag, the processors' CPU and the broker's write latency. If all three are fine, check for a worker
+            Look at lag, the processors' CPU and the broker's write latency. If all three are fine, check for a broker
             whose clock is behind.
 
       - alert: SupervisorTransactionsFailing

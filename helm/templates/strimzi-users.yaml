@@ -28,8 +28,8 @@
 {{- fail (printf "A KafkaUser cannot be called %q: name the %s's user in lower-case letters, digits, - and ." $user $role) }}
 {{- else if has $user $users }}
 {{- fail (printf "The Kafka user %q has two roles: in strimzi.roles, give each role a user of its own." $user) }}
-{{- else if eq $executor "supervisor" }}
-{{- fail "In strimzi.roles, an executor cannot be called supervisor: that is the processor's group." }}
+{{- else if has $executor (list "supervisor" "supervisor-notifications") }}
+{{- fail (printf "In strimzi.roles, an executor cannot be called %s: that group is taken." $executor) }}
 {{- end }}
 {{- $users = append $users $user }}
 ---
@@ -66,6 +66,12 @@ spec:
       - resource: {type: transactionalId, name: "{{ $prefix }}supervisor-{{ . }}", patternType: literal}
         operations: [Write]
       {{- end }}
+      {{- end }}
+      {{- if eq $role "console" }}
+      - resource: {type: group, name: "{{ $prefix }}supervisor", patternType: literal}
+        operations: [Describe]
+      - resource: {type: group, name: "{{ $prefix }}supervisor-notifications", patternType: literal}
+        operations: [Read]
       {{- end }}
       {{- if eq $role "admin" }}
       - resource: {type: cluster}

@@ -102,10 +102,10 @@ class Holder:
             )
         if role == "executor":
             executor = executor if has_name else "default"
-            if not _EXECUTOR_NAME.fullmatch(executor) or names.executor_group(executor) == names.processor_group:
+            if not _EXECUTOR_NAME.fullmatch(executor) or executor in topics.RESERVED_GROUPS:
                 raise SupervisorError(
                     f"An executor cannot be called {executor!r}.",
-                    fix=f"use letters, digits, `.`, `_` and `-`; `{topics.PROCESSOR_GROUP}` is the processor's group",
+                    fix=f"use letters, digits, `.`, `_` and `-`; {' and '.join(topics.RESERVED_GROUPS)} are taken",
                 )
         user = user.removeprefix("User:") if has_user else default_user(names, role, executor)
         if user in ("", "*", "ANONYMOUS") or not user.isprintable():
@@ -150,6 +150,9 @@ def needed_by(holder: Holder, names: Names, partitions: int) -> list[Acl]:
         rights += [("Read", group), *transactions]
     elif holder.executor:
         rights += [("Read", Resource("group", names.executor_group(holder.executor)))]
+    elif holder.role == "console":
+        # It tells people when no processor runs, and its replicas share out the notifications.
+        rights += [("Describe", group), ("Read", Resource("group", names.notifications_group))]
     elif holder.role == "admin":
         # An import checks that no processor runs and writes as one; doctor reads ACLs and broker settings.
         rights += [("Describe", group), *transactions, ("Describe", CLUSTER), ("DescribeConfigs", CLUSTER)]

@@ -65,6 +65,7 @@ def _powers(holders: Sequence[Holder], names: Names, partitions: int) -> Iterato
         # Read lets a client join the group and move its offsets.
         yield _Power("problem", "Read", Resource("group", group))
         yield _Power("warning", "Delete", Resource("group", group))
+    yield _Power("warning", "Read", Resource("group", names.notifications_group))
     for number in range(partitions):
         yield _Power("problem", "Write", Resource("transactional-id", names.transactional_id(number)))
     yield from (_Power("warning", operation, CLUSTER) for operation in ("Alter", "AlterConfigs", "ClusterAction"))

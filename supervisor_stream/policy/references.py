@@ -10,7 +10,7 @@ from supervisor_stream.policy.kinds import Name, Section
 from supervisor_stream.policy.layout import is_amount
 from supervisor_stream.policy.outline import Outline, Reach, Use
 from supervisor_stream.policy.yaml_reader import Node
-from supervisor_stream.protocol.topics import PROCESSOR_GROUP
+from supervisor_stream.protocol.topics import RESERVED_GROUPS
 
 _BUILT_IN = re.compile(r"identity|halt|cancelled|capacity|error|(?:input|action|stop|review|memory)\..*")
 _TESTS_PRESENCE = re.compile(r"\bhas\s*\(|\bin\s+args\b|[.\[]\?")
@@ -66,8 +66,8 @@ def _check_action_names(outline: Outline, report: Report) -> None:
 
 def _check_actions(outline: Outline, report: Report) -> None:
     for name, action in outline.actions.items():
-        if action.get("executor") == PROCESSOR_GROUP:
-            message = f"`{PROCESSOR_GROUP}` is the processor's own consumer group"
+        if (executor := action.get("executor")) in RESERVED_GROUPS:
+            message = f"`{executor}` is the supervisor's own consumer group"
             report.error(action.lines["executor"], "bad-name", message, "give the executor another name")
         if (declared := action.get("args")) is None:
             continue

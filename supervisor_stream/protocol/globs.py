@@ -2,6 +2,8 @@
 
 
 def matches(pattern: str, name: str) -> bool:
+    if pattern == "*":
+        return True
     if "*" not in pattern:
         return pattern == name
     first, *middle, last = pattern.split("*")

@@ -19,6 +19,8 @@ ESCALATIONS = "escalations"
 REPLIES = "replies"
 AUDIT = "audit"
 PROCESSOR_GROUP = "supervisor"
+NOTIFICATIONS_GROUP = f"{PROCESSOR_GROUP}-notifications"
+RESERVED_GROUPS = (PROCESSOR_GROUP, NOTIFICATIONS_GROUP)
 # Faust names a table's changelog `<group>-<table>-changelog`.
 CHANGELOG = f"{PROCESSOR_GROUP}-state-changelog"
 
@@ -48,6 +50,10 @@ class Names:
     @property
     def processor_group(self) -> str:
         return self.prefix + PROCESSOR_GROUP
+
+    @property
+    def notifications_group(self) -> str:
+        return self.prefix + NOTIFICATIONS_GROUP
 
     def executor_group(self, executor: str) -> str:
         return self.prefix + executor

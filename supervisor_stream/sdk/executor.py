@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from supervisor_stream.protocol import health
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.topics import PROCESSOR_GROUP
+from supervisor_stream.protocol.topics import RESERVED_GROUPS
 from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_name
 from supervisor_stream.sdk.dispatcher import Dispatcher
 from supervisor_stream.sdk.kafka import KafkaTransport
@@ -51,8 +51,8 @@ class Executor:
         _transport: Transport | None = None,
     ) -> None:
         self.name = checked_name(name, "executor", "pass the name that the policy's `executor:` gives")
-        if name == PROCESSOR_GROUP:
-            raise SupervisorError(f"`{name}` is the processor's own group.", fix="give the executor another name")
+        if name in RESERVED_GROUPS:
+            raise SupervisorError(f"`{name}` is the supervisor's own group.", fix="give the executor another name")
         if not isinstance(concurrency, int) or concurrency < 1:
             raise SupervisorError("`concurrency` must be a whole number, at least 1.")
         self._transport = _transport or KafkaTransport(connection, broker, prefix)

@@ -70,7 +70,7 @@ class Tally:
         self.add(catalog.VERDICTS, ("approve",), approvals)
 
     def time(self, input_times_ms: Iterable[int], now_ms: int) -> None:
-        # A worker's clock may be ahead of ours, and a record may have no timestamp at all (-1).
+        # The broker's clock may be ahead of ours, and a record may have no timestamp at all (-1).
         waits_ms = sorted([now_ms - time_ms if time_ms < now_ms else 0 for time_ms in input_times_ms if time_ms > 0])
         self.latency_sum_ms += sum(waits_ms)
         counted = 0

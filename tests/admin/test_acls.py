@@ -145,7 +145,8 @@ def test_strimzi_gets_one_user_with_the_rights_of_all_its_roles():
     [
         (["wroker"], "no role called"),
         (["worker:a"], "no role called"),
-        (["executor:supervisor"], "processor's group"),
+        (["executor:supervisor"], "are taken"),
+        (["executor:supervisor-notifications"], "are taken"),
         (["executor:*"], "cannot be called"),
         (["processor=*"], "cannot go to"),
         (["worker=app", "executor:payments=app"], "both a worker and the executor"),

@@ -85,7 +85,7 @@ async def test_floats_decimals_dataclasses_and_models_travel_as_json():
         (lambda: Worker("a", key=KEYRING.issue("worker", names=("support-*",))), "the agent 'a'"),
         (lambda: Worker("a", key=KEYRING.issue("executor")), "the worker role"),
         (lambda: Executor("payments", key=KEYRING.issue("executor", names=("email",))), "the executor 'payments'"),
-        (lambda: Executor("supervisor", unsigned=True), "processor's own group"),
+        (lambda: Executor("supervisor", unsigned=True), "supervisor's own group"),
         (lambda: Executor(unsigned=True).action(lambda grant: None), '@executor.action("NAME")'),
     ],
 )

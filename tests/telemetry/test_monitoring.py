@@ -63,8 +63,8 @@ def test_every_metric_and_label_that_the_dashboard_and_alerts_name_exists(exposi
         assert set(re.findall(r'(\w+)!?="(.*?)"', query)) <= pairs, query
 
 
-def test_the_manual_lists_every_metric_and_every_alert_with_its_advice():
+def test_the_manual_lists_every_metric_and_every_alert_with_its_severity():
     manual = (ROOT / "docs/observability.md").read_text()
     assert set(re.findall(r"^\| `(supervisor_\w+)`", manual, re.MULTILINE)) == {metric.name for metric in catalog.ALL}
-    rows = dict(re.findall(r"^\| `(Supervisor\w+)` \|.*\| (.*) \|$", manual, re.MULTILINE))
-    assert rows == {alert["alert"]: alert["annotations"]["description"] for alert in ALERTS}
+    rows = dict(re.findall(r"^\| `(Supervisor\w+)` \| (\w+) \|", manual, re.MULTILINE))
+    assert rows == {alert["alert"]: alert["labels"]["severity"] for alert in ALERTS}
