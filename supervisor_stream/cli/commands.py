@@ -90,5 +90,5 @@ def _root(
     """Policy, budgets and human review between an agent's proposal and its execution.
 
     Start with `supervisor-stream demo`. Every option also reads SUPERVISOR_<OPTION>.
-    Exit 0 is success, 1 is "the answer is no", 2 is bad usage or input.
+    Exit 0 is success, 1 is "the answer is no", 2 is bad usage or input, 3 is no answer or a failure.
     """

@@ -26,7 +26,6 @@ from supervisor_stream.protocol.errors import SupervisorError
 
 log = logging.getLogger(__name__)
 
-GROUP = f"{topics.PROCESSOR_GROUP}-notifications"
 _FORMAT = 1
 _TICK_S = 0.25
 _RETRY_S = 2
@@ -74,7 +73,7 @@ class _Notifier(ConsumerRebalanceListener):  # type: ignore[misc]
         self._looked_at: tuple[Mirror, int] | None = None
 
     async def run(self) -> NoReturn:
-        group, problem = self._connection.prefix + GROUP, ""
+        group, problem = self._connection.names.notifications_group, ""
         while True:
             try:
                 await self._share(group)
