@@ -11,7 +11,7 @@ import inspect
 import json
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeGuard, TypeVar, Unpack
 
 from agents import (
     Agent,
@@ -86,7 +86,7 @@ class _Team:
             if not isinstance(tool, FunctionTool) and tool.name != "tool_search":
                 refuse(tool.name, f"a {type(tool).__name__} is not a function tool")
 
-    def runs_here(self, tool: Any) -> bool:
+    def runs_here(self, tool: Any) -> TypeGuard[FunctionTool]:
         """Whether it is a function tool that has yet to be replaced."""
         return (
             isinstance(tool, FunctionTool)

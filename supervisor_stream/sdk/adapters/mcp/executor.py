@@ -66,13 +66,14 @@ class McpExecutor(Executor):
             raise Failed(f"The MCP server `{self.name}` has no tool for `{grant.action.name}`.")
         if grant.expires_at <= datetime.now(UTC):
             raise Failed(f"The grant expired while the MCP server `{self.name}` was being reached.")
+        meta: Any = {"supervisor-stream/idempotency-key": grant.idempotency_key}
         try:
             # Not `client.call_tool`, which may send the request more than once.
             result = await client.session.call_tool(
                 tool.name,
                 with_floats(grant.action.args),
                 self._call_timeout_s,
-                meta={"supervisor-stream/idempotency-key": grant.idempotency_key},  # type: ignore[arg-type]
+                meta=meta,
             )
         except Exception as error:
             await self._report_unknown(grant, f"The MCP server gave no result: {cause(error)}.")

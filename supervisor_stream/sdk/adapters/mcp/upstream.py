@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import httpx2
@@ -125,7 +125,8 @@ class Upstream:
                 opened: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
                 self._release = asyncio.Event()
                 self._holder = asyncio.create_task(self._hold(opened, self._release))
-                await asyncio.wait([opened, self._holder], return_when=asyncio.FIRST_COMPLETED)
+                either: list[asyncio.Future[Any]] = [opened, self._holder]
+                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
                 if not opened.done():
                     await self._holder
                 return opened.result()
