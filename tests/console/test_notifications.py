@@ -160,7 +160,7 @@ def test_with_acls_the_group_takes_one_right_and_without_it_nothing_is_lost(secu
         assert receiver.ids("/secured", 1) == ["p-0"]
     assert "Allow it Read on that group" in caplog.text
 
-    secured_kafka.grant([Acl(stranger.principal, "Read", Resource("group", stranger.prefix + topics.NOTIFICATIONS_GROUP))])
+    secured_kafka.grant([Acl(stranger.principal, "Read", Resource("group", stranger.names.notifications_group))])
     with replica(stranger, path):
         wait_until(lambda: cursors(stranger, 0).get("secured") == len(state), 120, interval_s=0.2)
 
@@ -169,7 +169,7 @@ def ask_kafka(connection, question):
     async def ask():
         await (admin := AIOKafkaAdminClient(**connection.client_options())).start()
         try:
-            return await question(admin, connection.prefix + topics.NOTIFICATIONS_GROUP)
+            return await question(admin, connection.names.notifications_group)
         except (GroupCoordinatorNotAvailableError, GroupLoadInProgressError, NotCoordinatorForGroupError):
             return None  # a broker sets up its groups when the first one is asked for
         finally:
