@@ -187,10 +187,8 @@ def measure(connection: Connection, directory: Path, wanted: int, partitions: in
         seconds, cpu_s, megabytes, found = timed(connection, *arguments)
         quick = seconds < EXPLAIN_S if name.startswith("explain") else records / seconds >= RECORDS_PER_S
         remark = "WRONG ANSWER" if not is_right(found) else "" if quick else "MISSED"
-        print(
-            f"{name:24}{seconds:8.2f} s{cpu_s:8.2f} s of CPU{records / seconds:12,.0f} records/s{megabytes:8,.0f} MB  {remark}",
-            flush=True,
-        )
+        figures = f"{seconds:8.2f} s{cpu_s:8.2f} s of CPU{records / seconds:12,.0f} records/s{megabytes:8,.0f} MB"
+        print(f"{name:24}{figures}  {remark}", flush=True)
         fine &= not remark
     return fine
 

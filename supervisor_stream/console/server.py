@@ -24,12 +24,15 @@ class _Server(uvicorn.Server):
 def listen(host: str, port: int) -> socket.socket:
     """Port 0 takes any free one."""
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise SupervisorError(
             f"The console cannot listen on {host}:{port}: {cause}.", fix="choose another port"
         ) from None
+    # The connections inherit it. Without it, each answer's body would wait 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def public_url(text: str) -> str:
