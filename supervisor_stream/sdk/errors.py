@@ -1,4 +1,4 @@
-"""The SDK's two exceptions: one that a worker raises, and one that a handler does."""
+"""The exception that a worker raises, and those that a handler does."""
 
 from datetime import datetime
 
@@ -41,3 +41,7 @@ class Failed(Exception):
 
     The message goes to the agent and into the audit log.
     """
+
+
+class InDoubt(Exception):
+    """For our own handlers. It reports `unknown` like any exception, but with its message, which is safe to show."""

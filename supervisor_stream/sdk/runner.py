@@ -24,7 +24,7 @@ from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.sdk import tracing, values
 from supervisor_stream.sdk.credentials import Credentials
-from supervisor_stream.sdk.errors import Failed
+from supervisor_stream.sdk.errors import Failed, InDoubt
 from supervisor_stream.sdk.lane import Ticket
 from supervisor_stream.sdk.transport import Delivery, ExecutorLink
 
@@ -111,9 +111,10 @@ class Runner:
             return _outcome(grant, "unknown" if ticket.redelivered else "failed", error=error)
         try:
             result = await self._call(handler, grant)
-        except Failed as failure:
+        except (Failed, InDoubt) as failure:
             error = shorten(str(failure), _MAX_ERROR_LENGTH)
-            return _outcome(grant, "failed", error=visible(error, keep="\n\t") or None)
+            status: Status = "failed" if isinstance(failure, Failed) else "unknown"
+            return _outcome(grant, status, error=visible(error, keep="\n\t") or None)
         except BaseException as error:  # an exit or a cancellation too: the effect may have happened
             kind, frames = type(error).__name__, "".join(traceback.format_tb(error.__traceback__)).rstrip()
             log.error("Step %d of %r is unknown: its handler raised %s at\n%s", grant.step, grant.id, kind, frames)

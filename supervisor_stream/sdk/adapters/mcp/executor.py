@@ -11,25 +11,20 @@ from typing import Any
 
 from mcp.types import CallToolResult, TextContent, Tool
 
-from supervisor_stream.protocol import codec, globs, topics
+from supervisor_stream.protocol import globs
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Grant, Outcome
+from supervisor_stream.protocol.records import Grant
 from supervisor_stream.protocol.text import shorten, visible
-from supervisor_stream.sdk import tracing
 from supervisor_stream.sdk.adapters.mcp.catalogue import action_prefix, check_server_name
 from supervisor_stream.sdk.adapters.mcp.upstream import Upstream, cause
 from supervisor_stream.sdk.adapters.serving import with_floats
-from supervisor_stream.sdk.errors import Failed
+from supervisor_stream.sdk.errors import Failed, InDoubt
 from supervisor_stream.sdk.executor import Executor
 
 CALL_TIMEOUT_S = 600.0
 _MAX_ERROR_LENGTH = 1_500
 
 log = logging.getLogger(__name__)
-
-
-class ToolError(Exception):
-    """The call was sent and did not succeed."""
 
 
 class McpExecutor(Executor):
@@ -76,35 +71,18 @@ class McpExecutor(Executor):
                 meta=meta,
             )
         except Exception as error:
-            await self._report_unknown(grant, f"The MCP server gave no result: {cause(error)}.")
-            raise ToolError from None
+            raise InDoubt(f"The MCP server gave no result: {cause(error)}.") from None
         if not result.is_error:
             return result.model_dump(
                 mode="json", by_alias=True, exclude_none=True, include={"content", "structured_content"}
             )
         if self._errors_have_no_effect(tool):
             raise Failed(_error_text(result))
-        await self._report_unknown(grant, f"The tool reported an error: {_error_text(result)}")
-        raise ToolError
+        raise InDoubt(f"The tool reported an error: {_error_text(result)}")
 
     def _errors_have_no_effect(self, tool: Tool) -> bool:
         read_only = tool.annotations is not None and tool.annotations.read_only_hint is True
         return (self._trust_read_only and read_only) or any(globs.matches(each, tool.name) for each in self._no_effect)
-
-    async def _report_unknown(self, grant: Grant, error: str) -> None:
-        """An exception is reported without its text, which the model needs. So the text goes ahead of it."""
-        outcome = Outcome(
-            id=grant.id,
-            tenant=grant.tenant,
-            step=grant.step,
-            status="unknown",
-            error=visible(error, keep="\n\t"),
-            idempotency_key=grant.idempotency_key,
-        )
-        value = codec.encode(outcome)
-        assert self._link is not None
-        headers = self._credentials.sign(topics.OUTCOMES, value, tracing.traceparent())
-        await self._link.send(topics.OUTCOMES, grant.tenant, value, headers)
 
 
 def _error_text(result: CallToolResult) -> str:
