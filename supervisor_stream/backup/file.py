@@ -71,7 +71,8 @@ def _read(path: Path, lines: Iterator[bytes]) -> tuple[Header, list[tuple[bytes,
     if header.v > EXPORT_FORMAT:
         raise SupervisorError(f"{path} is in format {header.v}.", fix="import it with the newer release that wrote it")
 
-    digest, entries = hashlib.sha256(first), []
+    digest = hashlib.sha256(first)
+    entries: list[tuple[bytes, bytes]] = []
     for number, text in enumerate(lines, 2):
         try:
             line = _read_line(text)

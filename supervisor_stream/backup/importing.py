@@ -49,14 +49,14 @@ async def import_state(
         await survey.require_no_processors()
         rewrites = []
         for partition, data in enumerate(_deal(entries, survey.partitions)):
-            found = await survey.holdings(partition)
+            found = await survey.read(partition)
             if not replace and found.state.data.keys() - {PARTITION_KEY, POLICY_KEY}:
                 raise SupervisorError(
                     f"Partition {partition} already has state. Nothing was written.",
                     fix="import under a new prefix, or pass --replace to discard what is there",
                 )
             # Where anything has been judged, judging it again could grant it again.
-            offsets = found.ends if found.history.audit_end else found.starts
+            offsets = found.ends if found.used else found.starts
             rewrites.append(Rewrite(partition, data, found.state.data, offsets, True, reason, details))
         await rewrite(survey, rewrites, notary)
         tenants = {kind_and_tenant(key)[1] for key, _ in entries} - {EVERY_TENANT}

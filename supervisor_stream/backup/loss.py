@@ -3,6 +3,7 @@
 from supervisor_stream.backup.rewrite import Rewrite, rewrite
 from supervisor_stream.backup.survey import Holdings, Survey, surveying
 from supervisor_stream.core.repair import repaired
+from supervisor_stream.core.state import State
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.signatures import Notary
@@ -33,6 +34,7 @@ def _going_on(survey: Survey, found: Holdings, by: str, why: str, lost: str) -> 
     stored, checkpoint = found.state.data, found.state.checkpoint
     if found.state_loss or checkpoint is None:
         # Nothing says which inputs were judged, and judging one again could grant it again.
+        State(stored)  # refuses entries that are unreadable or of a newer format
         data, offsets = repaired(stored, now_ms()), found.ends
     else:
         data, offsets = stored, {}

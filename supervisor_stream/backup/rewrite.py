@@ -1,7 +1,7 @@
 """Replacing partitions' state from outside, with a note on audit.
 
-A large state takes many transactions. So every partition is first marked as unfinished, which stops a processor,
-and only its last transaction lifts the mark.
+A large state takes many transactions. So a partition whose entries are replaced is first marked as unfinished, which
+stops a processor, and only its last transaction lifts the mark.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import CHAIN_START, AuditRecord, link
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.signatures import Notary
+from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.runtime.checkpoint import IMPORTING, Checkpoint
 from supervisor_stream.runtime.shared import now_ms
 from supervisor_stream.runtime.writer import Writer
@@ -38,7 +39,7 @@ class Rewrite:
     offsets: dict[str, int]
     """Where judging goes on."""
     gap: bool
-    """Whether proposals may have been judged that `data` does not know of."""
+    """Whether proposals may have been judged that `data` does not know of. If not, `data` is `stored`."""
     reason: str
     details: dict[str, Any]
 
@@ -53,13 +54,15 @@ async def rewrite(survey: Survey, rewrites: Sequence[Rewrite], notary: Notary | 
             writers.append(writer := Writer(survey.connection, change.partition))
             stack.push_async_callback(writer.close)
             await writer.fence()
+            await survey.require_unchanged(change.partition)
         for change, writer in zip(rewrites, writers, strict=True):
-            unfinished = Checkpoint.fresh(survey.partitions, change.offsets, topic_ids, IMPORTING)
-            await writer.write(Batch({}, [], [], []), unfinished)
+            if change.gap:
+                unfinished = Checkpoint.fresh(survey.partitions, change.offsets, topic_ids, IMPORTING)
+                await writer.write(Batch({}, [], [], []), unfinished)
         for change, writer, engine in zip(rewrites, writers, engines, strict=True):
             unfinished = Checkpoint.fresh(survey.partitions, change.offsets, topic_ids, IMPORTING)
             last = engine.take()
-            for changes in _differences(change.stored, engine.state.data):
+            for changes in _differences(change.stored, engine.state.data) if change.gap else ():
                 await writer.write(Batch(changes, [], [], []), unfinished)
             await writer.write(last, unfinished.moved(change.offsets, len(engine.state.data)))
 
@@ -67,7 +70,11 @@ async def rewrite(survey: Survey, rewrites: Sequence[Rewrite], notary: Notary | 
 async def _engine(survey: Survey, change: Rewrite, notary: Notary | None) -> Engine:
     data, now = dict(change.data), now_ms()
     last = await survey.last_audit_record(change.partition)
-    seq, prev = (decoder(AuditRecord).decode(last).seq + 1, link(last)) if last else (0, CHAIN_START)
+    seq, prev = 0, CHAIN_START
+    if last:
+        record = decoder(AuditRecord).decode(last)
+        # This machine's clock may be behind the processor's, and what was judged in between is in the gap too.
+        seq, prev, now = record.seq + 1, link(last), max(now, to_ms(record.at))
     clock_ms = decoder(PartitionEntry).decode(data[PARTITION_KEY]).now_ms if PARTITION_KEY in data else now
     data[PARTITION_KEY] = encode(
         PartitionEntry(v=STATE_FORMAT, partitions=survey.partitions, now_ms=clock_ms, seq=seq, prev=prev)

@@ -9,9 +9,11 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
 from aiokafka.protocol.admin import DescribeGroupsRequest
 
 from supervisor_stream.audit.topic import consuming, fetch
+from supervisor_stream.core.entries import PARTITION_KEY
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.runtime.checkpoint import BARRIER_KEY
 from supervisor_stream.runtime.logs import Logs, TopicFacts, describe_topics, group_offsets
 from supervisor_stream.runtime.restore import History, Loss, Restored, check_inputs, check_partition_counts, check_state
 
@@ -28,6 +30,12 @@ class Holdings:
     state_loss: Loss | None = None
     input_loss: Loss | None = None
 
+    @property
+    def used(self) -> bool:
+        """Whether anything shows that a processor has been here."""
+        lineages = (lineage for _, lineage in self.history.group_offsets.values())
+        return bool(self.history.audit_end) or any(lineages) or PARTITION_KEY in self.state.data
+
 
 class Survey:
     def __init__(
@@ -41,6 +49,7 @@ class Survey:
         self.connection, self.facts = connection, facts
         self.partitions = facts[topics.CHANGELOG].partitions
         self._consumer, self._onlooker, self._logs = consumer, onlooker, logs
+        self._read_up_to: dict[int, int] = {}
 
     async def processors(self) -> int:
         # This waits until the group's coordinator answers, which on a new cluster takes a moment.
@@ -58,7 +67,19 @@ class Survey:
                 fix="stop every processor; one that was killed leaves the group after a few seconds",
             )
 
-    async def holdings(self, partition: int) -> Holdings:
+    async def require_unchanged(self, partition: int) -> None:
+        """For after the fence. A processor that keeps restarting, or was paused, may have come by since `read`."""
+        place, offsets = await self._committed(topics.CHANGELOG, partition)
+        since = range(max(offsets.start, self._read_up_to[partition]), offsets.stop)
+        async for records, _ in fetch(self.connection, self._consumer, place, since):
+            if any(record.key != BARRIER_KEY for record in records):
+                raise SupervisorError(
+                    f"A processor changed partition {partition} while it was being read. Nothing was written.",
+                    fix="stop every processor, and whatever restarts them, then try again",
+                )
+
+    async def read(self, partition: int) -> Holdings:
+        """With no search for losses, so that even a state which cannot be understood can be replaced."""
         names, logs = self.connection.names, self._logs
         # First, so that with processors running it cannot be ahead of the state.
         audit_end = (await logs.ends([topics.AUDIT], partition))[topics.AUDIT]
@@ -68,14 +89,19 @@ class Survey:
         async for records, _ in fetch(self.connection, self._consumer, place, offsets):
             state.apply(records, offsets.stop)
         starts, ends = await logs.starts(topics.INPUTS, partition), await logs.ends(topics.INPUTS, partition)
-        found = Holdings(partition, state, history, starts, ends)
+        self._read_up_to[partition] = offsets.stop
+        return Holdings(partition, state, history, starts, ends)
+
+    async def holdings(self, partition: int) -> Holdings:
+        found = await self.read(partition)
+        names, state = self.connection.names, found.state
         try:
-            check_state(names, partition, state.checkpoint, len(state.data), history)
+            check_state(names, partition, state.checkpoint, len(state.data), found.history)
         except Loss as loss:
             found.state_loss = loss
         try:
             if state.checkpoint is not None and partition < state.checkpoint.partitions:
-                check_inputs(names, partition, state.checkpoint, self.facts, starts, ends)
+                check_inputs(names, partition, state.checkpoint, self.facts, found.starts, found.ends)
         except Loss as loss:
             found.input_loss = loss
         return found
