@@ -20,7 +20,8 @@ from supervisor_stream.protocol.topics import home_partition
 
 BOUNDS_S = {"kill -9": 15, "SIGTERM": 3}
 _SIGNALS = {"kill -9": signal.SIGKILL, "SIGTERM": signal.SIGTERM}
-_PROBE_EVERY_S = 0.1
+# Each probe is a transaction of its own. Many more would measure a small machine rather than the hand-over.
+_PROBE_EVERY_S = 0.25
 _TIMEOUT_S = 120
 
 

@@ -1,7 +1,15 @@
-"""Each schedule passes the checker as the processor is, and fails it when one safeguard is taken out."""
+"""Each schedule passes the checker as the processor is, and fails it when one safeguard is taken out.
 
+What no safeguard of the processor's can bring about is shown by doctoring the evidence of a good run.
+"""
+
+import copy
 import itertools
 import signal
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -104,25 +112,58 @@ SCHEDULES = {
 }
 
 
-def play(network, directory, safeguard, *, removed):
+@pytest.fixture(scope="module")
+def play(network, tmp_path_factory):
     broker, proxy = network
-    with Deployment(Connection(broker, f"s{next(_prefixes)}."), directory, partitions=1) as deployment:
-        stage = Stage(deployment, proxy, safeguard if removed else None)
-        SCHEDULES[safeguard][0](stage)
-        if not removed:
-            stage.settle()
-    return checker.check(deployment.subject)
+
+    @cache
+    def play(safeguard, *, removed):
+        connection, directory = Connection(broker, f"s{next(_prefixes)}."), tmp_path_factory.mktemp(safeguard)
+        with Deployment(connection, directory, partitions=1) as deployment:
+            stage = Stage(deployment, proxy, safeguard if removed else None)
+            SCHEDULES[safeguard][0](stage)
+            if not removed:
+                stage.settle()
+        return checker.Evidence.gather(deployment.subject)
+
+    return play
 
 
 @pytest.mark.parametrize("safeguard", SCHEDULES)
-def test_the_schedule_does_no_harm_with_the_safeguard(network, tmp_path, safeguard):
-    report = play(network, tmp_path, safeguard, removed=False)
+def test_the_schedule_does_no_harm_with_the_safeguard(play, safeguard):
+    report = checker.judge(play(safeguard, removed=False))
     assert report.examples == []
     assert report.figures["proposals"] == 12
     assert report.figures["verdicts: approve"] == 10
 
 
 @pytest.mark.parametrize("safeguard", SCHEDULES)
-def test_the_checker_fails_without_the_safeguard(network, tmp_path, safeguard):
-    report = play(network, tmp_path, safeguard, removed=True)
+def test_the_checker_fails_without_the_safeguard(play, safeguard):
+    report = checker.judge(play(safeguard, removed=True))
     assert SCHEDULES[safeguard][1] <= report.violations.keys(), report.examples
+
+
+DOCTORINGS = {
+    "action run twice": lambda run: run.effects.append(run.effects[0]),
+    "action without a grant": lambda run: run.effects[0]["action"]["args"].update(amount=96),
+    "action out of order": lambda run: run.effects.append(run.effects[0] | {"id": "other", "step": 1}),
+    "outcome untrue": lambda run: run.effects.clear(),
+    "grant not asked for": lambda run: run.asked.clear(),
+    "input not audited": lambda run: run.inputs.append(run.inputs[0]._replace(place="proposals/0/999")),
+    "input lost": lambda run: run.inputs.pop(),
+    "verdict not audited": lambda run: run.verdicts.append(run.verdicts[0]._replace(at="later")),
+    "reply lost": lambda run: run.answers.clear(),
+    "worker misled": lambda run: run.heard.append({"tenant": "acme", "id": "p11", "heard": "succeeded"}),
+}
+
+
+@pytest.mark.parametrize("violation", DOCTORINGS)
+def test_the_checker_notices_doctored_evidence(play, violation):
+    evidence = copy.deepcopy(play("awaiting-sends", removed=False))
+    DOCTORINGS[violation](evidence)
+    assert violation in checker.judge(evidence).violations
+
+
+def test_the_checker_imports_nothing_of_the_product():
+    program = "import sys, soak.checker; sys.exit('supervisor_stream' in sys.modules)"
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)

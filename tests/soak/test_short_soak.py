@@ -1,0 +1,40 @@
+"""The soak's short form, run as a user would run it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).parents[2] / "scripts" / "soak"
+
+
+def soak(*options):
+    environment = os.environ | {"PYTHON": sys.executable}
+    return subprocess.run([SCRIPT, *options], env=environment, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.broker
+@pytest.mark.timeout(900)
+def test_nothing_is_lost_or_doubled_through_faults_on_three_brokers(tmp_path):
+    size = ["--faults=9", "--proposals=5000", "--rate=300", "--minutes=8"]
+    done = soak("--seed=1", *size, f"--directory={tmp_path / 'soak'}", "--json")
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    result = json.loads(done.stdout)
+    assert result["violations"] == {}
+    assert {"executor killed", "worker killed", "send rejected"} <= result["faults"].keys()
+    assert sum(result["faults"].values()) >= 9
+    assert result["figures"]["proposals"] >= 5000
+    # A run that approved nothing, or never reached a limit, would pass without showing anything.
+    assert result["figures"]["actions run"] > 0
+    assert result["figures"]["budgets used up"] > 0
+
+
+def test_a_directory_that_exists_is_left_alone(tmp_path):
+    done = soak(f"--directory={tmp_path}")
+    assert done.returncode == 2
+    assert f"{tmp_path} already exists" in done.stderr
+    assert list(tmp_path.iterdir()) == []
