@@ -188,7 +188,8 @@ def _step(node: Node, key: str, report: Report, extra: Mapping[str, Kind] | None
     strange = [name for name in node.value if name not in {*_ABOUT, *_OF_A_CASE, "args", "result"}]
     verbs += [meant for name in strange if (meant := nearest(name, _VERBS, 0.7))]
     if not verbs and (strange or "args" in node.value or "expect" not in node.value):
-        raise Mistake("this step does nothing", f"give it one of {listing(_VERBS)}", "missing-key")
+        fix = "change `action` to `propose`" if "action" in strange else f"give it one of {listing(_VERBS)}"
+        raise Mistake("this step does nothing", fix, "missing-key")
     verb = verbs[0] if verbs else "expect"
     section = _record({**_VERBS[verb], **(extra or {})}).convert(node, verb, report)
     if isinstance(section.get("propose"), list) and section.lines.keys() & {"args", "each"}:

@@ -1,5 +1,6 @@
 """The list of commands. Each is imported only when it is used, so that start-up stays quick."""
 
+import difflib
 import importlib
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -44,6 +45,12 @@ class _LazyGroup(TyperGroup):
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         return load(cmd_name) if cmd_name in _TARGETS else None
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        # Typer suggests only among the commands that are loaded.
+        if args[0] not in _TARGETS and (close := difflib.get_close_matches(args[0], _TARGETS, n=1)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {close[0]!r}?")
+        return super().resolve_command(ctx, args)
 
 
 def load(name: str) -> Any:

@@ -56,7 +56,9 @@ def init(
 
 
 def check(
-    policies: Annotated[list[str], typer.Argument(metavar="FILE...", help="Policies, or their NAME.test.yaml.")],
+    policies: Annotated[
+        list[str] | None, typer.Argument(metavar="FILE", help="Policies, or their NAME.test.yaml. Default: policy.yaml.")
+    ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -68,7 +70,7 @@ def check(
     """
     from supervisor_stream.authoring.suites import check_file
 
-    found = {policy: check_file(policy) for policy in policies}
+    found = {policy: check_file(policy) for policy in policies or ["policy.yaml"]}
     every = [diagnostic for diagnostics in found.values() for diagnostic in diagnostics]
     failed = any(strict or diagnostic.severity == "error" for diagnostic in every)
     if as_json:
@@ -91,7 +93,9 @@ def _summary(errors: int, warnings: int) -> str:
 
 
 def test(
-    policies: Annotated[list[str], typer.Argument(metavar="POLICY...", help="Policies, or a folder of them.")],
+    policies: Annotated[
+        list[str] | None, typer.Argument(metavar="POLICY", help="Policies, or a folder of them. Default: policy.yaml.")
+    ] = None,
     cases: Annotated[
         list[str] | None,
         typer.Option(metavar="FILE", help="Repeatable. Default: NAME.test.yaml beside NAME.yaml.", show_default=False),
@@ -110,7 +114,7 @@ def test(
     from supervisor_stream.authoring import suite_output
     from supervisor_stream.authoring.suites import run_suites
 
-    suites = run_suites(policies, cases or [], match)
+    suites = run_suites(policies or ["policy.yaml"], cases or [], match)
     passed = all(suite.passed(strict=strict) for suite in suites)
     if as_json:
         print(json.dumps({"ok": passed, "policies": [suite_output.to_json(suite) for suite in suites]}))

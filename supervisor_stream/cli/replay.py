@@ -14,7 +14,7 @@ from supervisor_stream.protocol.errors import SupervisorError
 
 def replay(
     events: Annotated[str, typer.Argument(metavar="EVENTS", help="JSON Lines, or - for standard input.")],
-    policy: Annotated[str, typer.Option(metavar="FILE", help="The policy to judge by.")],
+    policy: Annotated[str, typer.Option(metavar="FILE", help="The policy to judge by.")] = "policy.yaml",
     as_json: Json = False,
 ) -> None:
     """Judge a file of events as the processor would, with no broker.

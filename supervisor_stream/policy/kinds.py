@@ -11,6 +11,14 @@ from supervisor_stream.policy.times import parse_duration
 from supervisor_stream.policy.yaml_reader import Node
 from supervisor_stream.protocol.errors import SupervisorError
 
+# What other policy languages call it. Spelling alone would turn `review` into `revise`.
+_OUR_WORD = {
+    **dict.fromkeys(("deny", "reject", "refuse", "forbid"), "block"),
+    **dict.fromkeys(("review", "ask", "confirm", "approval", "require_approval"), "escalate"),
+    **dict.fromkeys(("allow", "permit", "accept"), "approve"),
+}
+_OUR_KEY = {"if": "when", "condition": "when", "effect": "then", "message": "reason", "name": "id", "tools": "actions"}
+
 
 class Mistake(Exception):
     """Raised by a kind; reported at the node that it was reading."""
@@ -98,7 +106,10 @@ def located(kind: Kind) -> Kind:
 def choice(*options: str) -> Kind:
     def convert(node: Node, key: str, report: Report) -> str:
         if node.text not in options:
-            fix = respell(node.text, options, "use one of those")
+            meant = _OUR_WORD.get(node.text.lower(), node.text)
+            fix = respell(meant if meant in options else node.text, options, "use one of those")
+            if key == "then" and meant == "approve":
+                fix = "a listed action is approved unless something objects; write an exception as `unless`"
             raise wrong_type(node, key, f"one of {listing(options)}", fix)
         return node.text
 
@@ -182,7 +193,8 @@ def record(fields: Mapping[str, tuple[Kind, str]], required: Mapping[str, str] |
             if name in fields:
                 section.read(name, fields[name][0], child, report)
                 continue
-            meant = nearest(name, fields.keys() - entries.keys())
+            unused = fields.keys() - entries.keys()
+            meant = _OUR_KEY[name] if _OUR_KEY.get(name) in unused else nearest(name, unused)
             fix = f"change it to {quote(meant)}" if meant else f"remove it, or use one of {listing(fields)}"
             if child.value is None and not meant and " " in name:
                 fix = "inside `{ }` a comma ends a value, so put the text before this in quotes"

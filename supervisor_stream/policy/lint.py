@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from supervisor_stream.policy.comparisons import check_comparisons
 from supervisor_stream.policy.diagnostics import Diagnostic, Report, listing, quote, respell
 from supervisor_stream.policy.globs import Glob, NameIndex, is_glob
 from supervisor_stream.policy.kinds import Section
@@ -11,6 +12,7 @@ from supervisor_stream.policy.outline import Outline, Use
 _CLAIMS = ("run", "branch", "intent", "context")
 _STOP_LIMITS = ("max_steps", "max_repeats", "max_refusals", "max_duration")
 _SCOPE_TEST = re.compile(r"""(["'])([^"'\\]{1,256})\1\s+in\s+scopes\b""")
+_BARE_PLACEHOLDER = re.compile(r"\{+ ?((?:args|vars|let)\.[\w.]+|agent|tenant|action) ?\}+")
 _ACCEPTED = re.compile(r"#\s*check:\s*ignore\s+([\w, -]+)")
 _TYPE_SETTERS = frozenset({"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "not"})
 _NEEDS_A_TYPE = frozenset(
@@ -23,6 +25,7 @@ def lint(outline: Outline, report: Report) -> None:
     for judge in outline.judges:
         _check_conditions(judge, report)
         _check_idle_keys(judge, report)
+        _check_reason(judge, report)
     _check_scopes(outline, report)
     _check_action_names(outline, report)
     _check_untyped_arguments(outline, report)
@@ -30,6 +33,7 @@ def lint(outline: Outline, report: Report) -> None:
     _check_growth(outline, report)
     if not report.has_errors:  # What did not compile may be the very thing that uses them.
         _check_unused(outline, report)
+        check_comparisons(outline, report)
 
 
 def without_accepted(diagnostics: Iterable[Diagnostic], text: str) -> list[Diagnostic]:
@@ -69,6 +73,14 @@ def _check_idle_keys(judge: Section, report: Report) -> None:
         if key in judge.lines and judge.get("then") != verdict:
             message = f"`{key}` does nothing unless `then` is `{verdict}`"
             report.warn(judge.lines[key], "no-effect", message, f"write `then: {verdict}`, or remove `{key}`")
+
+
+def _check_reason(judge: Section, report: Report) -> None:
+    reason = judge.get("reason")
+    for part in reason.compiled.parts if reason else ():
+        if isinstance(part, str) and (found := _BARE_PLACEHOLDER.search(part)):
+            message = f"{quote(found[0])} is shown as it is written, not as a value"
+            report.warn(reason.line, "no-effect", message, f"write {quote('${' + found[1] + '}')}")
 
 
 def _check_scopes(outline: Outline, report: Report) -> None:

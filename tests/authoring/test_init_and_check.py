@@ -67,3 +67,17 @@ def test_a_warning_fails_only_when_strict(run, write):
 def test_a_file_that_cannot_be_read_is_bad_input(run):
     Path("latin.yaml").write_bytes("vars: {city: Zürich}".encode("latin-1"))
     assert [run("check", "p.yaml", path)[0] for path in ("missing.yaml", ".", "latin.yaml")] == [2, 2, 2]
+
+
+def test_the_policy_that_init_wrote_need_not_be_named(run):
+    run("init")
+    assert run("check")[:2] == (0, "policy.yaml loads, with no warnings.\n")
+    assert " 0 failed" in run("test")[1]
+    assert "large-refund" in run("replay", "-", stdin=block("json"))[1]
+
+
+def test_another_policy_languages_words_are_translated(run, write):
+    write("p.yaml", "rules:\n- {id: a, if: args.x, then: review}\n- {id: b, then: deny}\n- {id: c, then: allow}")
+    *renames, allow = [found["fix"] for found in json.loads(run("check", "p.yaml", "--json")[1])["diagnostics"]]
+    assert renames == ["change it to `when`", "change it to `escalate`", "change it to `block`"]
+    assert "`unless`" in allow

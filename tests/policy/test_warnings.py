@@ -50,6 +50,7 @@ def rule(settings):
         ),
         ("actions: {a: {remember: {m: args.x}}}", [(1, "unused-memory")]),
         (rule("queue: default"), [(1, "no-effect")]),
+        (rule("reason: 'Costs {args.price}'"), [(1, "no-effect")]),
         (rule("suggest: {x: 1}"), [(1, "no-effect")]),
         (TWO + rule("when: args.amount > 1"), [(2, "missing-argument")]),
         ("default: approve\n" + rule("action: pay"), [(2, "unlisted-action")]),
@@ -76,6 +77,45 @@ def test_a_doubtful_policy_loads_with_a_warning(warnings, text, expected):
 )
 def test_a_sound_policy_gets_none(warnings, text):
     assert warnings(text) == []
+
+
+COMPARED = """\
+vars: {ours: [example.com]}  # check: ignore unused-variable
+tenants: {acme: {vars: {ours: [Acme.test]}}}
+actions:
+  pay: {args: {amount: number, currency: {enum: [USD, EUR]}, text: string}}
+rules:
+  - id: r
+    then: block
+    when: >-
+      """
+
+
+@pytest.mark.parametrize(
+    ("when", "fix"),
+    [
+        ("'DELETE' in sql(args.text, 'postgres').kinds", "`delete`"),
+        ("sql(args.text, 'postgres').tables.exists(t, t in ['orders', 'Salaries'])", "`salaries`"),
+        ("'credit_card' in pii(args.text)", "`card`"),
+        ("pii(args.text).exists(kind, 'apikey' == kind)", "`api_key`"),
+        ("emails(args.text).exists(e, e.domain == '@gmail.com')", "bare name"),
+        ("emails(args.text).exists(e, e.domain in vars.ours)", "`acme.test`"),
+        ("url(args.text).host == '*.example.com'", "`endsWith`"),
+        ("risk == 'hihg'", "`high`"),
+        ("action != 'pya'", "`pay`"),
+        ("args.amount == '100'", "a number has none"),
+        ("args.currency in ['usd', 'EUR']", "`USD`"),
+        ("'delete' in sql(args.text, 'postgres').kinds && 'card' in pii(args.text)", None),
+        ("args.amount in [0, 7.5] || args.amount == null || args.currency == 'USD' || 'text' in args", None),
+        ("['x'].exists(risk, risk == 'x') || url(args.text).path == '/Docs' || url(args.text).host == '::1'", None),
+    ],
+)
+def test_a_comparison_that_can_never_match_is_named_with_its_fix(tmp_path, when, fix):
+    (tmp_path / "policy.yaml").write_text(COMPARED + when)
+
+    found = [(each.code, fix in each.fix if fix else each) for each in check_policy(tmp_path / "policy.yaml")]
+
+    assert found == ([("never-matches", True)] if fix else [])
 
 
 def test_a_comment_accepts_one_warning_on_one_line(warnings):

@@ -33,6 +33,7 @@ class Expression:
     """The `type_name` of every value that it can have, or None if that depends on the input."""
     canonical: str
     """The same for sources that differ only in spacing, comments, quotes or needless parentheses."""
+    tree: Node = field(repr=False, compare=False)
 
     def seen(self, scope: Scope) -> dict[str, Any]:
         values = {}
@@ -71,6 +72,7 @@ def compile_expression(source: str, *, with_result: bool = False) -> Expression:
         constant=code.constant,
         kind=type_name(code.constant[0]) if code.constant else code.kind,
         canonical=tree.canonical,
+        tree=tree,
     )
 
 

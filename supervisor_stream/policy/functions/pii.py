@@ -14,6 +14,8 @@ import re2
 from supervisor_stream.policy.functions.checksums import IBAN_LENGTHS, iban_size_bytes, is_card
 from supervisor_stream.policy.scope import Scope
 
+KINDS = ("api_key", "card", "email", "iban", "phone", "ssn")
+
 # A shape stands alone: it is not part of a word, a decimal fraction or a longer dashed identifier.
 _BEFORE = r"(?:^|[^\w.-]|(?:^|\D)\.|(?:^|\W)-)"
 _AFTER = r"(?:$|[^\w.-]|\.(?:$|\D)|-(?:$|\W))"
