@@ -17,7 +17,7 @@ from supervisor_stream.core.entries import (
     forget_at,
     key_of,
 )
-from supervisor_stream.core.sensitive import is_stand_in
+from supervisor_stream.core.sensitive import is_stand_in, names_to_hide
 from supervisor_stream.policy.scope import ExpressionError
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.commands import Adjust, Command, Halt, Resolve, Resume, Review
@@ -69,7 +69,7 @@ def _hidden_edit(ctx: Context, command: Review, actions: list[Action]) -> list[A
     hidden = []
     for action in actions:
         once_hidden = [names for step, names in steps if step.name == action.name] or [names for _, names in steps]
-        names = set(ctx.policy.action(action.name).sensitive).union(*once_hidden)
+        names = names_to_hide(ctx.policy, action).union(*once_hidden)
         args = {
             name: ctx.vault.stand_in(command.tenant, value)
             for name, value in action.args.items()

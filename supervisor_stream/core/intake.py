@@ -117,7 +117,8 @@ def _dispatch(ctx: Context, message: Message, signer: KeyName | None) -> None:
         record.kind = "outcome"
         outcomes.report(ctx, message, entry)
     elif isinstance(message, Query):
-        record.kind = message.op
+        # It may be a whole proposal with `op` added, whose arguments nothing here would hide.
+        record.kind, record.input = message.op, Raw(codec.encode(message))
         proposals.query(ctx, message)
     else:
         record.kind = "command"

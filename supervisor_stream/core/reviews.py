@@ -14,7 +14,7 @@ from supervisor_stream.protocol.codec import canonical
 from supervisor_stream.protocol.commands import Review
 from supervisor_stream.protocol.records import Approval, Finding, Quorum
 from supervisor_stream.protocol.text import shorten
-from supervisor_stream.protocol.times import spell
+from supervisor_stream.protocol.times import spell, to_ms
 
 MAX_VOTES = 128
 
@@ -35,6 +35,9 @@ def review(ctx: Context, command: Review) -> str:
     if escalation is None:
         raise Refused(f"The proposal is not waiting for a review: its state is {entry.state}.")
     _check_digest(ctx, command, escalation)
+    # A review that waited in the log still counts, but only if it was written in time.
+    if command.created_at and entry.due_ms and to_ms(command.created_at) > entry.due_ms:
+        raise Refused(f"The review came after the escalation's deadline, {spell(entry.due_ms)}.")
     # A queue that has left the policy keeps the reviewers that it had.
     quorums = [lifecycle.quorum_of(ctx, q.queue) if q.queue in ctx.policy.queues else q for q in escalation.quorums]
     queues = [quorum.queue for quorum in quorums if may_review(quorum, command.by, command.groups)]

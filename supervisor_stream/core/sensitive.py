@@ -75,6 +75,14 @@ def hide(vault: Vault, tenant: str, actions: list[Action], hidden: Sequence[Sequ
     ]
 
 
+def names_to_hide(policy: Policy, action: Action) -> set[str]:
+    spec = policy.action(action.name)
+    names = set(spec.sensitive)
+    if names and spec.check_args:  # an undeclared argument may be the sensitive one, misspelt
+        names.update(problem.argument for problem in spec.check_args(action.args) if problem.fix == "drop")
+    return names
+
+
 def plan_of(
     policy: Policy, vault: Vault, tenant: str, actions: list[Action], once_hidden: Sequence[Sequence[str]] = ()
 ) -> Plan:
@@ -87,10 +95,7 @@ def plan_of(
             return Plan(actions, actions, [])
     hidden = []
     for step, action in enumerate(actions):
-        spec = policy.action(action.name)
-        names = {*spec.sensitive, *(once_hidden[step] if step < len(once_hidden) else ())}
-        if spec.sensitive and spec.check_args:  # an undeclared argument may be the sensitive one, misspelt
-            names.update(problem.argument for problem in spec.check_args(action.args) if problem.fix == "drop")
+        names = names_to_hide(policy, action).union(once_hidden[step] if step < len(once_hidden) else ())
         hidden.append(sorted(name for name in names if action.args.get(name) is not None))
     if not any(hidden):
         return Plan(actions, actions, [])

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 
 from tests.support.desk import Desk, act, rules
@@ -106,6 +108,15 @@ def test_r6_an_approval_at_the_timeout_has_one_ending(desk, timer_first, state):
     desk.wait(seconds=1)
     assert desk.reply(plan).state == state
     assert len(desk.grants(plan)) + len(desk.log["blocked"]) == 1
+
+
+@pytest.mark.parametrize(("late_s", "state"), [(0, "approved"), (1, "blocked")])
+def test_a_review_that_waited_for_the_processor_counts_only_if_written_in_time(desk, late_s, state):
+    plan = desk.propose(refund(5000))
+    desk.wait(hours=5, timers=False)
+    desk.review(plan, created_at=plan.expires_at + timedelta(seconds=late_s))
+    desk.wait(seconds=1)
+    assert desk.reply(plan).state == state
 
 
 def test_r7_only_what_was_reviewed_runs(desk):

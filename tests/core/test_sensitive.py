@@ -43,6 +43,15 @@ def test_an_edit_keeps_each_steps_real_value(desk, sent_back):
     assert desk.grants(plan)[0].args["password"] == SECRET + "-bo"
 
 
+def test_a_reviewers_misspelt_argument_does_not_show_it(desk):
+    edit = act("set_password", user="ana", pasword="hunter2-by-reviewer")
+    assert desk.review(desk.propose(change()), actions=[edit]).result == "refused"
+
+
+def test_a_query_that_repeats_its_proposal_does_not_show_it(desk):
+    assert desk.ask("status", desk.propose(change()), actions=[change()]).state == "escalated"
+
+
 def test_a_reviewer_cannot_set_one(desk):
     ack = desk.review(desk.propose(change()), actions=[change(password="hunter2-by-reviewer")])
     assert (ack.result, "sensitive" in ack.reason) == ("refused", True)
