@@ -22,5 +22,8 @@ class Horizon:
         """Raises if the broker did not answer."""
         return self._ends.done() and all(inboxes[topic].offset >= end for topic, end in self._ends.result().items())
 
+    def commands_reached(self, inboxes: Mapping[str, Inbox]) -> bool:
+        return self._ends.done() and inboxes[topics.COMMANDS].offset >= self._ends.result()[topics.COMMANDS]
+
     def abandon(self) -> None:
         self._ends.cancel()

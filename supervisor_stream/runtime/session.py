@@ -147,7 +147,7 @@ class Session:
         now = now_ms()
         self._follow_files(now)
         commands, outcomes, proposals = (self._inboxes[topic] for topic in topics.INPUTS)
-        urgent = commands if commands.records else outcomes
+        urgent = commands if commands.records or not self._commands_caught_up(now) else outcomes
         if worked := bool(urgent.records):
             self._handle(urgent, now)
         if self._caught_up(now):
@@ -214,6 +214,12 @@ class Session:
         if self._proposals_horizon is not None and self._proposals_horizon.reached(self._inboxes):
             self._proposals_horizon = None
         return self._proposals_horizon is None
+
+    def _commands_caught_up(self, now: int) -> bool:
+        """An outcome releases its plan's next step, so it too must wait for a halt that is in the log."""
+        if self._caught_up(now) or self._proposals_horizon is None:
+            return True
+        return self._proposals_horizon.commands_reached(self._inboxes)
 
     def _fire_timers(self, now: int) -> bool:
         horizon = self._timers_horizon

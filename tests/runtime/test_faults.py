@@ -246,6 +246,22 @@ def test_a_commit_whose_answer_is_lost_is_not_repeated_and_worn_producers_are_re
     assert [event["restored"] for event in processor.events("The partition is open")][:3] == [True, True, False]
 
 
+# As if the broker that leads `commands` were slower than the others.
+SLOW_COMMANDS = """
+import asyncio
+from supervisor_stream.runtime.feed import Feed
+follow = Feed.follow
+
+def late(self, place, offset, route):
+    follow(self, place, offset, route)
+    if place.topic.endswith("commands"):
+        self.throttle(place, True)
+        asyncio.get_running_loop().call_later(1, self.throttle, place, False)
+
+Feed.follow = late
+"""
+
+
 def test_what_waited_in_the_log_comes_before_timers_and_proposals(make_connection, start_processor):
     text = policy(
         more="rules: [{id: ask, action: look, when: 'true', then: escalate}]\nqueues: {default: {timeout: 5s}}"
@@ -264,25 +280,28 @@ def test_what_waited_in_the_log_comes_before_timers_and_proposals(make_connectio
     send(connection, review | {"decision": "approve"}, halt, topic="commands")
     time.sleep(max(0, overdue_at - time.monotonic()))
 
-    # As if the broker that leads `commands` were slower than the others.
-    processor.prelude = """
-    import asyncio
-    from supervisor_stream.runtime.feed import Feed
-    follow = Feed.follow
-
-    def late(self, place, offset, route):
-        follow(self, place, offset, route)
-        if place.topic.endswith("commands"):
-            self.throttle(place, True)
-            asyncio.get_running_loop().call_later(1, self.throttle, place, False)
-
-    Feed.follow = late
-    """
+    processor.prelude = SLOW_COMMANDS
     processor.start()
 
     assert reply_to(connection, "ignored", "blocked")["findings"][-1]["rule"] == "review.timeout"
     assert reply_to(connection, "late")["findings"][0]["rule"] == "halt"
     assert [grant.json["id"] for grant in read(connection, "approved")] == ["answered"]
+
+
+def test_a_halt_that_waited_in_the_log_comes_before_an_outcome(make_connection, start_processor):
+    connection = make_connection(partitions=1)
+    processor = start_processor(connection, policy())
+    assert ask(connection, proposal("plan", actions=[{"name": "look", "args": {}}] * 2)) == "approved"
+    processor.stop()
+
+    send(connection, {"id": "h", "type": "halt", "tenant": "acme", "by": "ana"}, topic="commands")
+    send(connection, {"id": "plan", "tenant": "acme", "step": 0, "status": "succeeded"}, topic="outcomes")
+    processor.prelude = SLOW_COMMANDS
+    processor.start()
+
+    replies = read(connection, "replies", count=2)
+    assert [reply.json["state"] for reply in replies] == ["approved", "blocked"]
+    assert [grant.json["step"] for grant in read(connection, "approved")] == [0]
 
 
 def test_timers_fire_and_sweeps_keep_up_under_a_steady_stream(make_connection, start_processor):
