@@ -159,7 +159,7 @@ class _Partition:
                 self._diverged = dict.fromkeys(list(diverged)[_MAX_DIVERGED // 2 :])
         if not counted:
             return
-        control = self._control and self._control.answer
+        control = self._control.answer if self._control else None
         if control is not None and standing(control) == now:
             totals.counts["not_reproduced"] += 1
             return

@@ -57,7 +57,7 @@ class RecordedPolicies:
         except SupervisorError:
             return None
         try:
-            reloads.next_entry(latest and reloads.next_entry(None, latest, 0), self.candidate, 0)
+            reloads.next_entry(reloads.next_entry(None, latest, 0) if latest else None, self.candidate, 0)
         except SupervisorError as error:
             return error.message
         return None

@@ -57,7 +57,7 @@ def init(
 
 def check(
     policies: Annotated[
-        list[str] | None, typer.Argument(metavar="FILE", help="Policies, or their NAME.test.yaml. Default: policy.yaml.")
+        list[str] | None, typer.Argument(metavar="FILE", help="Policies or NAME.test.yaml files. Default: policy.yaml.")
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     as_json: Json = False,
