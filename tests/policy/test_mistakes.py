@@ -85,7 +85,7 @@ CASES = [
     ("vars: {x: !!python/name:os.getcwd ''}", 1, "yaml-tag", "quotes"),
     ("vars: {cap: 1}\ntenants:\n  t: {vars: {caps: 2}}", 3, "unknown-variable", "`cap`"),
     ("tenants:\n  'eu-*': {}", 2, "bad-name", "exact name"),
-    ("actions:\n  a: {executor: supervisor}", 2, "bad-name", "processor's own"),
+    ("actions:\n  a: {executor: supervisor}", 2, "bad-name", "supervisor's own"),
     ("actions:\n  a: {executor: my tools}", 2, "bad-name", "consumer group"),
     ("actions:\n  a: {queue: finance}", 2, "unknown-queue", "under `queues`"),
     ("actions:\n  a:\n    args:", 3, "bad-value", "`args: {}`"),

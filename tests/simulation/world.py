@@ -99,7 +99,7 @@ class World:
         partition = random.choice(self._partitions)
         if self._chance(0.006):
             self._reload()
-        if self._chance(0.001):
+        if self._chance(0.003):
             self.reached["reload refused"] += 1
             partition.try_to_reshape_a_budget(self._settings)
         if self._chance(0.02):
