@@ -52,16 +52,26 @@ _PROPERTIES = {
     "num.io.threads": 4,
     "background.threads": 2,
 }
-_handed_out: set[int] = set()
 
 
 def free_port() -> int:
     """A free loopback port below the range that outgoing connections use, so it stays free through a restart."""
     for port in random.SystemRandom().sample(range(15_000, 32_000), 200):
-        if port not in _handed_out and is_free(port):
-            _handed_out.add(port)
+        if is_free(port) and _claim(port):
             return port
     raise SupervisorError(f"Found no free port on {HOST}.")
+
+
+def _claim(port: int) -> bool:
+    """Hold the UDP port of the same number, so that no process picks this one again before it is listened on."""
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        claim.bind((HOST, port))
+    except OSError:
+        claim.close()
+        return False
+    claim.detach()  # open until the process ends
+    return True
 
 
 def is_free(port: int) -> bool:

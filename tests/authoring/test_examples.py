@@ -2,13 +2,12 @@
 
 import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support.tools import ROOT, real_data
+
 EXAMPLES = ROOT / "examples" / "policies"
-CALLS = ROOT.parent / "shared" / "data" / "tool_calls.jsonl"
 NAMES = sorted({file.name.partition(".")[0] for file in EXAMPLES.glob("*.yaml")})
 
 
@@ -50,10 +49,10 @@ def test_p6_a_read_that_looks_like_a_write_is_granted_unchanged(judge):
     assert judge("sql-analyst", "analyst-1", "run_sql", {"query": query})["action"]["args"] == {"query": query}
 
 
-@pytest.mark.skipif(not CALLS.exists(), reason="the recorded tool calls are not shipped with the project")
 @pytest.mark.parametrize("domain", ["banking", "workspace", "airline"])
 def test_on_recorded_calls_every_tool_is_listed_and_no_rule_fails_to_evaluate(run, domain):
-    calls = [call for call in map(json.loads, CALLS.read_bytes().splitlines()) if call["source"].endswith(domain)]
+    recorded = real_data("tool_calls.jsonl").read_bytes().splitlines()
+    calls = [call for call in map(json.loads, recorded) if call["source"].endswith(domain)]
     lines = [json.dumps({"at": "2022-01-01T00:00:00Z"})]
     for number, call in enumerate(calls):
         names = {"id": str(number), "tenant": call["run"], "run": call["run"], "agent": call["agent"]}
