@@ -12,7 +12,7 @@ Stack = tuple[str, ...]
 # The innermost frame that matches decides, and of its matches the first. A helper that several areas share, like
 # the codec, matches none, so its time goes to its caller.
 _AREAS = {
-    "Verify the signature": r"signatures\.py:(verify|_mac|_derive)|intake\.py:_authorize|protocol/keys\.py",
+    "Verify the signature": r"signatures\.py:(verify|_derive)|intake\.py:_authorize|protocol/keys\.py",
     "Sign grants and audit": r"signatures\.py:sign|engine\.py:_sign|/nacl/",
     "Decode and validate": r"core/reading\.py",
     "Audit record and chain": r"engine\.py:(_begin|_finish)|protocol/audit\.py",

@@ -22,7 +22,7 @@ COUNTED_STATES = ("escalated", "unknown")
 MAX_STALE_TIMERS = 20_000
 """How many one call may clear away."""
 
-_DECODE = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
+_DECODE: dict[type, Any] = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 _read_head = decoder(Head).decode
 
 
@@ -86,10 +86,10 @@ class State:
         value = self.data.get(key)
         if value is None:
             return None
-        entry = self._overlay[key] = _DECODE[kind](value)  # type: ignore[assignment]
-        assert entry is not None
-        self._scheduled_ms.setdefault(key, entry.due_ms)
-        return entry
+        stored: E = _DECODE[kind](value)
+        self._overlay[key] = stored
+        self._scheduled_ms.setdefault(key, stored.due_ms)
+        return stored
 
     def put(self, key: bytes, entry: Entry) -> None:
         self._overlay[key] = entry
@@ -105,9 +105,10 @@ class State:
         self.count(*kind_and_tenant(key), -1)
 
     def count(self, what: str, tenant: str, change: int) -> None:
-        before = self.counts[what, tenant]
-        self._counts_before.setdefault((what, tenant), before)
-        self.counts[what, tenant] = before + change
+        counted = what, tenant
+        before = self.counts.get(counted, 0)
+        self._counts_before.setdefault(counted, before)
+        self.counts[counted] = before + change
 
     def is_changed(self, key: bytes) -> bool:
         """Since the last `commit`."""

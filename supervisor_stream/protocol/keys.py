@@ -48,10 +48,14 @@ class KeyName:
         return cls(cast(Role, role), _patterns(tenants), _patterns(names), int(generation), serial)
 
     def covers_tenant(self, tenant: str) -> bool:
-        return any(matches(pattern, tenant) for pattern in self.tenants)
+        return _covers(self.tenants, tenant)
 
     def covers_name(self, name: str) -> bool:
-        return any(matches(pattern, name) for pattern in self.names)
+        return _covers(self.names, name)
+
+
+def _covers(patterns: tuple[str, ...], name: str) -> bool:
+    return "*" in patterns or name in patterns or any(matches(pattern, name) for pattern in patterns)
 
 
 def _patterns(text: str) -> tuple[str, ...]:

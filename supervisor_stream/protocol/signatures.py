@@ -9,6 +9,7 @@ import hmac
 from collections.abc import Mapping
 from functools import lru_cache
 
+from nacl.bindings import crypto_sign, crypto_sign_BYTES
 from nacl.exceptions import CryptoError
 from nacl.signing import VerifyKey
 
@@ -24,13 +25,10 @@ def _message(topic: str, prefix: str, value: bytes) -> bytes:
     return f"{topic}\0{prefix}\0".encode() + value
 
 
-def _mac(secret: bytes, topic: str, prefix: str, value: bytes) -> bytes:
-    return binascii.b2a_base64(hmac.digest(secret, _message(topic, prefix, value), "sha256"), newline=False)
-
-
 def sign_input(key: Key, topic: str, prefix: str, value: bytes) -> list[tuple[str, bytes]]:
     """The headers for a proposal, query, command or outcome."""
-    return [(KEY, key.name.encode()), (SIGNATURE, _mac(key.secret, topic, prefix, value))]
+    mac = hmac.digest(key.secret, _message(topic, prefix, value), "sha256")
+    return [(KEY, key.name.encode()), (SIGNATURE, binascii.b2a_base64(mac, newline=False))]
 
 
 def verify_output(public_keys: Mapping[int, bytes], topic: str, prefix: str, value: bytes, headers: Headers) -> None:
@@ -54,12 +52,13 @@ class Notary:
     def __init__(self, keyring: Keyring, prefix: str) -> None:
         self._keyring = keyring
         self._prefix = prefix
-        self._signing_key = keyring.signing_key(keyring.signing)
+        key = keyring.signing_key(keyring.signing)
+        self._secret_key = bytes(key) + bytes(key.verify_key)  # libsodium's form, which skips PyNaCl's copies
         self._generation = (KEY, b"%d" % keyring.signing)
         self._derive = lru_cache(maxsize=4_096)(self._derive_uncached)
 
     def sign(self, topic: str, value: bytes) -> list[tuple[str, bytes]]:
-        signature = self._signing_key.sign(_message(topic, self._prefix, value)).signature
+        signature = crypto_sign(_message(topic, self._prefix, value), self._secret_key)[:crypto_sign_BYTES]
         return [self._generation, (SIGNATURE, binascii.b2a_base64(signature, newline=False))]
 
     def verify(self, topic: str, value: bytes, name: bytes | None, signature: bytes | None) -> KeyName:
@@ -68,12 +67,15 @@ class Notary:
             raise BadSignature("it is not signed")
         if len(name) > 4_096:
             raise BadSignature("its key's name is malformed")
-        signer, secret = self._derive(name)
-        if not hmac.compare_digest(signature, _mac(secret, topic, self._prefix, value)):
+        signer, started = self._derive(name, topic)
+        mac = started.copy()
+        mac.update(value)
+        if not hmac.compare_digest(signature, binascii.b2a_base64(mac.digest(), newline=False)):
             raise BadSignature("its signature does not match")
         return signer
 
-    def _derive_uncached(self, name: bytes) -> tuple[KeyName, bytes]:
+    def _derive_uncached(self, name: bytes, topic: str) -> tuple[KeyName, hmac.HMAC]:
+        """The signer, and its MAC up to the value."""
         try:
             signer = KeyName.parse(name.decode("ascii"))
         except ValueError:
@@ -82,4 +84,5 @@ class Notary:
             raise BadSignature("its key is of a generation that is retired or not yet known")
         if signer.serial in self._keyring.revoked:
             raise BadSignature(f"its key {signer.serial} is revoked")
-        return signer, self._keyring.secret_of(name, signer.generation)
+        secret = self._keyring.secret_of(name, signer.generation)
+        return signer, hmac.new(secret, _message(topic, self._prefix, b""), "sha256")

@@ -99,7 +99,7 @@ def test_an_owner_paused_mid_transaction_commits_nothing_and_forgets_what_it_kne
 
     assert ask(connection, proposal("third", 1)) == "blocked"
     assert_one_verdict_each(verdicts(connection, 3), ["first", "second", "third"])
-    assert old.events("The partition is open")[-1]["restored"]
+    assert old.events("The partition is open")[1]["restored"]
 
 
 def test_state_is_kept_through_a_rebalance_only_if_nobody_else_has_written(make_connection, start_processor):

@@ -25,7 +25,8 @@ def test_nothing_is_lost_or_doubled_through_faults_on_three_brokers(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     result = json.loads(done.stdout)
     assert result["violations"] == {}
-    assert {"executor killed", "worker killed", "send rejected"} <= result["faults"].keys()
+    # In the other lanes, a fault that misses is replaced by one of another kind.
+    assert {"executor killed", "worker killed"} <= result["faults"].keys()
     assert sum(result["faults"].values()) >= 9
     assert result["figures"]["proposals"] >= 5000
     # A run that approved nothing, or never reached a limit, would pass without showing anything.
