@@ -30,7 +30,7 @@ _SPY_PER_S = 250
 _SPY_FRAME = re.compile(r"(?:\S*\.)?(\S+) \((.*?)(?::\d+)?\)")
 _SAMPLE_EVERY_S = 0.0003
 # What the processor hands its engine at a time, under load.
-_SLICE_INPUTS = 50
+_SLICE_INPUTS = 75
 
 
 async def profile(bench: Bench) -> None:

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 # While a thread indexes a restored state, the event loop waits this long for its turn after each system call.
 _SWITCH_INTERVAL_S = 0.0005
+# Judging makes no cycles, so at the default of 700 the collector would walk every batch many times for nothing.
+_YOUNG_OBJECTS = 50_000
 
 
 def serve(settings: Settings, web_host: str, web_port: int | None) -> None:
@@ -25,6 +27,7 @@ def serve(settings: Settings, web_host: str, web_port: int | None) -> None:
     configure_logging()
     logging.getLogger("aiokafka.consumer.group_coordinator").addFilter(_is_news)
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    gc.set_threshold(_YOUNG_OBJECTS)
     loop = _new_loop()
     asyncio.set_event_loop(loop)
     try:

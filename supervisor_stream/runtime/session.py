@@ -3,7 +3,7 @@
 The next batch is judged while one commits, but nothing of it is sent until that commit is known to be good.
 Any failure ends the session, and the engine, which is then ahead of the log, must be thrown away.
 
-Partitions share one event loop with fetching and heartbeats, so judging comes in slices of a few milliseconds.
+Partitions share one event loop with fetching and heartbeats, so judging comes in slices of ten milliseconds.
 Slices and batches are measured in CPU time. By the clock, a process short of CPU would shrink its batches just
 when transactions are slowest, and fall far behind.
 """
@@ -29,12 +29,12 @@ from supervisor_stream.runtime.writer import Writer
 
 log = logging.getLogger(__name__)
 
-BATCH_INPUTS = 400
+BATCH_INPUTS = 1_000
 BATCH_BYTES = 4 * 1024 * 1024
-BATCH_JUDGING_S = 0.05
-_SLICE_INPUTS = 50
+BATCH_JUDGING_S = 0.12
+_SLICE_INPUTS = 100
 _SLICE_BYTES = 256 * 1024
-_SLICE_S = 0.005
+_SLICE_S = 0.01
 # A proposal leaves up to a few entries to forget, and sweeps must keep up.
 _TIMERS_PER_TICK = 64
 _TICKS_PER_SLICE = 6
