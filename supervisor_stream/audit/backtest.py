@@ -1,170 +1,21 @@
-"""What another policy would have changed in a recorded history.
+"""What another policy would have changed in a recorded history. Each partition runs through a core of its own."""
 
-Partitions are independent, so they are run one after another, each through its own core. A whole history is
-compared with what it records. One that starts midway lacks runs, memories and halts, so even its own policy may
-judge it differently. That policy is then run too, as a control, and a difference that both show is not counted.
-"""
-
-from collections import Counter
 from contextlib import aclosing
-from dataclasses import dataclass, field
-from datetime import datetime
 from decimal import localcontext
+from functools import partial
 
 from supervisor_stream.audit.assumptions import assumptions
 from supervisor_stream.audit.backtest_report import Backtest
-from supervisor_stream.audit.differences import Changes, Tally, counts, spend, standing
-from supervisor_stream.audit.export import is_shared
-from supervisor_stream.audit.log import Log, Progress, Selection, Stored, decode
+from supervisor_stream.audit.comparison import Comparison, Totals
+from supervisor_stream.audit.differences import Changes, counts, spend
+from supervisor_stream.audit.log import Log, Progress, Selection
+from supervisor_stream.audit.processes import share_out
 from supervisor_stream.audit.recorded_policies import RecordedPolicies
-from supervisor_stream.audit.trial import Trial
 from supervisor_stream.audit.wording import selection_text
 from supervisor_stream.core.budgets import EXACT
 from supervisor_stream.policy.model import Policy
-from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import OPEN_STATES
 from supervisor_stream.protocol.topics import home_partition
-
-_MAX_DIVERGED = 1_000_000
-_MAX_NOTES = 20
-
-
-@dataclass(slots=True)
-class _Totals:
-    changes: Changes
-    was: Tally = field(default_factory=Tally)
-    now: Tally = field(default_factory=Tally)
-    counts: Counter[str] = field(default_factory=Counter)
-    notes: dict[str, None] = field(default_factory=dict)
-    first_at: datetime | None = None
-    last_at: datetime | None = None
-
-
-def _changes_nothing(record: AuditRecord) -> bool:
-    """Whatever the policy. Run again without what came before it, a repeat would be taken for a new proposal."""
-    if record.result == "applied":
-        return record.kind == "status" or record.repeated
-    if record.kind == "proposal":
-        return record.repeated or any(finding.rule == "input.id_reused" for finding in record.findings)
-    return record.kind in ("status", "invalid", "outcome") or record.repeated
-
-
-class _Partition:
-    def __init__(self, policies: RecordedPolicies, selection: Selection, totals: _Totals, *, cut: bool) -> None:
-        """`cut` says that the log leaves out the beginning, whatever its first record's number."""
-        self._policies, self._selection, self._totals, self._cut = policies, selection, totals, cut
-        self._next_seq = 0
-        self._trial: Trial | None = None
-        self._control: Trial | None = None
-        self._applied = 0
-        self._in_force = False
-        self._diverged: dict[tuple[str | None, str | None], None] = {}
-
-    def add(self, stored: Stored) -> None:
-        totals, selection = self._totals, self._selection
-        totals.counts["records"] += 1
-        if (record := decode(stored.value)) is None:
-            totals.counts["gap"] += 1
-            return
-        if record.seq == 0 and record.kind == "policy" and self._trial is not None:
-            self.close()  # the state was lost or replaced
-        elif self._trial is not None and record.seq != self._next_seq + stored.omitted:
-            totals.counts["gap"] += 1
-        self._next_seq = record.seq + 1
-        if _changes_nothing(record) or (selection.until is not None and record.at >= selection.until):
-            return
-        if selection.tenants and record.tenant not in selection.tenants and not is_shared(record):
-            return
-        trial = self._trial or self._open(record)
-        if record.kind == "note":
-            self._note(trial, record)
-        self._in_force = self._in_force or self._policies.is_replaced(record.policy)
-        try:
-            self._apply(trial, record, self._in_force and (selection.since is None or record.at >= selection.since))
-        except ValueError:  # its `input` is not what its kind has
-            totals.counts["gap"] += 1
-
-    def close(self) -> None:
-        if self._trial is not None and self._trial.seeder is not None:
-            self._totals.counts["seeded"] += self._trial.seeder.seeded
-        self._trial = self._control = None
-        self._applied, self._cut = 0, False
-
-    def _open(self, first: AuditRecord) -> Trial:
-        trial = self._trial = Trial(self._policies.in_trial, self._policies.first_in_trial(first.policy))
-        if first.seq > 0 or self._cut:
-            self._start_midway(trial, first)
-        return trial
-
-    def _note(self, trial: Trial, note: AuditRecord) -> None:
-        self._totals.counts["note"] += 1
-        if len(self._totals.notes) < _MAX_NOTES:
-            self._totals.notes[note.reason] = None
-        if self._applied <= 1 and trial.seeder is None:  # the chain starts on state that came from elsewhere
-            self._start_midway(trial, note)
-
-    def _start_midway(self, trial: Trial, first: AuditRecord) -> None:
-        self._totals.counts["starts_midway"] += 1
-        trial.start_midway()
-        if (recorded := self._policies.find(first.policy)) is None:
-            self._totals.counts["unknown_policy"] += 1
-        elif recorded.hash == self._policies.candidate.hash and self._policies.replaced == recorded.hash:
-            self._control = trial
-        else:
-            self._control = Trial(self._policies.recorded, recorded)
-            self._control.start_midway()
-
-    def _apply(self, trial: Trial, record: AuditRecord, counted: bool) -> None:
-        totals, control = self._totals, self._control
-        self._applied += 1
-        happened = trial.apply(record)
-        totals.now.add(happened, counted=counted)
-        before = (record,) if control is None else happened if control is trial else control.apply(record)
-        totals.was.add(before, counted=counted)
-        if counted:
-            self._count(trial, record)
-        elif record.kind == "proposal" and not self._in_force:
-            totals.counts["earlier"] += 1
-        if trial.answer is not None and record.id is not None:
-            self._compare(trial, record, trial.answer, counted)
-
-    def _count(self, trial: Trial, record: AuditRecord) -> None:
-        totals = self._totals
-        if trial.assumed_steps:
-            totals.counts["never_ran"] += trial.assumed_steps
-        if record.kind == "proposal":
-            totals.counts["proposals"] += 1
-            if b'"sensitive:' in bytes(record.input):
-                totals.counts["sensitive"] += 1
-            if totals.first_at is None or record.at < totals.first_at:
-                totals.first_at = record.at
-            if totals.last_at is None or record.at > totals.last_at:
-                totals.last_at = record.at
-        elif record.kind == "command" and record.id is not None and record.result == "applied":
-            totals.counts["same_answers"] += 1
-
-    def _compare(self, trial: Trial, record: AuditRecord, answer: AuditRecord, counted: bool) -> None:
-        totals, diverged, key = self._totals, self._diverged, (record.tenant, record.id)
-        if key in diverged:
-            if record.kind != "proposal":
-                return
-            del diverged[key]
-        was, now = standing(record), standing(answer)
-        if was == now or was is None or now is None:
-            return
-        if record.state in OPEN_STATES or answer.state in OPEN_STATES or record.kind != "proposal":
-            diverged[key] = None
-            if len(diverged) > _MAX_DIVERGED:
-                self._diverged = dict.fromkeys(list(diverged)[_MAX_DIVERGED // 2 :])
-        if not counted:
-            return
-        control = self._control.answer if self._control else None
-        if control is not None and standing(control) == now:
-            totals.counts["not_reproduced"] += 1
-            return
-        totals.changes.add(record, answer, trial.findings_behind(answer))
-        totals.counts["never_seen"] += now == "escalate"
 
 
 async def backtest(
@@ -174,6 +25,7 @@ async def backtest(
     *,
     whole_history: bool = False,
     examples: int = 3,
+    jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Backtest:
     """The candidate takes the place of the latest recorded policy, or with `whole_history` of them all."""
@@ -182,29 +34,47 @@ async def backtest(
     policies = RecordedPolicies(candidate, whole_history=whole_history)
     await policies.collect(log, homes, selection.until)
 
-    totals = _Totals(Changes(examples))
-    number, partition, done = None, None, set()
-    async with aclosing(log.read(homes, progress=progress)) as lists:
-        async for records in lists:
-            if partition is None or records[0].partition != number:
-                if partition is not None:
-                    partition.close()
-                if (number := records[0].partition) in done:
-                    raise SupervisorError(f"The records of {log.name} are out of order.", fix="run `audit verify`")
-                done.add(number)
-                partition = _Partition(policies, selection, totals, cut=extent.selection.since is not None)
-            with localcontext(EXACT):
-                for stored in records:
-                    partition.add(stored)
-    if partition is not None:
-        partition.close()
-    if not totals.counts["proposals"]:
-        raise _nothing_to_compare(log, selection, totals)
+    work = partial(_compare, log, policies, selection, examples)
+    shares = await share_out(work, homes or list(range(extent.partitions)), jobs, progress)
+    totals = Totals(Changes(examples))
     with localcontext(EXACT):
+        # In order, so that the examples do not depend on how the work was shared.
+        for _, found in sorted(item for share in shares for item in share.items()):
+            totals.absorb(found)
+        if not totals.counts["proposals"]:
+            raise _nothing_to_compare(log, selection, totals)
         return _report(log, selection, policies, totals)
 
 
-def _nothing_to_compare(log: Log, selection: Selection, totals: _Totals) -> SupervisorError:
+async def _compare(
+    log: Log,
+    policies: RecordedPolicies,
+    selection: Selection,
+    examples: int,
+    partitions: list[int],
+    progress: Progress | None,
+) -> dict[int, Totals]:
+    cut = (await log.extent()).selection.since is not None
+    found: dict[int, Totals] = {}
+    number, comparison = None, None
+    async with aclosing(log.read(partitions, progress=progress)) as lists:
+        async for records in lists:
+            if comparison is None or records[0].partition != number:
+                if comparison is not None:
+                    comparison.close()
+                if (number := records[0].partition) in found:
+                    raise SupervisorError(f"The records of {log.name} are out of order.", fix="run `audit verify`")
+                found[number] = Totals(Changes(examples))
+                comparison = Comparison(policies, selection, found[number], cut=cut)
+            with localcontext(EXACT):
+                for stored in records:
+                    comparison.add(stored)
+    if comparison is not None:
+        comparison.close()
+    return found
+
+
+def _nothing_to_compare(log: Log, selection: Selection, totals: Totals) -> SupervisorError:
     """An error, so that a check in CI cannot pass on no evidence."""
     where = log.name + (f" ({selection_text(selection)})" if selection else "")
     if totals.counts["earlier"]:
@@ -213,7 +83,7 @@ def _nothing_to_compare(log: Log, selection: Selection, totals: _Totals) -> Supe
     return SupervisorError(f"There is no proposal in {where}, so there is nothing to compare.")
 
 
-def _report(log: Log, selection: Selection, policies: RecordedPolicies, totals: _Totals) -> Backtest:
+def _report(log: Log, selection: Selection, policies: RecordedPolicies, totals: Totals) -> Backtest:
     changes = totals.changes.commonest_first()
     return Backtest(
         source=log.name,

@@ -53,6 +53,13 @@ class Tally:
             if counted and record.shadow:
                 self.shadow.update({finding.rule for finding in record.shadow})
 
+    def absorb(self, other: "Tally") -> None:
+        for budget, amount in other.charged.items():
+            self.charged[budget] += amount
+        self.queues.update(other.queues)
+        self.shadow.update(other.shadow)
+        self._held |= other._held
+
     def held(self) -> dict[str, Amount]:
         sums: defaultdict[str, Amount] = defaultdict(int)
         for (budget, _, _), amount in self._held.items():
@@ -97,11 +104,7 @@ class Changes:
         )
         # With the same findings on both sides, it is a queue's or an action's settings that differ.
         rules = tuple(sorted({finding.rule for finding in causes if finding.verdict == strictest}))
-        if (was, now, stage, rules) not in self._kinds and len(self._kinds) >= _MAX_KINDS:
-            rules = rules[:1]
-        change = self._kinds.get((was, now, stage, rules))
-        if change is None:
-            change = self._kinds[was, now, stage, rules] = Change(was=was, now=now, rules=list(rules), stage=stage)
+        change = self._kind(was, now, stage, rules)
         change.count += 1
         if len(change.examples) < self._examples:
             example = Example(
@@ -114,5 +117,19 @@ class Changes:
             )
             change.examples.append(example)
 
+    def absorb(self, other: "Changes") -> None:
+        for kind, more in other._kinds.items():
+            change = self._kind(*kind)
+            change.count += more.count
+            change.examples += more.examples[: self._examples - len(change.examples)]
+
     def commonest_first(self) -> list[Change]:
         return sorted(self._kinds.values(), key=lambda change: -change.count)
+
+    def _kind(self, was: Verdict, now: Verdict, stage: Stage, rules: tuple[str, ...]) -> Change:
+        if (was, now, stage, rules) not in self._kinds and len(self._kinds) >= _MAX_KINDS:
+            rules = rules[:1]
+        change = self._kinds.get((was, now, stage, rules))
+        if change is None:
+            change = self._kinds[was, now, stage, rules] = Change(was=was, now=now, rules=list(rules), stage=stage)
+        return change

@@ -105,11 +105,10 @@ class ExportFile:
         with self._open() as file:
             size, count = self._path.stat().st_size, 0
             for records in _in_lists(self._records(file)):
-                if partitions is not None and records[0].partition not in partitions:
-                    continue
-                if found := [stored for stored in records if containing in stored.value] if containing else records:
-                    yield found
-                count += len(found)
+                if partitions is None or records[0].partition in partitions:
+                    if found := [stored for stored in records if containing in stored.value] if containing else records:
+                        yield found
+                    count += len(found)
                 if progress:
                     progress(file.tell() / size, count)
 

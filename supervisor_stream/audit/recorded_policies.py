@@ -3,6 +3,7 @@
 from contextlib import aclosing
 from datetime import datetime
 from functools import lru_cache
+from typing import Any
 
 from supervisor_stream.audit.log import Log, decode
 from supervisor_stream.core import reloads
@@ -18,7 +19,18 @@ class RecordedPolicies:
         self._whole_history = whole_history
         self._texts: dict[str, str] = {}
         self._latest: str | None = None
-        self.recorded = lru_cache(maxsize=64)(lambda text: parse_policy(text, "a policy in the history"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A compiled policy cannot be pickled, so its text goes to another process."""
+        return self.__dict__ | {"candidate": self.candidate.text}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state | {"candidate": self.recorded(state["candidate"])}
+
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def recorded(text: str) -> Policy:
+        return parse_policy(text, "a policy in the history")
 
     async def collect(self, log: Log, partitions: list[int] | None, until: datetime | None) -> None:
         latest_at = None

@@ -25,6 +25,9 @@ def backtest(
     tenant: Tenants = None,
     examples: Annotated[int, typer.Option(min=0, max=1_000_000, help="How many to list for each kind of change.")] = 3,
     fail_on_change: Annotated[bool, typer.Option("--fail-on-change", help="Exit 1 if any verdict changes.")] = False,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Processes that share the partitions. Default: one a core, up to 8.")
+    ] = None,
     broker: Broker = None,
     prefix: Prefix = None,
     as_json: Json = False,
@@ -45,9 +48,10 @@ def backtest(
     selection = Selection(tenants=tenant or [], since=start, until=end)
     candidate, log = load_policy(policy), log_of(export, broker, prefix)
     with on_terminal("Backtesting") as progress:
-        found = complete(
-            run_backtest(log, candidate, selection, whole_history=whole_history, examples=examples, progress=progress)
+        work = run_backtest(
+            log, candidate, selection, whole_history=whole_history, examples=examples, jobs=jobs, progress=progress
         )
+        found = complete(work)
     report(found if as_json else None, describe(found, str(policy)))
     if fail_on_change and found.changed:
         raise typer.Exit(1)

@@ -213,3 +213,11 @@ def test_bad_times_are_named(ledger, cli):
     for options, words in ((("--since", "soon"), "not a time"), (("--since", "1h", "--until", "2h"), "not before")):
         ran = cli("backtest", ledger.export(), "--policy", ledger.policy_file(), *options)
         assert ran.status == 2 and words in ran.err
+
+
+def test_an_error_in_one_of_several_processes_is_told_plainly(ledger, cli):
+    ledger.succeed(refund(10))
+    ledger.load(POLICY + "# reloaded\n")
+    export, reshaped = ledger.export(partitions=2), ledger.policy_file(POLICY.replace("window: 24h", "per: [agent]"))
+    ran = cli("backtest", export, "--policy", reshaped, "--jobs", 2)
+    assert (ran.status, "--whole-history" in ran.err) == (2, True)

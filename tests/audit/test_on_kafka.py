@@ -175,6 +175,21 @@ async def test_the_search_skips_aborted_records_and_sees_into_compressed_ones(co
     assert len(unpacked) < 50
 
 
+def test_a_backtest_is_the_same_however_many_processes_share_it(connection, cli, tmp_path):
+    writer = Writer(connection)
+    for number in range(8):
+        writer.propose(f"p{number}", refund(600 + number), ("acme", OTHER)[number % 2])
+    run(writer.commit())
+    (policy := tmp_path / "policy.yaml").write_text(SECOND)
+
+    options = "--policy", policy, "--json", "--examples", 6, *where(connection)
+    alone, shared = (cli("backtest", "--jobs", jobs, *options).json for jobs in (1, 2))
+
+    assert alone == shared
+    assert [(change["count"], len(change["examples"])) for change in shared["changes"]] == [(8, 6)]
+    assert (shared["queues"][0]["now"], shared["spend"][0]["held_was"]) == (8, 4828)
+
+
 def test_tail_filters_and_merges_partitions_by_time(connection, cli):
     writer = Writer(connection).propose("a", refund(1)).propose("b", refund(5000), OTHER, "\x1b[2Jbot")
     run(writer.propose("c", act("dance")).propose("d", refund(2), OTHER).commit(after_an_abort=True))
