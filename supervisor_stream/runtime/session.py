@@ -3,7 +3,7 @@
 The next batch is judged while one commits, but nothing of it is sent until that commit is known to be good.
 Any failure ends the session, and the engine, which is then ahead of the log, must be thrown away.
 
-Partitions share one event loop with fetching and heartbeats, so judging comes in slices of ten milliseconds.
+Partitions share one event loop with fetching and heartbeats, so judging comes in short slices.
 Slices and batches are measured in CPU time. By the clock, a process short of CPU would shrink its batches just
 when transactions are slowest, and fall far behind.
 """
@@ -35,6 +35,8 @@ BATCH_JUDGING_S = 0.12
 _SLICE_INPUTS = 100
 _SLICE_BYTES = 256 * 1024
 _SLICE_S = 0.01
+# A transaction waits behind about eight slices of a partition that has a backlog.
+_GIVING_WAY_SLICE_S = 0.001
 # A proposal leaves up to a few entries to forget, and sweeps must keep up.
 _TIMERS_PER_TICK = 64
 _TICKS_PER_SLICE = 6
@@ -159,11 +161,15 @@ class Session:
         return worked
 
     async def commit(self, pending: Pending, checkpoint: Checkpoint) -> None:
+        if pending.inputs and not pending.full:
+            self._shared.light_commits.add(self._number)
         try:
             await self._writer.write(pending.batch, checkpoint)
         except Exception:
             self._shared.telemetry.transaction_failed(self._number)
             raise
+        finally:
+            self._shared.light_commits.discard(self._number)
         self.checkpoint, self._committed_at = checkpoint, time.monotonic()
         self.commits += 1
         if pending.batch.records:
@@ -187,7 +193,8 @@ class Session:
         began = time.thread_time()
         self.engine.handle([Input(inbox.topic, r.value, r.headers, r.offset) for r in records], now)
         took_s = max(time.thread_time() - began, 1e-6)
-        fit = int(len(records) * _SLICE_S / took_s)
+        give_way = len(inbox.records) >= _SLICE_INPUTS and self._shared.light_commits - {self._number}
+        fit = int(len(records) * (_GIVING_WAY_SLICE_S if give_way else _SLICE_S) / took_s)
         self._slice_inputs = max(1, min(fit, 2 * self._slice_inputs, _SLICE_INPUTS))
         self._pending.inputs += len(records)
         self._pending.judging_s += took_s

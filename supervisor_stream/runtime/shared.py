@@ -1,7 +1,7 @@
 """What all of a processor's partitions share."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.runtime.feed import Feed
@@ -19,6 +19,8 @@ class Shared:
     policies: Policies
     keys: Keys
     telemetry: Telemetry
+    light_commits: set[int] = field(default_factory=set)
+    """The partitions that are committing less than a full batch. Those with a backlog give way to them."""
 
 
 def now_ms() -> int:
