@@ -61,7 +61,8 @@ async def latency(bench: Bench) -> None:
     async with AsyncExitStack() as stack:
         contenders = await _warm_contenders(bench, stack)
         # Small transactions take other paths through the broker than a backlog does, and those must be warm too.
-        for contender in contenders.values():
+        # Its JVM goes on compiling them for some thousands of transactions, on a core that the contender needs.
+        for _, contender in turns(contenders, bench.size.few_rounds):
             await contender.latency()
         for name, contender in turns(contenders, bench.size.few_rounds):
             bench.results.add(name, **percentiles(await contender.latency()))
