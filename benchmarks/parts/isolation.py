@@ -20,9 +20,8 @@ async def flood(bench: Bench) -> None:
     async with processor(bench, partitions=_PARTITIONS) as contender:
         await contender.warm_up()
         # A backlog does not warm the broker's JVM up for many small transactions.
-        warming = quiet.take(int(PACE_PER_S * bench.size.seconds))
-        await contender.pace(warming, PACE_PER_S)
-        await contender.check(warming)
+        contender.workload = quiet
+        await contender.latency()
         for _ in range(bench.size.few_rounds):
             paced = quiet.take(int(PACE_PER_S * bench.size.seconds))
             bench.results.add("flood", **await _beside(contender, loud.take(bench.size.backlog * 3 // 2), paced))
