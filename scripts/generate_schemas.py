@@ -7,7 +7,7 @@ import base64
 import json
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -16,14 +16,14 @@ from supervisor_stream.protocol import headers, topics
 from supervisor_stream.protocol.audit import AuditRecord, link
 from supervisor_stream.protocol.commands import Command
 from supervisor_stream.protocol.keys import KEY_FORMAT, Key, KeyName, Keyring
-from supervisor_stream.protocol.records import Decision, Grant, Outcome, Proposal, Query, Reply
+from supervisor_stream.protocol.records import Decision, Grant, Joined, Outcome, Proposal, Query, Recall, Reply
 from supervisor_stream.protocol.signatures import Notary, sign_input
 
 FOLDER = Path(__file__).parents[1] / "schemas"
 RECORDS: dict[str, Any] = {
     "proposal": Proposal | Query,
     "decision": Decision,
-    "grant": Grant,
+    "grant": Grant | Recall | Joined,
     "reply": Reply,
     "outcome": Outcome,
     "command": Command,
@@ -32,7 +32,7 @@ RECORDS: dict[str, Any] = {
 # Topic: its record, its key, and who writes and reads it.
 CHANNELS = {
     topics.PROPOSALS: ("proposal", "the tenant", "Workers propose plans, and ask about them."),
-    topics.COMMANDS: ("command", "the tenant", "People review, halt, resume, adjust and resolve."),
+    topics.COMMANDS: ("command", "the tenant", "People review, halt, resume, adjust, resolve and forget."),
     topics.OUTCOMES: ("outcome", "the tenant", "Executors report on grants."),
     topics.APPROVED: ("grant", "`tenant/run`", "Executors read this and nothing else."),
     topics.REVISE: ("decision", "`tenant/run`", "Plans that the agent should change."),
@@ -45,7 +45,7 @@ CHANNELS = {
 
 def record_schema(name: str) -> dict[str, Any]:
     # msgspec cannot describe a union of untagged records in one go.
-    kinds = [Proposal, Query] if name == "proposal" else [RECORDS[name]]
+    kinds = get_args(RECORDS[name]) if name in ("proposal", "grant") else [RECORDS[name]]
     roots, definitions = msgspec.json.schema_components(kinds, ref_template="#/$defs/{name}")
     root = {"anyOf": list(roots)} if len(roots) > 1 else dict(roots[0])
     root.pop("discriminator", None)  # OpenAPI's word, not JSON Schema's

@@ -20,7 +20,7 @@ from supervisor_stream.core.entries import (
 from supervisor_stream.core.sensitive import is_stand_in, names_to_hide
 from supervisor_stream.policy.scope import ExpressionError
 from supervisor_stream.protocol.codec import encode, fingerprint
-from supervisor_stream.protocol.commands import Adjust, Command, Halt, Resolve, Resume, Review
+from supervisor_stream.protocol.commands import Adjust, Command, Forget, Halt, Resolve, Resume, Review
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS, MAX_REASON_LENGTH
 from supervisor_stream.protocol.records import EVERY_TENANT, Action
 from supervisor_stream.protocol.text import shorten
@@ -92,6 +92,8 @@ def _apply(ctx: Context, command: Command) -> str:
         return reviews.review(ctx, command)
     if isinstance(command, Resolve):
         return outcomes.resolve(ctx, command)
+    if isinstance(command, Forget):
+        raise Refused("This processor does not know `forget`.")
     return _adjust(ctx, command)
 
 

@@ -10,6 +10,7 @@ from decimal import localcontext
 from typing import Any
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from supervisor_stream.core import intake, lifecycle, outcomes, reloads, reviews, runs
 from supervisor_stream.core.budgets import EXACT
@@ -96,18 +97,27 @@ class Engine:
         """When `tick` next has anything to do."""
         return self.state.next_due_ms
 
-    def load(self, policy: Policy, now_ms: int) -> None:
-        """Judge by `policy` from now on. Raises `SupervisorError`, and changes nothing, if it would lose spend."""
-        ctx = self._ctx
+    def load(self, policy: Policy, now_ms: int, written_ms: int | None = None) -> None:
+        """Judge by `policy` from now on. `written_ms` is its file's modification time, if it comes from one.
+
+        Raises `SupervisorError`, and changes nothing, if it is older than the policy in force or would lose spend.
+        """
+        ctx, stored = self._ctx, self.stored_policy
         self._advance(now_ms)
-        if self.stored_policy is not None and self.stored_policy.hash == policy.hash:
-            ctx.policy, ctx.stored_policy = policy, self.stored_policy
+        if written_ms is not None:
+            written_ms = min(written_ms, ctx.now_ms)
+        if stored is not None and stored.hash == policy.hash:
+            if written_ms is not None and written_ms > stored.written_ms:
+                stored = replace(stored, written_ms=written_ms)
+                self._keep(POLICY_KEY, stored)
+            ctx.policy = policy
+            ctx.stored_policy = self.stored_policy = stored
             return
-        entry = reloads.next_entry(self.stored_policy, policy, ctx.now_ms)
+        entry = reloads.next_entry(stored, policy, ctx.now_ms, written_ms)
         self._keep(POLICY_KEY, entry)
         ctx.policy = policy
         ctx.stored_policy = self.stored_policy = entry
-        self._begin("policy", {"text": policy.text})
+        self._begin("policy", {"text": policy.text} | ({"written_ms": written_ms} if written_ms else {}))
         self._finish()
 
     def handle(self, inputs: Sequence[Input], now_ms: int, *, recorded: AuditRecord | None = None) -> None:

@@ -84,6 +84,8 @@ class PolicyEntry(Entry, kw_only=True):
     forgotten_before_ms: int = 0
     """Ids created before this may be gone, even if `retention` has since grown."""
     budgets: dict[str, WindowShape] = {}
+    written_ms: int = 0
+    """When its file was last written, as far as any processor has seen."""
 
 
 class Hold(Record, kw_only=True):

@@ -12,6 +12,8 @@ class Input(Struct, gc=False):
     value: bytes | None
     headers: Headers = ()
     offset: int = 0
+    written_ms: int | None = None
+    """The broker's own timestamp. None if the record has only its sender's."""
 
 
 class Output(Struct, gc=False):

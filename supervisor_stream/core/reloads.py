@@ -5,12 +5,22 @@ from supervisor_stream.policy.model import Budget, Policy
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
+from supervisor_stream.protocol.times import spell
 
 _MAX_FORMER_BUDGETS = 1_000
 
 
-def next_entry(stored: PolicyEntry | None, policy: Policy, now_ms: int) -> PolicyEntry:
+class OlderPolicy(SupervisorError):
+    """The file is older than the one that the partition's policy came from."""
+
+
+def next_entry(stored: PolicyEntry | None, policy: Policy, now_ms: int, written_ms: int | None = None) -> PolicyEntry:
     """Raises `SupervisorError` if the change is refused."""
+    if stored is not None and written_ms is not None and written_ms < stored.written_ms:
+        raise OlderPolicy(
+            f"The file was written at {spell(written_ms)}, before the policy in force ({spell(stored.written_ms)}).",
+            fix="give this processor the newer file; to go back to this text on purpose, write it again",
+        )
     known = stored.budgets if stored else {}
     for budget in policy.budgets.values():
         if budget.id in known and known[budget.id].shape != budget.shape:
@@ -28,6 +38,7 @@ def next_entry(stored: PolicyEntry | None, policy: Policy, now_ms: int) -> Polic
         retention_ms=policy.retention_ms,
         forgotten_before_ms=max(stored.forgotten_before_ms, now_ms - stored.retention_ms) if stored else 0,
         budgets=dict(former) | {budget.id: _shape(budget) for budget in policy.budgets.values()},
+        written_ms=written_ms or (stored.written_ms if stored else 0),
     )
     if len(encode(entry)) > MAX_RECORD_BYTES - 4_096:
         raise SupervisorError("The policy is too large to be stored in one Kafka record.", fix="shorten it")

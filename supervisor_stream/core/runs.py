@@ -32,7 +32,7 @@ def _find_or_add(ctx: Context, entry: ProposalEntry) -> RunEntry:
 
 
 def _save(ctx: Context, run: RunEntry) -> None:
-    run.due_ms = None if run.open else forget_at(ctx.now_ms + max(1, ctx.policy.stop.idle_ms))
+    run.due_ms = None if run.open else forget_at(ctx.now_ms + max(1, ctx.policy.stop.idle_ms or 86_400_000))
     ctx.state.put(key_of(RUN, run.tenant, run.run), run)
 
 

@@ -82,7 +82,7 @@ class Budget:
 class Memory:
     name: str
     per: tuple[Expression, ...] | None
-    """None means per run, and forgotten with the run."""
+    """None means per run. A value with no `ttl` is then forgotten with the run."""
     ttl_ms: int | None
 
 
@@ -118,6 +118,8 @@ class Action:
     stop_exempt: bool
     rules: tuple[Rule, ...]
     budgets: tuple[Budget, ...]
+    with_defaults: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    """The arguments with each `default` filled in; the same object if none is needed. None where there is none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +128,7 @@ class Stop:
     max_repeats: int | None = None
     max_refusals: int | None = None
     max_duration_ms: int | None = None
-    idle_ms: int = 86_400_000
+    idle_ms: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +142,7 @@ class Queue:
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
-    """Caps per tenant, set under `capacity:`."""
+    """Caps per tenant, except for `tenants`, set under `capacity:`."""
 
     proposals: int = 5_000_000
     """Remembered ids, open or not."""
@@ -151,6 +153,10 @@ class Capacity:
     memories: int = 1_000_000
     memory_values: int = 1_000
     """In one memory."""
+    bytes: int = 1 << 30
+    """Of stored state."""
+    tenants: int = 100_000
+    """On one partition."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,3 +184,10 @@ class Policy:
     """By tenant."""
     scopes_of: Callable[[str], list[str]]
     """By agent. Like the two above, it is cached within a bound, so do not change what it returns."""
+    undated_retention_ms: int = 7 * 86_400_000
+    memories_read: frozenset[str] = frozenset()
+    """Those that a rule or budget reads, shadow ones apart."""
+    tenant_names: tuple[str, ...] = ()
+    agent_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+    """Like the two above: the keys of that section as written, globs included."""

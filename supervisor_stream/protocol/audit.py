@@ -44,12 +44,27 @@ class LiveGrant(Record, kw_only=True):
 
 
 class LiveGrants(Record, kw_only=True):
-    """The grants of one partition that a halt cannot call back."""
+    """The grants of one partition that a halt recalled. Those that have already started run on."""
 
     count: int
     last_expires_at: Time | None
     grants: list[LiveGrant]
     """Those that expire last, up to a hundred."""
+
+
+class MemoryEffect(Record, kw_only=True):
+    """What one step added to one memory."""
+
+    memory: str
+    key: list[Any]
+    """The values of its `per`, or `[run]`."""
+    step: int | None = None
+    """None for what was remembered of a result."""
+    values: list[Any] = []
+    gap: str | None = None
+    """Why a result could not be remembered, which made the memory an error."""
+    cut: bool = False
+    """The values are left out, because the record would have been too large."""
 
 
 class AuditRecord(Record, kw_only=True):
@@ -83,6 +98,8 @@ class AuditRecord(Record, kw_only=True):
     input: Raw = field(default_factory=Raw(b"null").copy)
     """The input with `sensitive` arguments hashed. For `invalid`: `sha256` and `size_bytes`. For `policy`:
     `text`. For `timer`: `timer` (`review`, `outcome` or `sweep`) and `count`."""
+    written_at: Time | None = None
+    """When the broker took a command, which is what a deadline goes by."""
     timers_waiting: bool = False
     """Timers were due but had not fired. A replay must not fire them first."""
     verdict: Verdict | None = None
@@ -103,7 +120,12 @@ class AuditRecord(Record, kw_only=True):
     seen: list[Seen] = []
     budgets: list[BudgetEffect] = []
     """For a refusal or an escalation, what an approval would have done."""
+    remembered: list[MemoryEffect] = []
     live_grants: LiveGrants | None = None
+    unmatched: list[Literal["tenant", "agent", "run", "action"]] = []
+    """A halt's selectors that match nothing that this partition knows."""
+    still_blocking: list[str] = []
+    """After a `resume`: each halt or stop on this partition that still covers some of the same work."""
     parent: str | None = None
     """The `traceparent` that this record continues."""
     traceparent: str | None = None

@@ -31,7 +31,7 @@ class Review(BaseCommand, kw_only=True, tag="review"):
 
 
 class Selection(BaseCommand, kw_only=True):
-    """A field that is left out matches everything, and `*` in one stands for any text."""
+    """A field that is left out matches everything, and each is a glob, as is `tenant`."""
 
     agent: Name | None = None
     run: Name | None = None
@@ -39,11 +39,14 @@ class Selection(BaseCommand, kw_only=True):
 
 
 class Halt(Selection, kw_only=True, tag="halt"):
-    """Blocks matching proposals and unreleased steps, and freezes matching escalations."""
+    """Blocks matching proposals and unreleased steps, recalls matching grants and freezes matching escalations."""
 
 
 class Resume(Selection, kw_only=True, tag="resume"):
     """Lifts the halt with the same selector, or restarts a stopped run."""
+
+    only: Literal["halt", "run"] | None = None
+    """Which of the two to do, where a run may be both halted and stopped."""
 
 
 class Adjust(BaseCommand, kw_only=True, tag="adjust"):
@@ -63,4 +66,12 @@ class Resolve(BaseCommand, kw_only=True, tag="resolve"):
     status: Literal["succeeded", "failed", "expired"]
 
 
-Command = Review | Halt | Resume | Adjust | Resolve
+class Forget(BaseCommand, kw_only=True, tag="forget"):
+    """Empties one memory, also one that has become an error."""
+
+    memory: Name
+    key: list[Any] = []
+    """The values of its `per`, or `[run]` for a run's memory."""
+
+
+Command = Review | Halt | Resume | Adjust | Resolve | Forget

@@ -52,6 +52,8 @@ class Proposal(Record, kw_only=True):
     intent: str | None = None
     context: dict[str, Any] | None = None
     created_at: Time | None = None
+    undated: bool = False
+    """The caller chose the id and gave no time, so `created_at` is only when this copy was made."""
     decide_by: Time | None = None
     request: Name | None = None
     """Any token. The direct reply echoes it; like the times, it is no part of the proposal's content."""
@@ -165,16 +167,54 @@ class Grant(Record, kw_only=True):
     idempotency_key: str
     expires_at: Time
     timeout_ms: int
-    """How long after `expires_at` the processor waits for the outcome before it assumes `unknown`."""
+    """How long the handler may run, and how long after `expires_at` the processor waits for the outcome."""
     reviews: list[Approval] = []
+    echoes_joins: bool = False
+    """The processor answers a `Join`, so an executor with no mark can learn whether it has been here before."""
 
     @property
     def args(self) -> dict[str, Any]:
         return self.action.args
 
 
+class Recall(Record, kw_only=True):
+    """A record on `approved`: a halt withdraws those of these grants that have not started."""
+
+    executor: Literal[""]
+    """No executor has this name, so none takes the record for a grant."""
+    recalled: list[str]
+    """The idempotency keys of earlier grants on this partition."""
+    reason: str
+    decided_at: Time
+    expires_at: Time
+    """When the last of them expires."""
+
+
+class Join(Record, kw_only=True):
+    """An executor's word, before it starts any grant of these partitions of `approved`, that it is there."""
+
+    executor: Name
+    group: Name
+    """Names one life of the executor's consumer group: a group that is deleted comes back under another."""
+    partitions: Annotated[list[Annotated[int, Meta(ge=0)]], Meta(max_length=10_000)]
+
+
+class Joined(Record, kw_only=True):
+    """A record on `approved`: the processor's echo of a `Join`. It outlives the executor's consumer group."""
+
+    executor: Literal[""]
+    """As in a `Recall`."""
+    joined: str
+    """The executor's name."""
+    group: str
+    id: str
+    """Of the outcome that carried the `Join`."""
+    partition: int
+    decided_at: Time
+
+
 class Outcome(Record, kw_only=True):
-    """An executor's report on one grant."""
+    """An executor's report on one grant or, with `join`, on none."""
 
     id: Name
     tenant: Name = DEFAULT_TENANT
@@ -183,6 +223,7 @@ class Outcome(Record, kw_only=True):
     result: Any = None
     error: Any = None
     idempotency_key: Name | None = None
+    join: Join | None = None
 
 
 class StepResult(Record, kw_only=True, omit_defaults=False):
