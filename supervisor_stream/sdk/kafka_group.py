@@ -12,7 +12,7 @@ from aiokafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartitio
 
 from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
 from supervisor_stream.protocol.topics import APPROVED
-from supervisor_stream.sdk.kafka_link import Fetched, KafkaLink
+from supervisor_stream.sdk.kafka_link import Fetched, KafkaLink, LinkClock
 from supervisor_stream.sdk.transport import Commit, Delivery, GrantSink, OnFailure
 
 _COMMIT_TIMEOUT_S = 5
@@ -22,10 +22,13 @@ log = logging.getLogger(__name__)
 
 
 class GroupLink(KafkaLink, ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, connection: Connection, partitions: int, on_failure: OnFailure, name: str) -> None:
+    def __init__(
+        self, connection: Connection, partitions: int, clock: LinkClock, on_failure: OnFailure, name: str
+    ) -> None:
         super().__init__(
             connection,
             partitions,
+            clock,
             on_failure,
             group_id=connection.names.executor_group(name),
             auto_offset_reset="earliest",

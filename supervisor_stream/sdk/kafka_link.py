@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
+from aiokafka.structs import RecordMetadata
 
+from supervisor_stream.kafka.clock import BrokerClock, steady_ms
 from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.headers import Headers
@@ -23,13 +26,39 @@ _SEND_TIMEOUT_MS = 10_000
 _CLOSE_TIMEOUT_S = 3
 # aiokafka wakes every waiting sender for each batch that leaves, so small batches make a burst quadratic.
 _BATCH_BYTES = 512 * 1024
+_LOG_APPEND_TIME = 1
 
 log = logging.getLogger(__name__)
 
 
+class LinkClock:
+    """The broker's time, as its answers to our sends give it. Until one does, the machine's own."""
+
+    def __init__(self) -> None:
+        self.settled = False
+        """A send was answered, so another would teach nothing more."""
+        self._broker = BrokerClock()
+
+    def hear(self, answer: RecordMetadata, sent_ms: int) -> None:
+        if answer.timestamp_type == _LOG_APPEND_TIME:
+            self._broker.observe(answer.timestamp, sent_ms)
+        elif not self.settled:
+            log.warning(
+                "The broker does not stamp the records of `%s`, so this machine's clock is used. "
+                "`supervisor-stream doctor` gives the setting.",
+                answer.topic,
+            )
+        self.settled = True
+
+    def now_ms(self) -> int:
+        return self._broker.now_ms() if self._broker.known else time.time_ns() // 1_000_000
+
+
 class KafkaLink:
-    def __init__(self, connection: Connection, partitions: int, on_failure: OnFailure, **reading: Any) -> None:
-        self.connection, self.partitions, self._on_failure = connection, partitions, on_failure
+    def __init__(
+        self, connection: Connection, partitions: int, clock: LinkClock, on_failure: OnFailure, **reading: Any
+    ) -> None:
+        self.connection, self.partitions, self._clock, self._on_failure = connection, partitions, clock, on_failure
         self.consumer = connection.consumer(**reading)
         # The processor ignores copies of anything sent here, and an idempotent producer would retry forever.
         self._producer = connection.producer(
@@ -80,8 +109,9 @@ class KafkaLink:
     async def send(self, topic: str, tenant: str, value: bytes, headers: Headers) -> None:
         name, partition = self.connection.names.topic(topic), home_partition(tenant, self.partitions)
         try:
+            sent_ms = steady_ms()
             sent = await self._producer.send(name, value, tenant.encode(), partition, headers=list(headers))
-            await sent
+            self._clock.hear(await sent, sent_ms)
         except (KafkaError, OSError) as error:
             raise self._explain_send(error, name) from error
 

@@ -72,8 +72,12 @@ class Transport(Protocol):
     @property
     def prefix(self) -> str: ...
 
+    @property
+    def knows_time(self) -> bool:
+        """True once any `send` has returned. Until then `now_ms` is only the machine's own time."""
+
     def now_ms(self) -> int:
-        """The time that goes into records and that grants expire by. Timeouts run on the event loop's own."""
+        """The broker's time, which goes into records and which grants expire by. Timeouts use the event loop's."""
 
     async def open_worker(self, tenant: str, on_reply: Callable[[bytes], None], on_failure: OnFailure) -> Link:
         """From its return, every new record on the tenant's partition of `replies` reaches `on_reply`."""

@@ -8,7 +8,7 @@ from supervisor_stream.sdk.transport import Delivery
 
 
 class Script:
-    prefix, partitions, connected = "", 1, True
+    prefix, partitions, connected, knows_time = "", 1, True, True
 
     def __init__(self):
         self.sent, self.time_ms = asyncio.Queue(), 1_800_000_000_000

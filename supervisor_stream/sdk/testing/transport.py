@@ -22,6 +22,7 @@ _read_decision = decoder(Decision).decode
 
 class MemoryTransport:
     prefix = ""
+    knows_time = True
 
     def __init__(self, policy: Policy, start_ms: int, on_escalation: Callable[[Decision], None]) -> None:
         self.changed = threading.Condition()
