@@ -47,10 +47,23 @@ class ArgumentSchema:
     is_valid: Callable[[Any], bool]
     validate: Callable[[Any], None]
     has_alternatives: bool
+    written_out: Any
+    """The schema with each `$ref` replaced by an `allOf` of its target, so that any part can stand alone."""
 
 
 def _refuse_retrieval(uri: str) -> Any:
     raise ValueError("schemas are never fetched")
+
+
+def validator_of(schema: Any) -> jsonschema_rs.Draft202012Validator:
+    return jsonschema_rs.Draft202012Validator(
+        schema,
+        validate_formats=True,
+        ignore_unknown_formats=False,
+        retriever=_refuse_retrieval,
+        pattern_options=jsonschema_rs.RegexOptions(),
+        mask="the value",
+    )
 
 
 def _read(node: Node, key: str, report: Report) -> ArgumentSchema | None:
@@ -69,14 +82,7 @@ def _read(node: Node, key: str, report: Report) -> ArgumentSchema | None:
     _check_expansion(node, key)
     schema = node.plain()
     try:
-        validator = jsonschema_rs.Draft202012Validator(
-            schema,
-            validate_formats=True,
-            ignore_unknown_formats=False,
-            retriever=_refuse_retrieval,
-            pattern_options=jsonschema_rs.RegexOptions(),
-            mask="the value",
-        )
+        validator = validator_of(schema)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         path = [str(part) for part in getattr(error, "instance_path", ())]
         cause = shorten(str(getattr(error, "message", error)), 200)
@@ -84,7 +90,25 @@ def _read(node: Node, key: str, report: Report) -> ArgumentSchema | None:
         fix = _FIXES.get("".join(path[-1:]), "write it as JSON Schema 2020-12")
         raise Mistake(f"the schema of {quote(key)} is wrong{where}: {cause}", fix, "bad-schema") from None
     has_alternatives = any(part.value.keys() & {"anyOf", "oneOf"} for part in _subschemas(node))
-    return ArgumentSchema(schema, validator.is_valid, validator.validate, has_alternatives)
+    return ArgumentSchema(schema, validator.is_valid, validator.validate, has_alternatives, _written_out(node, node))
+
+
+def _written_out(node: Node, root: Node) -> Any:
+    if isinstance(node.value, list):
+        return [_written_out(child, root) for child in node.value]
+    if not isinstance(node.value, dict):
+        return node.plain()
+    schema = {}
+    for keyword, child in node.value.items():
+        if keyword in _HOLDS_SCHEMAS:
+            schema[keyword] = _written_out(child, root)
+        elif keyword in _HOLDS_NAMED_SCHEMAS and isinstance(child.value, dict):
+            schema[keyword] = {name: _written_out(named, root) for name, named in child.value.items()}
+        elif keyword != "$ref":
+            schema[keyword] = child.plain()
+    if reference := node.value.get("$ref"):
+        schema["allOf"] = [_written_out(_target(root, reference.text), root), *schema.get("allOf", ())]
+    return schema
 
 
 def _spelled_out(node: Node) -> Node:

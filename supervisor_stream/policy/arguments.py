@@ -9,6 +9,7 @@ from typing import Any
 import jsonschema_rs
 
 from supervisor_stream.policy.argument_schema import ANNOTATIONS, ArgumentSchema
+from supervisor_stream.policy.defaults import MAX_FILLED_BYTES, TooMuchToFill, inner_filler
 from supervisor_stream.policy.diagnostics import listing, quote
 from supervisor_stream.policy.model import ArgumentProblem
 from supervisor_stream.protocol.codec import encode
@@ -50,6 +51,7 @@ def argument_checker(
     schemas: Mapping[str, ArgumentSchema], optional: Collection[str], sensitive: Collection[str]
 ) -> Callable[[Mapping[str, Any]], list[ArgumentProblem]]:
     tests = {name: _quick_test(argument, name in optional) for name, argument in schemas.items()}
+    fillers = {name: fill for name, argument in schemas.items() if (fill := inner_filler(argument))}
     required = frozenset(schemas.keys() - set(optional))
 
     def problems(args: Mapping[str, Any]) -> Iterator[ArgumentProblem]:
@@ -65,6 +67,12 @@ def argument_checker(
                 yield _undeclared(name, schemas)
 
     def check(args: Mapping[str, Any]) -> list[ArgumentProblem]:
+        for name, fill in fillers.items():
+            try:
+                fill(args.get(name))
+            except TooMuchToFill:
+                reason = f"The argument {quote(name)} leaves out over {MAX_FILLED_BYTES:,} bytes of default values."
+                return [ArgumentProblem(name, f"{reason} Send them, or fewer items.")]
         for name, value in args.items():
             test = tests.get(name)
             if test is None or not test(value):

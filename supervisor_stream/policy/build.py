@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from supervisor_stream.policy.arguments import argument_checker
 from supervisor_stream.policy.cel import compile_expression
+from supervisor_stream.policy.defaults import defaults_filler
 from supervisor_stream.policy.globs import NameIndex
 from supervisor_stream.policy.kinds import Section
 from supervisor_stream.policy.model import (
@@ -62,6 +63,11 @@ def build_policy(text: str, outline: Outline) -> Policy:
         action=_action_finder(outline, rules, budgets, memories),
         vars_of=_vars_finder(root),
         scopes_of=_scopes_finder(root),
+        undated_retention_ms=root.get("undated_retention", 7 * _DAY_MS),
+        memories_read=_memories_read(outline),
+        tenant_names=tuple(root.section("tenants").values),
+        agent_names=tuple(root.section("agents").values),
+        action_names=tuple(outline.actions.values),
     )
 
 
@@ -107,6 +113,22 @@ def _memory_names(outline: Outline) -> list[str]:
     return [*outline.root.section("memory").values, *outline.writers]
 
 
+def _memories_read(outline: Outline) -> frozenset[str]:
+    def read_by(expression: Expression) -> list[str]:
+        return [path[1] for path in expression.paths if path[0] == "memory"]
+
+    enforced = {id(judge) for judge in outline.judges if judge.get("mode") != "shadow"}
+    pending = [name for use in outline.uses if id(use.owner) in enforced for name in read_by(use.expression)]
+    found: set[str] = set()
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            for action in outline.writers[name].values():
+                codes = (action.section(key).get(name) for key in ("remember", "remember_result"))
+                pending += (source for code in codes if code for source in read_by(code.compiled))
+    return frozenset(found)
+
+
 def _memory(name: str, section: Section) -> Memory:
     per = tuple(code.compiled for code in section.get("per")) if "per" in section.values else None
     return Memory(name, per, section.get("ttl"))
@@ -118,7 +140,7 @@ def _stop(section: Section) -> Stop:
         max_repeats=section.get("max_repeats"),
         max_refusals=section.get("max_refusals"),
         max_duration_ms=section.get("max_duration"),
-        idle_ms=section.get("idle", _DAY_MS),
+        idle_ms=section.get("idle"),
     )
 
 
@@ -189,6 +211,7 @@ def _action(section: Section, stop: Section, memories: Mapping[str, Memory], *, 
         stop_exempt=False,
         rules=(),
         budgets=(),
+        with_defaults=None if args is None else defaults_filler(args.values),
     )
 
 

@@ -18,6 +18,13 @@ _OUR_WORD = {
     **dict.fromkeys(("allow", "permit", "accept"), "approve"),
 }
 _OUR_KEY = {"if": "when", "condition": "when", "effect": "then", "message": "reason", "name": "id", "tools": "actions"}
+_SIZE = re.compile(r"([0-9][0-9_]{0,30}(?:\.[0-9]{1,30})?)\s*([A-Za-z]*)")
+_MAX_SIZE_BYTES = 1 << 50
+_UNITS_BYTES = dict.fromkeys(("", "b", "byte", "bytes"), 1) | {
+    prefix + ending: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for ending, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
 
 
 class Mistake(Exception):
@@ -136,7 +143,30 @@ def _duration_ms(node: Node, key: str, report: Report) -> int:
     return length_ms
 
 
+def _size_bytes(node: Node, key: str, report: Report) -> int:
+    fix = "write a number of bytes, or a size such as `512MiB` or `2 GB`"
+    found = _SIZE.fullmatch(scalar_text(node, key, "a size", fix).strip())
+    if type(node.value) in (int, Decimal):
+        size_bytes = node.value
+    elif not found:
+        raise wrong_type(node, key, "a size", fix)
+    elif found[2] == "m":  # Kubernetes reads it as a thousandth
+        raise wrong_type(node, key, "a size", f"write {quote(found[1] + 'MB')} or {quote(found[1] + 'MiB')}")
+    elif found[2].lower() not in _UNITS_BYTES:
+        raise Mistake(f"{quote(found[2])} is not a unit of size", "use `B`, `kB`, `MB`, `GB`, `TB`, or `KiB` to `TiB`")
+    else:
+        size_bytes = Decimal(found[1].replace("_", "")) * _UNITS_BYTES[found[2].lower()]
+    if not 1 <= size_bytes <= _MAX_SIZE_BYTES:
+        raise wrong_type(node, key, "from 1 byte to 1,024 TiB", fix)
+    if size_bytes != int(size_bytes) and not (found and found[2]):
+        raise wrong_type(node, key, "a whole number of bytes", fix)
+    return int(size_bytes)
+
+
 DURATION = Kind({"type": "string", "pattern": "[0-9].*[A-Za-z]", "examples": ["90s", "5m", "24h", "7d"]}, _duration_ms)
+SIZE = Kind(
+    {"type": ["integer", "string"], "minimum": 1, "pattern": "^[0-9.]", "examples": ["512MiB", "2 GB"]}, _size_bytes
+)
 ANYTHING = Kind({}, lambda node, key, report: node)
 
 

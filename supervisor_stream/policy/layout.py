@@ -13,6 +13,7 @@ from supervisor_stream.policy.diagnostics import Report, quote, respell
 from supervisor_stream.policy.kinds import (
     ANYTHING,
     DURATION,
+    SIZE,
     Kind,
     Mistake,
     choice,
@@ -126,7 +127,10 @@ _ACTION = record(
     {
         "scopes": (_NAMES, "The agent needs all of these."),
         "executor": (_EXECUTOR, "Who runs it. Default: `default`."),
-        "timeout": (DURATION, "How long after its grant expires a silent step becomes `unknown`. Default: 10m."),
+        "timeout": (
+            DURATION,
+            "How long it may run, or be silent after its grant expires, until `unknown`. Default: 10m.",
+        ),
         "risk": (choice("low", "medium", "high"), "`high` always escalates. Default: `low`."),
         "queue": (_ID, "Where its escalations go, unless a rule or budget names another. Default: `default`."),
         "args": (
@@ -182,7 +186,7 @@ _BUDGET = record(
 _MEMORY = record(
     {
         "per": (list_of(_VALUE), "Expressions; each combination of values has its own memory. Default: the run."),
-        "ttl": (DURATION, "How long a value is remembered."),
+        "ttl": (DURATION, "How long a value is remembered, whatever happens to the run."),
     }
 )
 _STOP = record(
@@ -192,7 +196,11 @@ _STOP = record(
         "max_refusals": (_COUNT, "`revise` and `block` verdicts and rejections that a run may get."),
         "max_duration": (DURATION, "How long a run may last, not counting waits for people."),
         "exempt": (_NAMES, "Actions that a stopped run may still take."),
-        "idle": (DURATION, "A run with nothing open is forgotten after this long. Default: 24h."),
+        "idle": (
+            DURATION,
+            "A run with nothing open is forgotten after this long. Default: 30d if"
+            " it is stopped or has a memory that is read, else 24h.",
+        ),
     }
 )
 _QUEUE = record(
@@ -214,6 +222,8 @@ _CAPACITY = record(
         "budget_keys": (_CAP, "Budget totals: one for each budget and value of its `per`."),
         "memories": (_CAP, "Memories: one for each name and value of its `per`."),
         "memory_values": (_CAP, "Values in one memory."),
+        "bytes": (SIZE, "Stored state, in bytes or as a size such as `512MiB`. Default: 1GiB."),
+        "tenants": (_CAP, "Tenants with state on one partition."),
     }
 )
 POLICY = record(
@@ -223,6 +233,7 @@ POLICY = record(
         "default": (choice("block", "escalate", "approve"), "For an action that is not listed. Default: `block`."),
         "grant_ttl": (DURATION, "An executor must start an approved action within this long. Default: 5m."),
         "retention": (DURATION, "How long a finished proposal's id is remembered. Default: 1h."),
+        "undated_retention": (DURATION, "The same for an id that its caller chose and gave no time. Default: 7d."),
         "vars": (_VARS, "Values that expressions read as `vars.NAME`."),
         "let": (
             map_of(_expression(with_result=True), text("[A-Za-z_][A-Za-z0-9_]*", "letters, digits and `_`")),

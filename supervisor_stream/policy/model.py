@@ -118,7 +118,7 @@ class Action:
     stop_exempt: bool
     rules: tuple[Rule, ...]
     budgets: tuple[Budget, ...]
-    with_defaults: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    with_defaults: Callable[[dict[str, Any]], dict[str, Any]] | None
     """The arguments with each `default` filled in; the same object if none is needed. None where there is none."""
 
 
@@ -184,10 +184,10 @@ class Policy:
     """By tenant."""
     scopes_of: Callable[[str], list[str]]
     """By agent. Like the two above, it is cached within a bound, so do not change what it returns."""
-    undated_retention_ms: int = 7 * 86_400_000
-    memories_read: frozenset[str] = frozenset()
-    """Those that a rule or budget reads, shadow ones apart."""
-    tenant_names: tuple[str, ...] = ()
-    agent_names: tuple[str, ...] = ()
-    action_names: tuple[str, ...] = ()
+    undated_retention_ms: int
+    memories_read: frozenset[str]
+    """Those that a rule or budget reads, shadow ones apart, and those that are remembered into one of them."""
+    tenant_names: tuple[str, ...]
+    agent_names: tuple[str, ...]
+    action_names: tuple[str, ...]
     """Like the two above: the keys of that section as written, globs included."""
