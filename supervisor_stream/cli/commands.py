@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup, TyperOption
 
+from supervisor_stream.cli.settings import CheckedCommand, variable_of
+
 # Help section -> command -> `module:attribute`, where the attribute is a function or a `typer.Typer`.
 COMMANDS = {
     "Try it": {"demo": "local:demo", "dev": "local:dev"},
@@ -60,23 +62,25 @@ def load(name: str) -> Any:
     found = getattr(importlib.import_module(f"supervisor_stream.cli.{module}"), attribute)
     parent = typer.Typer(add_completion=False)
     if isinstance(found, typer.Typer):
+        for child in found.registered_commands:
+            child.cls = CheckedCommand
         parent.add_typer(found, name=name, rich_help_panel=section, no_args_is_help=True)
     else:
-        parent.command(name, rich_help_panel=section)(found)
+        parent.command(name, cls=CheckedCommand, rich_help_panel=section)(found)
     command = typer.main.get_group(parent).commands[name]
-    _finish_options(command)
+    _finish_options(name, command)
     return command
 
 
-def _finish_options(command: Any) -> None:
-    """Let every option also be given as `SUPERVISOR_<OPTION>`, and keep the help from giving a flag a value."""
+def _finish_options(path: str, command: Any) -> None:
+    """Give each option its variable, if it has one, and keep the help from giving a flag a value."""
     for option in command.get_params(typer.Context(command)):
-        if isinstance(option, TyperOption) and option.is_flag:
-            option.metavar = ""
-        if isinstance(option, TyperOption) and option.envvar is None and option.name != "help":
-            option.envvar = "SUPERVISOR_" + max(option.opts, key=len).lstrip("-").replace("-", "_").upper()
-    for child in getattr(command, "commands", {}).values():
-        _finish_options(child)
+        if isinstance(option, TyperOption):
+            option.envvar = variable_of(path, option)
+            if option.is_flag:
+                option.metavar = ""
+    for name, child in getattr(command, "commands", {}).items():
+        _finish_options(f"{path} {name}", child)
 
 
 def _print_version(wanted: bool) -> None:
@@ -96,6 +100,7 @@ def _root(
 ) -> None:
     """Policy, budgets and human review between an agent's proposal and its execution.
 
-    Start with `supervisor-stream demo`. Every option also reads SUPERVISOR_<OPTION>.
+    Start with `supervisor-stream demo`. Connections, keys, tokens and the options of long-running programs
+    also read SUPERVISOR_<OPTION>.
     Exit 0 is success, 1 is "the answer is no", 2 is bad usage or input, 3 is no answer or a failure.
     """

@@ -69,9 +69,9 @@ def console(
             fix=f"give {', '.join(name for name, value in given.items() if not value)}; "
             "to try it on this machine, run `supervisor-stream dev`",
         )
-    if bool(console_key) == unsigned:
+    if not console_key and not unsigned:
         raise SupervisorError(
-            "Both a console key and --unsigned are given." if unsigned else "The console has no key to sign commands.",
+            "The console has no key to sign commands.",
             fix="give either --console-key (from `supervisor-stream keys issue console`) or --unsigned",
         )
     if not url and host not in LOOPBACK_HOSTS:

@@ -149,9 +149,9 @@ def executor(
 
 
 def _require_one(role: str, key: str | None, unsigned: bool) -> None:
-    if bool(key) == unsigned:
+    if not key and not unsigned:
         raise SupervisorError(
-            f"Both --{role}-key and --unsigned are given." if unsigned else f"No {role} key is given.",
+            f"No {role} key is given.",
             fix=f"give either --{role}-key (from `supervisor-stream keys issue {role}`) or --unsigned",
         )
 

@@ -14,7 +14,6 @@ from supervisor_stream.cli.people.options import (
     OnlyTenant,
     Token,
     TokenFile,
-    from_environment,
     text,
 )
 from supervisor_stream.protocol.errors import SupervisorError
@@ -25,7 +24,7 @@ Tenant = Annotated[str | None, text("Default: every tenant.")]
 Agent = Annotated[str | None, text("Default: every agent. `*` stands for any text.")]
 Run = Annotated[str | None, text("Default: every run.")]
 Action = Annotated[str | None, text("Default: every action.")]
-Everything = Annotated[bool, typer.Option("--all", help="Everything, in every tenant, whatever the shell has set.")]
+Everything = Annotated[bool, typer.Option("--all", help="Everything, in every tenant.")]
 Listing = Annotated[bool, typer.Option("--list", help="Only list the halts in force and the stopped runs.")]
 
 
@@ -97,7 +96,6 @@ def resume(
 
 
 def budgets(
-    context: typer.Context,
     tenant: OnlyTenant = None,
     budget: Annotated[str | None, text("Only this budget's.", "ID")] = None,
     search: Annotated[str | None, text("Only keys that hold all of these words.", "WORDS")] = None,
@@ -111,9 +109,8 @@ def budgets(
 
     Example: supervisor-stream budgets --tenant acme --budget daily-refunds
     """
-    from supervisor_stream.cli.people import api, lists, screen
+    from supervisor_stream.cli.people import api, lists
 
-    screen.note_environment(context, from_environment(context, "tenant", "budget"))
     with api.connect(console_url, token, token_file) as console:
         lists.budgets(console, {"tenant": tenant, "budget": budget, "q": search}, limit, as_json)
 
@@ -146,7 +143,6 @@ def adjust(
 
 
 def resolve(
-    context: typer.Context,
     proposal: Annotated[str | None, typer.Argument(metavar="[ID]", help="The proposal.", show_default=False)] = None,
     status: Annotated[
         Literal["succeeded", "failed", "expired"] | None,
@@ -169,7 +165,7 @@ def resolve(
 
     Exits 1 if refused, and 3 if no answer came.
     """
-    from supervisor_stream.cli.people import api, lists, resolving, screen
+    from supervisor_stream.cli.people import api, lists, resolving
 
     if (proposal is None) != (status is None) or (listing and proposal):
         raise SupervisorError(
@@ -180,5 +176,4 @@ def resolve(
         if proposal and status:
             resolving.send(console, console.proposal(proposal, tenant), status, step, comment, command_id, as_json)
         else:
-            screen.note_environment(context, from_environment(context, "tenant"))
             lists.unknown_steps(console, {"tenant": tenant}, limit, as_json)

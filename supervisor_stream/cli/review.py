@@ -14,7 +14,6 @@ from supervisor_stream.cli.people.options import (
     OnlyTenant,
     Token,
     TokenFile,
-    from_environment,
     text,
 )
 
@@ -35,7 +34,6 @@ Drops = Annotated[list[int] | None, typer.Option("--drop", metavar="STEP", help=
 
 @app.command("list")
 def list_(
-    context: typer.Context,
     tenant: OnlyTenant = None,
     queue: Annotated[str | None, text("Only this queue's.")] = None,
     agent: Annotated[str | None, text("Only this agent's.")] = None,
@@ -52,9 +50,8 @@ def list_(
 
     Example: supervisor-stream review list --queue finance --mine
     """
-    from supervisor_stream.cli.people import api, lists, screen
+    from supervisor_stream.cli.people import api, lists
 
-    screen.note_environment(context, from_environment(context, "tenant", "queue", "agent", "action"))
     with api.connect(console_url, token, token_file) as console:
         filters = {"tenant": tenant, "queue": queue, "agent": agent, "action": action, "q": search, "mine": mine}
         lists.escalations(console, filters, limit, as_json)

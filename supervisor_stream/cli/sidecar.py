@@ -37,9 +37,9 @@ def sidecar(
         return
     if not agent:
         raise SupervisorError("The sidecar has no agent to speak for.", fix="pass --agent NAME or set SUPERVISOR_AGENT")
-    if bool(worker_key) == unsigned:
+    if not worker_key and not unsigned:
         raise SupervisorError(
-            "Both a worker key and --unsigned are given." if unsigned else "The sidecar has no key to sign proposals.",
+            "The sidecar has no key to sign proposals.",
             fix="give either --worker-key (from `supervisor-stream keys issue worker`) or --unsigned",
         )
 

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Mapping
+from enum import Enum
 
 from supervisor_stream.protocol import headers
 from supervisor_stream.protocol.errors import SupervisorError
@@ -13,7 +14,13 @@ from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
 from supervisor_stream.protocol.signatures import sign_input, verify_output
 from supervisor_stream.protocol.topics import APPROVED
 
-KeySource = Key | str | os.PathLike[str]
+
+class NoKey(Enum):
+    IN_MEMORY = "in memory"
+    """For the test kit, whose clients reach no deployment, whatever key the environment holds."""
+
+
+KeySource = Key | str | os.PathLike[str] | NoKey
 """A key, the path of its file, or that file's text."""
 
 _REREAD_EVERY_S = 1.0
@@ -73,7 +80,7 @@ class Credentials:
                 self._complaint = error.message
         return self._loaded[0] if self._loaded else None
 
-    def _load(self, source: KeySource) -> tuple[Key, KeyName]:
+    def _load(self, source: Key | str | os.PathLike[str]) -> tuple[Key, KeyName]:
         role = self._role
         key = source if isinstance(source, Key) else Key.load(role, source)
         fix = f"use a key that does; `supervisor-stream keys issue {role}` makes one"
@@ -102,17 +109,24 @@ def _generations(public_keys: Mapping[int, bytes]) -> list[bytes]:
     return [b"%d" % generation for generation in public_keys]
 
 
-def _choose(role: Role, source: KeySource | None, unsigned: bool | None) -> KeySource | None:
-    """Arguments win over the environment. There a key wins, so that a stray variable cannot turn checks off."""
-    if unsigned:
-        if source is not None:
-            raise SupervisorError(f"The {role} was given both a key and `unsigned=True`.", fix="pass only one")
+def _choose(role: Role, source: KeySource | None, unsigned: bool | None) -> Key | str | os.PathLike[str] | None:
+    """A client that is given a key, in any way, never runs unsigned. An empty `key` is one that went missing."""
+    if isinstance(source, NoKey):
         return None
     variable = f"SUPERVISOR_{role.upper()}_KEY"
-    if source := source or os.environ.get(variable):
-        return source
-    if unsigned is None and os.environ.get("SUPERVISOR_UNSIGNED", "").strip().lower() in ("1", "true", "yes", "on"):
-        return None
+    found = source or os.environ.get(variable)
+    if source is None and not found:
+        asked = os.environ.get("SUPERVISOR_UNSIGNED", "").strip().lower() in ("1", "true", "yes", "on")
+        if asked if unsigned is None else unsigned:
+            return None
+    elif unsigned:
+        given, undo = (variable, f"unset {variable}") if source is None else ("a key", "leave out `key`")
+        raise SupervisorError(
+            f"The {role} was given both {given} and `unsigned=True`.",
+            fix=f"leave out `unsigned` to use signatures, or {undo} to go without",
+        )
+    if found:
+        return found
     raise SupervisorError(
         f"The {role} has no key.",
         fix=f"set {variable} or pass `key=` (`supervisor-stream keys issue {role}` makes one); "

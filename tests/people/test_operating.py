@@ -12,9 +12,8 @@ from tests.support.kafka import free_port
 def test_a_halt_lists_the_grants_that_may_still_run_and_blocks_until_it_is_resumed(deployment, ana, tenant):
     granted = deployment.api.wait_for(tenant, deployment.propose(tenant, refund(5)), "approved")["id"]
 
-    halted = ana("halt", "--agent", "support-*", "--comment", "Refund loop", tenant=tenant)
+    halted = ana("halt", "--agent", "support-*", "--comment", "Refund loop", "--tenant", tenant, run="stray")
     assert (halted.status, "may still run: 1" in halted.out, granted in halted.out) == (0, True, True)
-    assert f"SUPERVISOR_TENANT limits this to the tenant {tenant}" in halted.err
     assert "Refund loop" in ana("halt", "--list").out
     deployment.api.wait_for(tenant, deployment.propose(tenant, refund(6)), "blocked")
 

@@ -18,7 +18,7 @@ def test_r1_a_reviewer_lists_looks_and_approves_800_of_5000(deployment, ana, ten
     assert [one["id"] for one in ana("review", "list", "--tenant", tenant, "--json").json["escalations"]] == [
         waiting["id"]
     ]
-    assert 'finance 0/1  refund(customer="c-9", amount=5000)' in ana("review", "list", tenant=tenant).out
+    assert 'finance 0/1  refund(customer="c-9", amount=5000)' in ana("review", "list", "--tenant", tenant).out
     shown = ana("review", "show", waiting["id"]).out
     for fact in ("Damaged order", "amount = 5000", "auto-refund-limit: A refund of 5000", "this costs 5,000"):
         assert fact in shown

@@ -10,7 +10,6 @@ from typing import Any, Literal
 import typer
 
 from supervisor_stream.cli.people import api, screen
-from supervisor_stream.cli.people.options import from_environment
 from supervisor_stream.console.sending import Answer, send_command
 from supervisor_stream.protocol.commands import Halt
 from supervisor_stream.protocol.connection import Connection
@@ -54,7 +53,6 @@ def _default_name(key: Key) -> str:
 
 
 def listed_tenant(context: typer.Context) -> str | None:
-    screen.note_environment(context, from_environment(context, "tenant"))
     tenant: str | None = context.params["tenant"]
     return None if tenant == EVERY_TENANT else tenant
 
@@ -62,10 +60,9 @@ def listed_tenant(context: typer.Context) -> str | None:
 def selector(context: typer.Context, verb: Verb, everything: bool) -> dict[str, str]:
     """Everything has to be asked for by name, so that an empty shell variable cannot select it."""
     given = {name: context.params[name] for name in _FIELDS if context.params[name] is not None}
-    inherited = from_environment(context, *given)
     if everything:
-        if typed := [name for name in given if name not in inherited]:
-            raise SupervisorError(f"Both --all and --{typed[0]} are given.", fix="leave one out")
+        if given:
+            raise SupervisorError(f"Both --all and --{next(iter(given))} are given.", fix="leave one out")
         return {"tenant": EVERY_TENANT}
     if empty := [name for name, value in given.items() if not value]:
         raise SupervisorError(f"--{empty[0]} is empty.", fix="give it a value, or leave it out")
@@ -73,7 +70,6 @@ def selector(context: typer.Context, verb: Verb, everything: bool) -> dict[str, 
         raise SupervisorError(
             f"Say what to {verb}.", fix="give --tenant, --agent, --run or --action, or --all; --list shows the halts"
         )
-    screen.note_environment(context, inherited)
     return {"tenant": EVERY_TENANT} | given
 
 

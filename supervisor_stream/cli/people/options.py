@@ -17,8 +17,3 @@ CommandId = Annotated[str | None, text("Only to retry a command that got no answ
 OnlyTenant = Annotated[str | None, text("Only this tenant's.")]
 FoundTenant = Annotated[str | None, text("Needed only if several tenants could be meant.")]
 Limit = Annotated[int, typer.Option(min=1, metavar="N", help="List at most this many.")]
-
-
-def from_environment(context: typer.Context, *names: str) -> list[str]:
-    """Those of these parameters that nobody typed: a variable in the shell set them."""
-    return [name for name in names if getattr(context.get_parameter_source(name), "name", "") == "ENVIRONMENT"]

@@ -33,11 +33,6 @@ def say_table(heads: Sequence[str], rows: Iterable[Sequence[str]], *, left: int 
     say(line.removeprefix("  ") for line in table(cells, left=len(heads) if left is None else left))
 
 
-def note_environment(context: typer.Context, names: Iterable[str]) -> None:
-    """A variable that was set for an agent also narrows these commands, which nobody would guess."""
-    say((f"note: SUPERVISOR_{n.upper()} limits this to the {n} {context.params[n]}" for n in names), aside=True)
-
-
 def finish(answer: Answer, retry: str, as_json: bool) -> None:
     """Print what came of a command, and exit accordingly. `retry` is the options that make it the same command."""
     if as_json:

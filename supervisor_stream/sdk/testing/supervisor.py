@@ -15,6 +15,7 @@ from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import DEFAULT_TENANT, Decision, Grant, Reply
 from supervisor_stream.sdk.blocking import BlockingWorker
+from supervisor_stream.sdk.credentials import NoKey
 from supervisor_stream.sdk.executor import Executor
 from supervisor_stream.sdk.loop_thread import LoopThread
 from supervisor_stream.sdk.testing.transport import MemoryTransport
@@ -60,15 +61,15 @@ class MemorySupervisor:
             raise failure
 
     def worker(self, agent: str, tenant: str = DEFAULT_TENANT) -> Worker:
-        return Worker(agent, tenant, unsigned=True, _transport=self._transport)
+        return Worker(agent, tenant, key=NoKey.IN_MEMORY, _transport=self._transport)
 
     def blocking_worker(self, agent: str, tenant: str = DEFAULT_TENANT) -> BlockingWorker:
-        return BlockingWorker(agent, tenant, unsigned=True, _transport=self._transport)
+        return BlockingWorker(agent, tenant, key=NoKey.IN_MEMORY, _transport=self._transport)
 
     def executor(self, name: str = "default") -> Executor:
         """The executor of that name, already running on a thread of its own. Give it handlers before proposing."""
         if name not in self._executors:
-            executor = Executor(name, unsigned=True, drain_timeout=_SETTLE_S, _transport=self._transport)
+            executor = Executor(name, key=NoKey.IN_MEMORY, drain_timeout=_SETTLE_S, _transport=self._transport)
             self._thread = self._thread or LoopThread()
             self._thread.submit(executor.start()).result()
             self._executors[name] = executor
