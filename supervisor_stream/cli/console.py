@@ -42,6 +42,14 @@ def console(
     oidc_audience: Annotated[str | None, _sign_in("The `aud` that bearer tokens must have.")] = None,
     oidc_scopes: Annotated[str, _sign_in("The scopes to ask for.")] = "openid email profile",
     oidc_name_claim: Annotated[str, _sign_in("The claim that names a person.")] = "email",
+    oidc_trust_email: Annotated[
+        bool,
+        typer.Option(
+            "--oidc-trust-email",
+            help="Accept addresses that the provider does not mark as verified. Only if people cannot set their own.",
+            rich_help_panel="Sign-in",
+        ),
+    ] = False,
     oidc_groups_claim: Annotated[str, _sign_in("The claim that lists groups; dots reach into objects.")] = "groups",
     session_secret: Annotated[str | None, _sign_in("Signs sessions. By default it comes from the console key.")] = None,
     session_lifetime: Annotated[str, _sign_in("How long a sign-in lasts.")] = "8h",
@@ -55,6 +63,7 @@ def console(
     import logging
 
     from supervisor_stream.console.access import Access
+    from supervisor_stream.console.claims import Naming
     from supervisor_stream.console.notifications import load_endpoints, notifying
     from supervisor_stream.console.oidc import LOOPBACK_HOSTS, OidcSettings
     from supervisor_stream.console.server import listen, public_url, serve, trace_template, until_signalled
@@ -96,8 +105,7 @@ def console(
             client_secret=oidc_client_secret,
             audience=oidc_audience,
             scopes=oidc_scopes,
-            name_claim=oidc_name_claim,
-            groups_claim=oidc_groups_claim,
+            naming=Naming(oidc_name_claim, oidc_groups_claim, oidc_trust_email),
         ),
         session_s=_seconds("--session-lifetime", session_lifetime),
         command_timeout_s=_seconds("--command-timeout", command_timeout),

@@ -32,15 +32,19 @@ class Denied(Exception):
 
 class Assignment(Struct, frozen=True, forbid_unknown_fields=True):
     who: Annotated[list[Name], Meta(min_length=1)]
-    """People, `group:NAME`, or `*` for everyone who can sign in."""
+    """People, `group:NAME`, `*@DOMAIN`, or `*` for everyone who can sign in."""
     role: Role
     tenants: Annotated[list[Name], Meta(min_length=1)]
 
-    def includes(self, by: str, groups: list[str]) -> bool:
-        return any(
-            who.removeprefix("group:") in groups if who.startswith("group:") else who == "*" or who.lower() == by
-            for who in self.who
-        )
+    def includes(self, by: str, groups: list[str], *, public: bool) -> bool:
+        def named(who: str) -> bool:
+            if who.startswith("group:"):
+                return who.removeprefix("group:") in groups
+            if who.startswith("*@"):
+                return by.endswith(who[1:].lower())
+            return not public if who == "*" else who.lower() == by
+
+        return any(map(named, self.who))
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -54,6 +58,8 @@ class Person:
     groups: list[str]
     tenants: dict[Role, list[str]]
     """For each role, patterns of the tenants on which the person has it or a higher one."""
+    groups_missing: str | None = None
+    """Why the provider named no groups, if it did not."""
 
     def may(self, role: Role, tenant: str | None) -> bool:
         """What belongs to every tenant, or to none, takes the role on `*`."""
@@ -62,7 +68,11 @@ class Person:
     def require(self, role: Role, tenant: str) -> None:
         if not self.may(role, tenant):
             where = "every tenant" if tenant == EVERY_TENANT else f"the tenant {tenant}"
-            raise Denied(403, f"This takes the {role} role on {where}, which {self.by} does not have.")
+            raise Denied(403, self.explain(f"This takes the {role} role on {where}, which {self.by} does not have."))
+
+    def explain(self, refusal: str) -> str:
+        """A refusal that a group could have prevented, with the cause if the groups are missing."""
+        return f"{refusal} {self.groups_missing}" if self.groups_missing else refusal
 
 
 class Access:
@@ -88,13 +98,14 @@ class Access:
     def groups(self) -> set[str]:
         return {who.removeprefix("group:") for a in self._assignments for who in a.who if who.startswith("group:")}
 
-    def person(self, by: str, groups: list[str]) -> Person:
-        own = [assignment for assignment in self._assignments if assignment.includes(by, groups)]
+    def person(self, by: str, groups: list[str], groups_missing: str | None = None, *, public: bool = False) -> Person:
+        """With a `public` provider `*` would be the whole world, so it is nobody."""
+        own = [assignment for assignment in self._assignments if assignment.includes(by, groups, public=public)]
         tenants = {
             role: sorted({tenant for a in own if a.role in ROLES[rank:] for tenant in a.tenants})
             for rank, role in enumerate(ROLES)
         }
-        return Person(by, groups, tenants)
+        return Person(by, groups, tenants, groups_missing)
 
 
 def _read(path: Path) -> list[Assignment]:

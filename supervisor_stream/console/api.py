@@ -78,7 +78,7 @@ async def _command(request: Request) -> Response:
         raise Denied(400, f"The body is invalid: {cause}.") from None
     if not isinstance(fields, dict):
         raise Denied(400, "The body must be a JSON object.")
-    answer = await console.send(console.prepare(person, fields))
+    answer = await console.send(person, fields)
     return json_response(answer, STATUS_OF_RESULT[answer.result])
 
 

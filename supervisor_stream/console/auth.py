@@ -54,8 +54,11 @@ async def bearer_of(request: Request) -> Identity:
 def admit(console: Console, identity: Identity) -> Person:
     person = console.person(identity)
     if not person.tenants["viewer"]:
+        refusal = f"{person.by} has no role in this console's access file."
+        if console.public_sign_in:
+            refusal += " Anyone can get an account with this provider, so `*` does not count: use `*@DOMAIN` or a name."
         groups = ", ".join(person.groups) or "none"
-        raise Denied(403, f"{person.by} has no role in this console's access file. Groups: {groups}.")
+        raise Denied(403, person.explain(f"{refusal} Groups: {groups}."))
     return person
 
 

@@ -15,9 +15,9 @@ from joserfc.jwk import KeySet
 from joserfc.jws import JWSRegistry
 
 from supervisor_stream.console.access import Denied
-from supervisor_stream.console.sessions import Identity, person_name
+from supervisor_stream.console.claims import Naming, texts, with_user_info
+from supervisor_stream.console.sessions import Identity
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
 from supervisor_stream.protocol.text import shorten
 
 LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
@@ -25,7 +25,8 @@ LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "Ed25519"]
 # Providers add headers of their own, which joserfc refuses by default.
 _REGISTRY = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
-_LEEWAY_S = 30
+# The console's clock may be two minutes off, and the provider's a little.
+_LEEWAY_S = 150
 _KEYS_FRESH_S = 600
 _KEYS_RETRY_S = 10
 _TIMEOUT_S = 10
@@ -39,8 +40,7 @@ class OidcSettings:
     audience: str | None = None
     """If set, a bearer token must name it in `aud`. Otherwise its `aud` or `azp` must be the client."""
     scopes: str = "openid email profile"
-    name_claim: str = "email"
-    groups_claim: str = "groups"
+    naming: Naming = field(default_factory=Naming)
 
 
 class Provider:
@@ -62,6 +62,11 @@ class Provider:
             for name in ("issuer", "authorization_endpoint", "token_endpoint", "jwks_uri"):
                 if not isinstance(self._metadata.get(name), str):
                     raise Denied(502, f"The provider's configuration has no `{name}`.")
+            if "{tenantid}" in self._metadata["issuer"]:
+                raise SupervisorError(
+                    f"The issuer {issuer} stands for every Entra directory, and anyone can make one.",
+                    fix="put your directory's id in --oidc-issuer: https://login.microsoftonline.com/ID/v2.0",
+                )
             if self._metadata["issuer"].rstrip("/") != issuer.rstrip("/"):
                 raise Denied(502, f"The provider calls itself {self._metadata['issuer']}, not {issuer}.")
             await self._refresh_keys(0)
@@ -92,20 +97,19 @@ class Provider:
             form["client_secret"] = secret
         tokens = await _ask("POST", self._metadata["token_endpoint"], data=form, auth=auth)
         claims = await self._verify(str(tokens.get("id_token")))
-        if client not in _texts(claims.get("aud")) or claims.get("azp", client) != client:
+        if client not in texts(claims.get("aud")) or claims.get("azp", client) != client:
             raise Denied(401, "The ID token is for another client.")
         if claims.get("nonce") != nonce:
             raise Denied(401, "The ID token is for another sign-in.")
-        wanted = self.settings.name_claim, self.settings.groups_claim
-        if any(_claim(claims, name) is None for name in wanted) and (url := self._metadata.get("userinfo_endpoint")):
-            more = await _ask("GET", url, headers={"Authorization": f"Bearer {tokens.get('access_token')}"})
-            if more.get("sub") == claims["sub"]:
-                claims = more | claims
-        return self._identity(claims)
+        naming = self.settings.naming
+        if naming.lacks_something(claims) and (url := self._metadata.get("userinfo_endpoint")):
+            bearer = {"Authorization": f"Bearer {tokens.get('access_token')}"}
+            claims = with_user_info(claims, await _ask("GET", url, headers=bearer))
+        return naming.identity(claims)
 
     async def identify(self, token: str) -> Identity:
         claims, settings = await self._verify(token), self.settings
-        audiences = _texts(claims.get("aud"))
+        audiences = texts(claims.get("aud"))
         if settings.audience:
             ours = settings.audience in audiences
         else:  # Keycloak's access tokens name their client only in `azp`
@@ -113,7 +117,7 @@ class Provider:
         # A logout token is signed for this client too, and is told apart by `events`.
         if not ours or "events" in claims:
             raise Denied(401, "The token was not issued for this console.")
-        return self._identity(claims)
+        return settings.naming.identity(claims)
 
     async def _verify(self, token: str) -> dict[str, Any]:
         try:
@@ -149,34 +153,6 @@ class Provider:
                 # The keys in hand still serve while the provider is away.
                 if not self._keys.keys:
                     raise Denied(502, f"The provider's keys cannot be read: {error}") from None
-
-    def _identity(self, claims: dict[str, Any]) -> Identity:
-        claim = self.settings.name_claim
-        name = _claim(claims, claim)
-        # Falling back on another claim would give one person two names, and so two votes.
-        if not isinstance(name, str) or not name.strip():
-            raise Denied(401, f"The token has no `{claim}` claim, which is what names a person here.")
-        if claim == "email" and claims.get("email_verified") in (False, "false"):
-            raise Denied(401, f"The provider has not verified the address {name}.")
-        # Keycloak writes a group as its path, `/finance`.
-        groups = {group.removeprefix("/") for group in _texts(_claim(claims, self.settings.groups_claim))}
-        return Identity(
-            person_name(name), sorted(g for g in groups if 0 < len(g) <= MAX_NAME_LENGTH), int(claims["exp"])
-        )
-
-
-def _claim(claims: dict[str, Any], name: str) -> Any:
-    """The claim of this name, else the nested one at this dotted path."""
-    if name in claims:
-        return claims[name]
-    value: Any = claims
-    for part in name.split("."):
-        value = value.get(part) if isinstance(value, dict) else None
-    return value
-
-
-def _texts(value: Any) -> list[str]:
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str)]
 
 
 async def _ask(method: str, url: str, **options: Any) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from uuid import uuid4
 from msgspec import Struct
 
 from supervisor_stream.console.access import Access, Denied, Person
+from supervisor_stream.console.claims import is_public
 from supervisor_stream.console.follower import Follower
 from supervisor_stream.console.history import History
 from supervisor_stream.console.mirror import Mirror
@@ -83,6 +84,7 @@ class Console:
         self.settings = settings
         self.provider = Provider(settings.oidc) if settings.oidc else None
         issuer = settings.oidc.issuer if settings.oidc else "local"
+        self.public_sign_in = is_public(issuer)
         self.sessions = Sessions(settings.secret, f"{issuer}\0{settings.connection.prefix}")
         self._state = Follower(settings.connection, topics.CHANGELOG, Mirror)
         self._audit = Follower(settings.connection, topics.AUDIT, History)
@@ -116,7 +118,7 @@ class Console:
 
     def person(self, identity: Identity) -> Person:
         groups = self.mirror.reviewer_groups() if identity.groups is None else identity.groups
-        return self.settings.access.person(identity.by, groups)
+        return self.settings.access.person(identity.by, groups, identity.groups_missing, public=self.public_sign_in)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -157,8 +159,9 @@ class Console:
             raise Denied(400, "`amount` must be a number.")
         return command
 
-    async def send(self, command: Command) -> Answer:
+    async def send(self, person: Person, fields: dict[str, Any]) -> Answer:
         """Raises `Denied` only if the command was certainly not sent."""
+        command = self.prepare(person, fields)
         # Halts have room of their own, so that a flood of reviews cannot keep one out.
         if self._in_flight >= _MAX_COMMANDS_IN_FLIGHT * (2 if isinstance(command, Halt) else 1):
             raise Denied(503, "Nothing was sent: too many commands are waiting for the processor.")
@@ -173,6 +176,8 @@ class Console:
         finally:
             self._in_flight -= 1
         log.info("%s %s by %r: %s", type(command).__name__.lower(), command.id, command.by, answer.result)
+        if isinstance(command, Review) and answer.result == "refused" and "is not a reviewer" in answer.reason:
+            answer.reason = person.explain(answer.reason)
         self._pulse.note(answer, self.mirror)
         await self._settle(answer)
         return answer

@@ -18,7 +18,7 @@ from supervisor_stream.protocol.text import visible
 
 TOKEN_PREFIX = "sst_"
 Purpose = Literal["session", "token", "link", "sign-in"]
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Identity(Struct, frozen=True):
@@ -27,6 +27,8 @@ class Identity(Struct, frozen=True):
     """None stands for every group that the policy names. Only local sign-in gives that."""
     expires_at_s: int
     csrf: str = field(default_factory=lambda: secrets.token_urlsafe(16))
+    groups_missing: str | None = None
+    """Why the provider named no groups, if it did not."""
 
 
 def person_name(text: str) -> str:
@@ -56,12 +58,12 @@ class Sessions:
 
     def issue(self, purpose: Purpose, identity: Identity) -> str:
         csrf = identity.csrf if purpose == "session" else ""
-        text = self.seal(purpose, identity.expires_at_s, [identity.by, identity.groups, csrf])
+        text = self.seal(purpose, identity.expires_at_s, [identity.by, identity.groups, csrf, identity.groups_missing])
         return TOKEN_PREFIX + text if purpose == "token" else text
 
     def identify(self, purpose: Purpose, text: str) -> Identity:
-        expires_at_s, (by, groups, csrf) = self.open(purpose, text.removeprefix(TOKEN_PREFIX))
-        return Identity(by, groups, expires_at_s, csrf)
+        expires_at_s, (by, groups, csrf, groups_missing) = self.open(purpose, text.removeprefix(TOKEN_PREFIX))
+        return Identity(by, groups, expires_at_s, csrf, groups_missing)
 
     def _serializer(self, purpose: Purpose) -> URLSafeSerializer:
         signing = {"key_derivation": "hmac", "digest_method": hashlib.sha256}

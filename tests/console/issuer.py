@@ -53,7 +53,8 @@ class Issuer(ThreadingHTTPServer):
 
     def token(self, user, key=None, **changes):
         claims = {"iss": self.url, "sub": user, "aud": CLIENT, "exp": int(time.time()) + 600}
-        claims |= {"email": f"{user.title()}@example.com", "groups": GROUPS.get(user, [])} | changes
+        claims |= {"email": f"{user.title()}@example.com", "email_verified": True, "groups": GROUPS.get(user, [])}
+        claims |= changes
         present = {name: value for name, value in claims.items() if value is not None}
         return jwt.encode({"alg": "ES256", "kid": "one"}, present, key or self.key)
 

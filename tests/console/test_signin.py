@@ -50,7 +50,12 @@ def test_sign_in_never_ends_on_another_site(console_url, target):
 
 @pytest.mark.parametrize(
     ("changes", "complaint"),
-    [({"nonce": "other"}, "another sign-in"), ({"aud": "other"}, "another client"), ({"exp": 1}, "expired")],
+    [
+        ({"nonce": "other"}, "another sign-in"),
+        ({"aud": "other"}, "another client"),
+        ({"exp": 1}, "expired"),
+        ({"email_verified": None}, "does not say that it has verified"),
+    ],
 )
 def test_a_wrong_id_token_signs_nobody_in(console_url, issuer, monkeypatch, changes, complaint):
     monkeypatch.setattr(issuer, "id_token_changes", changes)
@@ -69,6 +74,26 @@ def test_someone_in_more_groups_than_a_cookie_holds_keeps_those_that_matter(cons
     assert "Groups finance Sign out" in page.text.replace("Groupsfinance", "Groups finance")
 
 
+def test_groups_that_the_provider_left_out_are_named_as_the_cause(console_url, issuer, deployment, tenant, monkeypatch):
+    overage = {"groups": None, "_claim_names": {"groups": "src1"}}
+    monkeypatch.setattr(issuer, "id_token_changes", overage)
+    escalation = deployment.escalate(tenant, refund(5000))
+    cause = "when there are too many"
+
+    assert cause in sign_in(console_url, "ana").text
+    assert cause in Api(console_url, issuer.token("ana", **overage)).http.get("/me").json()["error"]
+    # Root has a role by name, but the queue asks for a group.
+    assert cause in Api(console_url, issuer.token("root", **overage)).review(escalation).json()["reason"]
+    assert cause in page_of(console_url, "root", escalation).text
+
+
+@pytest.mark.parametrize("ahead_s", [-120, 120])
+def test_a_fresh_token_is_accepted_by_a_console_whose_clock_is_two_minutes_off(console_url, issuer, ahead_s):
+    issued = int(time.time()) - ahead_s
+    token = issuer.token("ana", iat=issued, nbf=issued, exp=issued + 60)
+    assert Api(console_url, token).get("/me")["by"] == "ana@example.com"
+
+
 def test_someone_with_no_role_is_told_so(console_url):
     page = sign_in(console_url, "stranger")
     assert (page.status, "stranger@example.com has no role" in page.text) == (403, True)
@@ -85,6 +110,7 @@ def test_someone_with_no_role_is_told_so(console_url):
         ({"key": ECKey.generate_key("P-256")}, "bad_signature"),
         ({"email": None}, "no `email` claim"),
         ({"email_verified": False}, "not verified"),
+        ({"email_verified": None}, "`xms_edov`"),
     ],
 )
 def test_a_wrong_bearer_token_is_refused_with_its_cause(console_url, issuer, changes, complaint):

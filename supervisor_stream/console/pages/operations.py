@@ -21,7 +21,7 @@ async def halt(request: Request) -> Response:
     """It needs no view, so it works while the console is still reading Kafka."""
     _, person = visitor(request)
     if not person.tenants["operator"]:
-        raise Denied(403, f"Halting takes the operator role, which {person.by} does not have.")
+        raise Denied(403, person.explain(f"Halting takes the operator role, which {person.by} does not have."))
     given = request.query_params
     if "check" not in given:
         return render(request, "halt.html", problem="")
@@ -60,7 +60,7 @@ async def confirm(request: Request) -> Response:
     fields, comment = _fields(form.get("command", "")), form.get("comment", "")
     sent = fields | {"comment": comment.strip() or None}
     try:
-        answer = await console.send(console.prepare(person, sent | {"id": form_command_id(form, sent)}))
+        answer = await console.send(person, sent | {"id": form_command_id(form, sent)})
     except Denied as refusal:
         return _confirmation(request, fields, refusal.status, comment=comment, problem=refusal.message)
     # After no answer, trying again must be the same command. After a refusal, it must be a new one.

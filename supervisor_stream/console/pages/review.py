@@ -71,7 +71,7 @@ async def _send(console: Console, person: Person, about: dict[str, str], form: d
     try:
         if form.get("plan") and form["do"] != "reject":
             fields["actions"] = unpack(form["plan"])
-        draft.answer = await console.send(console.prepare(person, fields | {"id": form_command_id(form, fields)}))
+        draft.answer = await console.send(person, fields | {"id": form_command_id(form, fields)})
         draft.status = api.STATUS_OF_RESULT[draft.answer.result]
     except Denied as refusal:
         draft.problem, draft.status = refusal.message, refusal.status

@@ -4,6 +4,7 @@ import secrets
 import time
 from urllib.parse import urlencode
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
@@ -63,7 +64,7 @@ async def callback(request: Request) -> Response:
         raise Denied(401, f"The provider did not sign you in: {cause}")
     identity = await console.provider.redeem(given["code"], _callback(console), nonce, verifier)
     # Behind the console's own address, `next` cannot name another site.
-    response = _start_session(console, identity.by, identity.groups, console.settings.url + target)
+    response = _start_session(console, identity, console.settings.url + target)
     auth.set_cookie(console, response, _attempt(state), "", 0)
     return response
 
@@ -73,7 +74,7 @@ async def local(request: Request) -> Response:
     if console.provider is not None:
         raise Denied(404, "This console has no local sign-in.")
     identity = console.sessions.identify("link", request.query_params.get("key", ""))
-    return _start_session(console, identity.by, identity.groups, "/")
+    return _start_session(console, identity, "/")
 
 
 async def signed_out(request: Request) -> Response:
@@ -92,25 +93,23 @@ async def account(request: Request) -> Response:
         if console.provider is not None:
             raise Denied(403, "Only local sign-in lets you choose a name.")
         groups = sorted({group.strip() for group in form.get("groups", "").split(",")} - {""})
-        return _start_session(console, person_name(form.get("name", "")), groups, "/")
+        return _start_session(console, Identity(person_name(form.get("name", "")), groups, 0), "/")
     identity = auth.session_of(request)
     token = console.sessions.issue("token", identity) if form.get("do") == "token" else None
     until = from_ms(identity.expires_at_s * 1_000)
     return render(request, "account.html", token=token, until=until, url=console.settings.url)
 
 
-def _start_session(console: Console, by: str, groups: list[str] | None, target: str) -> Response:
+def _start_session(console: Console, who: Identity, target: str) -> Response:
     lifetime_s = console.settings.session_s
-    expires_at_s = int(time.time()) + lifetime_s
-    cookie = console.sessions.issue("session", Identity(by, groups, expires_at_s))
+    identity = Identity(who.by, who.groups, int(time.time()) + lifetime_s, groups_missing=who.groups_missing)
+    cookie = console.sessions.issue("session", identity)
     if len(cookie) > _MAX_COOKIE_BYTES:
         console.require_ready()
         useful = console.settings.access.groups.union(console.mirror.reviewer_groups())
-        cookie = console.sessions.issue(
-            "session", Identity(by, sorted(useful.intersection(groups or ())), expires_at_s)
-        )
+        cookie = console.sessions.issue("session", replace(identity, groups=sorted(useful & set(who.groups or ()))))
     if len(cookie) > _MAX_COOKIE_BYTES:
-        raise Denied(400, f"{by} is in more groups than a cookie can hold. Have the provider send fewer.")
+        raise Denied(400, f"{who.by} is in more groups than a cookie can hold. Have the provider send fewer.")
     response = RedirectResponse(target, 303)
     auth.set_cookie(console, response, "session", cookie, lifetime_s)
     return response
