@@ -18,7 +18,7 @@ from supervisor_stream.console.service import Console
 from supervisor_stream.console.shapes import Detail, Page, Progress, ShownAction, Summary
 from supervisor_stream.core import halts
 from supervisor_stream.core.entries import ProposalEntry
-from supervisor_stream.core.reviews import may_review
+from supervisor_stream.core.quorums import may_review
 from supervisor_stream.core.sensitive import is_stand_in
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.records import Action, Approval

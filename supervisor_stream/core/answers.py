@@ -7,7 +7,7 @@ from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.policy import model
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.records import Action, Approval, Decision, Finding, Grant, Reply, State
+from supervisor_stream.protocol.records import Action, Approval, Decision, Finding, Grant, Join, Joined, Reply, State
 from supervisor_stream.protocol.times import from_ms
 
 _TOPICS = {"escalate": topics.ESCALATIONS, "revise": topics.REVISE, "block": topics.BLOCKED}
@@ -43,6 +43,7 @@ def grant(ctx: Context, entry: ProposalEntry, action: Action, spec: model.Action
         expires_at=ctx.now + timedelta(0, 0, 0, entry.expires_ms - ctx.now_ms),
         timeout_ms=spec.timeout_ms,
         reviews=entry.reviews,
+        echoes_joins=True,
     )
     _publish(ctx, topics.APPROVED, record)
 
@@ -93,6 +94,16 @@ def reply(ctx: Context, entry: ProposalEntry, request: str | None = None) -> Non
     )
     ctx.record.state = entry.state
     ctx.send(topics.REPLIES, ctx.partition, entry.tenant.encode(), record)
+
+
+def echo(ctx: Context, id: str, join: Join) -> None:
+    """Leave word of an executor beside its grants, where it outlives the executor's consumer group."""
+    for partition in sorted(set(join.partitions) & set(range(ctx.partitions))):
+        joined = Joined(
+            executor="", joined=join.executor, group=join.group, id=id, partition=partition, decided_at=ctx.now
+        )
+        ctx.send(topics.APPROVED, partition, None, joined)
+    ctx.conclude("ignored", f"The executor {join.executor} has joined.")
 
 
 def standalone_block(ctx: Context, finding: Finding, actions: list[Action]) -> None:

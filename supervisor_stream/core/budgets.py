@@ -9,7 +9,7 @@ from decimal import Context as DecimalContext
 from typing import Any
 
 from supervisor_stream.core.context import Context
-from supervisor_stream.core.entries import BUDGET, STATE_FORMAT, BudgetEntry, Hold, forget_at
+from supervisor_stream.core.entries import BUDGET, SHADOW, STATE_FORMAT, BudgetEntry, Hold, forget_at
 from supervisor_stream.core.windows import charged_until
 from supervisor_stream.policy.cel import type_name
 from supervisor_stream.policy.scope import ExpressionError, Number
@@ -63,6 +63,10 @@ def find_or_add(ctx: Context, key: bytes, tenant: str, budget: str, values: list
     if entry is None:
         entry = BudgetEntry(v=STATE_FORMAT, tenant=tenant, budget=budget, key=values)
         ctx.state.add(key, entry, BUDGET, tenant)
+    spec = ctx.policy.budgets.get(budget)
+    if spec is not None and spec.shadow != (entry.state == SHADOW):
+        entry.state = SHADOW if spec.shadow else None
+        ctx.state.count(SHADOW, tenant, 1 if spec.shadow else -1)
     return entry
 
 
@@ -74,6 +78,12 @@ def save(ctx: Context, key: bytes, entry: BudgetEntry) -> None:
         ends_ms = [until_ms or 0 for until_ms, _ in (*entry.charges[-1:], *entry.adjustments)]
         entry.due_ms = forget_at(max(ends_ms, default=ctx.now_ms + 1))
     ctx.state.put(key, entry)
+
+
+def room_for_keys(ctx: Context, tenant: str, *, shadow: bool) -> int:
+    """Shadow budgets have a cap of the same size to themselves, or they could get real proposals refused."""
+    in_shadow = ctx.state.counts[SHADOW, tenant]
+    return ctx.policy.capacity.budget_keys - (in_shadow if shadow else ctx.state.counts[BUDGET, tenant] - in_shadow)
 
 
 def take(ctx: Context, tenant: str, key: bytes, hold: Hold, limit: Number) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from supervisor_stream.core import budgets, halts, runs
 from supervisor_stream.core.context import Context
-from supervisor_stream.core.entries import BUDGET, Hold, ProposalEntry
+from supervisor_stream.core.entries import Hold, ProposalEntry
 from supervisor_stream.core.findings import MAX_FINDINGS, Findings, failure, fires
 from supervisor_stream.core.memory import MemoryFull, Recollection
 from supervisor_stream.core.sensitive import Plan, is_stand_in
@@ -17,6 +17,9 @@ from supervisor_stream.policy import model
 from supervisor_stream.policy.cel import to_json
 from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Number, Scope
 from supervisor_stream.protocol.records import Action, BudgetEffect, Finding
+
+_MAX_SHADOW_HOLDS = 100
+"""More could make a plan's records too large, which would block it."""
 
 
 def enter(scope: Scope, action: Action, spec: model.Action, hidden: Sequence[str]) -> None:
@@ -32,7 +35,7 @@ def enter(scope: Scope, action: Action, spec: model.Action, hidden: Sequence[str
 class Check:
     __slots__ = (
         *("_ctx", "_entry", "_holds", "_memory", "_new_keys", "_pending", "_plan", "_scope", "_shadow_steps", "_step"),
-        *("effects", "findings", "repairs"),
+        *("_shadow_holds", "effects", "findings", "repairs"),
     )
 
     def __init__(self, ctx: Context, entry: ProposalEntry, plan: Plan, *, steps: int = MAX_STEPS) -> None:
@@ -43,7 +46,9 @@ class Check:
         self._memory: Recollection | None = None
         self._holds: list[tuple[bytes, Hold, Number]] = []
         self._pending: dict[bytes, Number] = {}
-        self._new_keys = 0
+        self._new_keys = [0, 0]
+        """Of enforced budgets, and of shadow ones."""
+        self._shadow_holds = 0
         self.findings = Findings(ctx.policy.shadow)
         self.effects: list[BudgetEffect] = []
         self.repairs: list[tuple[int, model.ArgumentProblem]] = []
@@ -183,6 +188,10 @@ class Check:
             self._fail(budget, error)
             return
 
+        self._shadow_holds += budget.shadow
+        if budget.shadow and self._shadow_holds > _MAX_SHADOW_HOLDS:
+            self._object("capacity", "block", f"A plan may have {_MAX_SHADOW_HOLDS} shadow costs.", source=budget)
+            return
         stored = budgets.find(ctx, key)
         if stored is None and key not in self._pending and not self._room_for_key(budget):
             return
@@ -208,10 +217,10 @@ class Check:
             self._overspend(budget, cost, free, allowed)
 
     def _room_for_key(self, budget: model.Budget) -> bool:
-        most = self._ctx.policy.capacity.budget_keys
-        if self._ctx.state.counts[BUDGET, self._entry.tenant] + self._new_keys < most:
-            self._new_keys += 1
+        if self._new_keys[budget.shadow] < budgets.room_for_keys(self._ctx, self._entry.tenant, shadow=budget.shadow):
+            self._new_keys[budget.shadow] += 1
             return True
+        most = self._ctx.policy.capacity.budget_keys
         self._object("capacity", "block", f"The tenant is at its cap of {most:,} budget keys.", source=budget)
         return False
 

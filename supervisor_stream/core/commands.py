@@ -5,10 +5,9 @@ from typing import Literal
 from msgspec import Raw
 from msgspec.structs import replace
 
-from supervisor_stream.core import budgets, halts, outcomes, reviews
+from supervisor_stream.core import budgets, halts, memory, outcomes, reviews
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.entries import (
-    BUDGET,
     COMMAND,
     PROPOSAL,
     STATE_FORMAT,
@@ -93,7 +92,7 @@ def _apply(ctx: Context, command: Command) -> str:
     if isinstance(command, Resolve):
         return outcomes.resolve(ctx, command)
     if isinstance(command, Forget):
-        raise Refused("This processor does not know `forget`.")
+        return memory.forget(ctx, command)
     return _adjust(ctx, command)
 
 
@@ -114,7 +113,7 @@ def _adjust(ctx: Context, command: Adjust) -> str:
     except ExpressionError as error:
         raise Refused(f"The adjustment is not valid: {error}.") from None
     found = budgets.find(ctx, key)
-    if found is None and ctx.state.counts[BUDGET, command.tenant] >= ctx.policy.capacity.budget_keys:
+    if found is None and budgets.room_for_keys(ctx, command.tenant, shadow=budget.shadow) <= 0:
         raise Refused(f"The tenant is at its cap of {ctx.policy.capacity.budget_keys:,} budget keys.")
     if found is not None and len(found.adjustments) >= MAX_ADJUSTMENTS:
         raise Refused(f"This key is at its cap of {MAX_ADJUSTMENTS} adjustments.")

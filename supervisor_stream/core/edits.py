@@ -3,7 +3,7 @@
 from functools import cache
 
 from supervisor_stream.core.context import Context, Refused
-from supervisor_stream.core.sensitive import Plan, plan_of
+from supervisor_stream.core.sensitive import Plan, plan_of, with_defaults
 from supervisor_stream.protocol.codec import canonical
 from supervisor_stream.protocol.records import Action
 
@@ -23,7 +23,7 @@ def edit(ctx: Context, tenant: str, plan: Plan, changed: list[Action]) -> tuple[
                 args[name] = real[name]
         actions.append(Action(name=action.name, args=args))
     once_hidden = [plan.hidden[origin] for origin in origins] if plan.hidden else []
-    return plan_of(ctx.policy, ctx.vault, tenant, actions, once_hidden), origins
+    return plan_of(ctx.policy, ctx.vault, tenant, with_defaults(ctx.policy, actions), once_hidden), origins
 
 
 def _align(before: list[Action], after: list[Action]) -> list[int]:

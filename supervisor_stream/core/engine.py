@@ -12,12 +12,15 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from supervisor_stream.core import intake, lifecycle, outcomes, reloads, reviews, runs
+from supervisor_stream.core import capacity, endings, intake, lifecycle, memory_pages, outcomes, reloads, reviews, runs
 from supervisor_stream.core.budgets import EXACT
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import (
+    ENDINGS,
+    MEMORY,
     PARTITION_KEY,
     POLICY_KEY,
+    PROPOSAL,
     RUN,
     STATE_FORMAT,
     Head,
@@ -28,7 +31,7 @@ from supervisor_stream.core.entries import (
 )
 from supervisor_stream.core.messages import Batch, Input, Output
 from supervisor_stream.core.sensitive import Vault
-from supervisor_stream.core.state import MAX_STALE_TIMERS, State, TooLarge, bounded
+from supervisor_stream.core.state import COUNTED_STATES, MAX_STALE_TIMERS, State, TooLarge, bounded
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol import audit, headers, topics
 from supervisor_stream.protocol.audit import AuditRecord
@@ -44,6 +47,7 @@ Tracer = Callable[[AuditRecord], str | None]
 
 TIMERS_PER_TICK = 500
 _EFFECTS_IF_TOO_LARGE = 100
+_SWEEPS = {RUN: runs.sweep, MEMORY: memory_pages.delete, ENDINGS: endings.sweep}
 
 
 class _TimerMoved(Exception):
@@ -126,7 +130,7 @@ class Engine:
         self._ctx.recorded = recorded
         with localcontext(EXACT):
             # Failures are rare, so the inputs share one overlay until one fails.
-            if len(inputs) > 1 and self._attempt(self._admit, inputs) is None:
+            if self._can_share_overlay(inputs) and self._attempt(self._admit, inputs) is None:
                 return
             for item in inputs:
                 if (error := self._attempt(self._admit, (item,))) is not None:
@@ -184,6 +188,12 @@ class Engine:
         ctx.now = from_ms(ctx.now_ms)
         self._waiting_timer = self.state.first_due(ctx.now_ms)
 
+    def _can_share_overlay(self, inputs: Sequence[Input]) -> bool:
+        """Sizes and known names follow commits, so an input that may depend on them needs one just before it."""
+        if len(inputs) < 2 or capacity.is_near(self._ctx, len(inputs)):
+            return False
+        return all(item.topic != topics.COMMANDS for item in inputs)
+
     def _timer_due(self) -> bool:
         due_ms = self.state.next_due_ms
         return due_ms is not None and due_ms <= self._ctx.now_ms
@@ -233,6 +243,7 @@ class Engine:
         self._begin_input(item)
         intake.turn_away(self._ctx, item, rule, reason, intake.signer_of(item, self.notary), trusted=not self.notary)
         self._finish()
+        self.state.commit()
 
     def _time_out(self, key: bytes) -> None:
         entry = self.state.get(key, ProposalEntry)
@@ -246,13 +257,15 @@ class Engine:
     def _forget(self, timer: tuple[bytes, Head]) -> None:
         key, head = timer
         kind, tenant = kind_and_tenant(key)
-        if kind == RUN:
-            runs.forget(self._ctx, key)
+        if sweep := _SWEEPS.get(kind):
+            sweep(self._ctx, key)
             return
-        if head.state is not None and lifecycle.keep_longer(self._ctx, key, head):
+        if kind == PROPOSAL and lifecycle.keep_longer(self._ctx, key, head):
             return
-        if head.state == "unknown":
-            self.state.count("unknown", tenant, -1)
+        if head.undated:
+            endings.keep_undated(self._ctx, key)
+        if head.state in COUNTED_STATES:
+            self.state.count(head.state, tenant, -1)
         self.state.delete(key)
 
     def _record_sweep(self, count: int) -> int:
@@ -296,6 +309,8 @@ class Engine:
             record.seen = []
             if record.verdict != "approve":
                 record.budgets = record.budgets[:_EFFECTS_IF_TOO_LARGE]
+            if len(encode(record)) > MAX_RECORD_BYTES:
+                record.remembered = [replace(kept, values=[], cut=bool(kept.values)) for kept in record.remembered]
             value = bounded(encode(record))
         key = record.tenant.encode() if record.tenant else None
         ctx.outputs.append(Output(topics.AUDIT, ctx.partition, key, value, ctx.headers))

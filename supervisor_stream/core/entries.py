@@ -5,7 +5,9 @@ and, if a timer is set on it, `due_ms`. These shapes are a compatibility promise
 and raise `STATE_FORMAT` when an older program could misread the result.
 """
 
-from typing import Any, Literal
+from typing import Any, Final, Literal
+
+from msgspec import Struct
 
 from supervisor_stream.protocol.records import (
     Action,
@@ -28,6 +30,16 @@ RUN = "run"
 MEMORY = "memory"
 HALTS = "halts"
 COMMAND = "command"
+ENDINGS = "endings"
+REFUSALS = "refusals"
+REPEATS = "repeats"
+PAGE = "page"
+
+IDLE: Final = "idle"
+"""The state of a run that has done nothing for a day. It and its memories count against `capacity.bytes` alone."""
+IDLE_MEMORY = "idle memory"
+SHADOW: Final = "shadow"
+"""The state of a shadow budget's key, which counts against no cap that a verdict depends on."""
 PARTITION_KEY = b"partition\0*\0"
 POLICY_KEY = b"policy\0*\0"
 
@@ -58,6 +70,11 @@ class Head(Entry, kw_only=True):
     state: str | None = None
     received_ms: int = 0
     ahead_ms: int = 0
+    undated: bool = False
+    id: str | None = None
+    agent: str | None = None
+    run: str | None = None
+    memories: tuple[str, ...] = ()
 
 
 class PartitionEntry(Entry, kw_only=True):
@@ -126,7 +143,9 @@ class ProposalEntry(Entry, kw_only=True):
     fingerprint: str
     received_ms: int
     ahead_ms: int = 0
-    """How far `created_at` was ahead of `received_ms`."""
+    """How far after `received_ms` lies the latest `created_at` that was answered under this id."""
+    undated: bool = False
+    """Whether its ending is kept past `retention`."""
     branch: str | None = None
     intent: str | None = None
     context: dict[str, Any] | None = None
@@ -171,9 +190,34 @@ class ProposalEntry(Entry, kw_only=True):
         return f"{self.token}-{step}"
 
 
+class Ending(Struct, array_like=True, gc=False):
+    """What is kept of an id without its proposal."""
+
+    until_s: int
+    state: State
+    """`not_found` for one that was too old to be judged."""
+    content: str
+    """The beginning of its fingerprint."""
+    agent: str
+    """The beginning of a hash."""
+    rule: str = ""
+    hidden: list[list[str]] = []
+
+
+class EndingsEntry(Entry, kw_only=True):
+    ids: dict[str, Ending]
+    """By a hash of tenant and id."""
+
+
+class RefusalsEntry(Entry, kw_only=True):
+    created_ms: int
+    """A proposal that was created by this time may have been refused with no room to keep its id."""
+
+
 class BudgetEntry(Entry, kw_only=True):
     """One key of one budget."""
 
+    state: Literal["shadow"] | None = None
     tenant: str
     budget: str
     key: list[Any]
@@ -202,9 +246,15 @@ class RunEntry(Entry, kw_only=True):
     tenant: str
     run: str
     started_ms: int
+    active_ms: int = 0
+    state: Literal["idle"] | None = None
+    unnamed: bool = False
+    """No proposal has named it: it is one proposal's own."""
     steps: int = 0
     refusals: int = 0
     repeats: dict[str, int] = {}
+    spread_plans: int = 0
+    """How many more plans are counted in entries of their own."""
     stopped: str | None = None
     """The setting that stopped it."""
     stop_reason: str = ""
@@ -212,8 +262,14 @@ class RunEntry(Entry, kw_only=True):
     waiting: int = 0
     """Its open escalations."""
     waiting_since_ms: int = 0
+    halted_ms: int = 0
+    """Since when its clock has stood still for a halt."""
     waited_ms: int = 0
     memories: list[str] = []
+
+
+class RepeatsEntry(Entry, kw_only=True):
+    repeats: dict[str, int]
 
 
 class Remembered(Record, kw_only=True):
@@ -225,12 +281,20 @@ class Remembered(Record, kw_only=True):
 
 
 class MemoryEntry(Entry, kw_only=True):
+    pages: list[int] = []
+    """Those that hold the values before `items`, oldest first."""
     items: list[Remembered] = []
     gap: Remembered | None = None
     """Why a result could not be remembered. While it lasts, reading the memory is an error."""
 
 
+class PageEntry(Entry, kw_only=True):
+    items: list[Remembered]
+
+
 class ActiveHalt(Record, kw_only=True):
+    tenant: str | None = None
+    """A glob, for a halt that is stored under `*` and is not for every tenant."""
     agent: str | None = None
     run: str | None = None
     action: str | None = None

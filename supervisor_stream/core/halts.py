@@ -1,21 +1,46 @@
-"""The kill switch: halting and resuming."""
+"""The kill switch: halting, recalling grants, and resuming.
+
+A halt of one tenant is stored with that tenant. One whose tenant is a glob is stored under `*`, on every partition.
+"""
 
 import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Literal, get_args
 
 from supervisor_stream.core import runs
 from supervisor_stream.core.context import Context, Refused
-from supervisor_stream.core.entries import HALTS, STATE_FORMAT, ActiveHalt, HaltsEntry, ProposalEntry, key_of
+from supervisor_stream.core.entries import (
+    BUDGET,
+    ENDINGS,
+    HALTS,
+    MEMORY,
+    PROPOSAL,
+    RUN,
+    STATE_FORMAT,
+    ActiveHalt,
+    HaltsEntry,
+    ProposalEntry,
+    key_of,
+)
+from supervisor_stream.policy.globs import Glob
+from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import LiveGrant, LiveGrants
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import Halt, Resume, Selection
-from supervisor_stream.protocol.globs import matches
-from supervisor_stream.protocol.records import EVERY_TENANT, Finding
+from supervisor_stream.protocol.globs import is_glob, selects
+from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Recall
 from supervisor_stream.protocol.text import shorten
-from supervisor_stream.protocol.times import from_ms, spell
+from supervisor_stream.protocol.times import from_ms
+
+Selector = Literal["tenant", "agent", "run", "action"]
 
 MAX_HALTS = 1_000
 _MAX_HALTS_BYTES = 512 * 1024
 _LISTED_GRANTS = 100
+_LISTED_HALTS = 10
+_GRANTS_PER_RECALL = 5_000
+_SIGNS_OF_WORK = frozenset({PROPOSAL, ENDINGS, BUDGET, RUN, MEMORY})
 
 
 def in_force(ctx: Context, tenant: str) -> list[ActiveHalt]:
@@ -25,63 +50,69 @@ def in_force(ctx: Context, tenant: str) -> list[ActiveHalt]:
     return [*_of(ctx, tenant), *_of(ctx, EVERY_TENANT)]
 
 
+def covering(halts: Iterable[ActiveHalt], tenant: str, agent: str, run: str, action: str) -> ActiveHalt | None:
+    """The first of a tenant's own halts, and those stored under `*`, that applies."""
+    return next((halt for halt in halts if _selects(halt, tenant, agent, run, action)), None)
+
+
 def objection(halts: list[ActiveHalt], entry: ProposalEntry, action: str, step: int) -> Finding | None:
-    for halt in halts:
-        if _selects(halt, entry, action):
-            reason = f"Halted by {halt.by}" + (f": {halt.comment}" if halt.comment else ".")
-            return Finding(rule="halt", verdict="block", step=step, reason=reason)
-    return None
+    halt = covering(halts, entry.tenant, entry.agent, entry.run, action)
+    return None if halt is None else Finding(rule="halt", verdict="block", step=step, reason=_reason(halt))
+
+
+def is_halted(ctx: Context, entry: ProposalEntry) -> bool:
+    halts = in_force(ctx, entry.tenant)
+    return bool(halts) and any(objection(halts, entry, action.name, 0) for action in entry.actions)
 
 
 def halt(ctx: Context, command: Halt) -> str:
-    halts = _of(ctx, command.tenant)
-    if not any(_same(halt, command) for halt in halts):
+    owner = EVERY_TENANT if is_glob(command.tenant) else command.tenant
+    halts = _of(ctx, owner)
+    new = ActiveHalt(
+        tenant=None if command.tenant == owner else command.tenant,
+        agent=command.agent,
+        run=command.run,
+        action=command.action,
+        by=command.by,
+        comment=command.comment and shorten(command.comment, 200),
+        since_ms=ctx.now_ms,
+    )
+    if not any(_same(halt, owner, command) for halt in halts):
         # A halt of everything is never refused: it is the one that must work in an emergency.
         full = len(halts) >= MAX_HALTS or len(encode(halts)) > _MAX_HALTS_BYTES
-        if full and (command.agent or command.run or command.action):
+        if full and (new.tenant or new.agent or new.run or new.action):
             raise Refused(f"The tenant is at its cap of {len(halts):,} halts. Halt more widely, or resume some.")
-        comment = command.comment and shorten(command.comment, 200)
-        new = ActiveHalt(
-            agent=command.agent,
-            run=command.run,
-            action=command.action,
-            by=command.by,
-            comment=comment,
-            since_ms=ctx.now_ms,
-        )
-        _store(ctx, command.tenant, [*halts, new])
-
-    live = _live_grants(ctx, command)
-    last_ms = max((entry.expires_ms for entry in live), default=None)
-    ctx.record.live_grants = LiveGrants(
-        count=len(live),
-        last_expires_at=None if last_ms is None else from_ms(last_ms),
-        grants=[
-            LiveGrant(
-                id=e.id, tenant=e.tenant, step=e.step, action=e.actions[e.step].name, expires_at=from_ms(e.expires_ms)
-            )
-            for e in heapq.nlargest(_LISTED_GRANTS, live, key=lambda entry: entry.expires_ms)
-        ],
-    )
-    if last_ms is None:
+        _store(ctx, owner, [*halts, new])
+    live = [e for e in ctx.state.approved(owner) if _selects(new, e.tenant, e.agent, e.run, e.actions[e.step].name)]
+    _recall(ctx, live, _reason(new))
+    if live:
+        return f"Halted. Matching grants that are recalled, unless they have started: {len(live):,}."
+    unmatched = ctx.record.unmatched = _unmatched(ctx, command)
+    if not unmatched:
         return "Halted. No matching grant is out."
-    return f"Halted. Matching grants that may still run: {len(live):,}; the last expires at {spell(last_ms)}."
+    named = [f"the {name} `{getattr(command, name)}`" for name in (["tenant"] if "tenant" in unmatched else unmatched)]
+    where = " on this partition" if owner == EVERY_TENANT else ""
+    verb = "matches" if len(named) == 1 else "match"
+    return f"The halt is in force, but {' and '.join(named)} {verb} nothing that is known{where}."
 
 
 def resume(ctx: Context, command: Resume) -> str:
-    halts = _of(ctx, command.tenant)
-    others = [halt for halt in halts if not _same(halt, command)]
     done = []
-    if len(others) < len(halts):
-        _store(ctx, command.tenant, others)
-        done.append("The halt is lifted.")
-    if command.run is not None and runs.restart(ctx, command.tenant, command.run):
+    owners = dict.fromkeys([command.tenant, EVERY_TENANT] if is_glob(command.tenant) else [command.tenant])
+    for owner in owners if command.only != "run" else ():
+        halts = _of(ctx, owner)
+        if len(others := [halt for halt in halts if not _same(halt, owner, command)]) < len(halts):
+            _store(ctx, owner, others)
+            done = ["The halt is lifted."]
+    if command.only != "halt" and command.run is not None and runs.restart(ctx, command.tenant, command.run):
         done.append("The run is restarted with fresh counters.")
+    left = ctx.record.still_blocking = _still_blocking(ctx, command)
+    warning = [f"Still blocked by {'; '.join(left)}."] if left else []
     if not done:
-        raise Refused("No halt has exactly this tenant, agent, run and action, and no such run is stopped.")
-    if left := len(in_force(ctx, command.tenant) if command.tenant != EVERY_TENANT else others):
-        done.append(f"Other halts still in force: {left}.")
-    return " ".join(done)
+        no_halt, no_run = "No halt has exactly this tenant, agent, run and action", "no such run is stopped"
+        cause = {"halt": no_halt, "run": no_run.capitalize(), None: f"{no_halt}, and {no_run}"}[command.only]
+        raise Refused(" ".join([f"{cause}.", *warning]))
+    return " ".join(done + warning)
 
 
 def _of(ctx: Context, tenant: str) -> list[ActiveHalt]:
@@ -99,18 +130,106 @@ def _store(ctx: Context, tenant: str, halts: list[ActiveHalt]) -> None:
         ctx.state.add(key, entry, HALTS, tenant)
 
 
-def _same(halt: ActiveHalt, command: Selection) -> bool:
-    return (halt.agent, halt.run, halt.action) == (command.agent, command.run, command.action)
+def _selectors(halt: ActiveHalt, owner: str) -> tuple[str | None, ...]:
+    return halt.tenant or owner, halt.agent, halt.run, halt.action
 
 
-def _selects(selector: ActiveHalt | Selection, entry: ProposalEntry, action: str) -> bool:
-    pairs = (selector.agent, entry.agent), (selector.run, entry.run), (selector.action, action)
-    return all(pattern is None or matches(pattern, name) for pattern, name in pairs)
+def _same(halt: ActiveHalt, owner: str, command: Selection) -> bool:
+    return _selectors(halt, owner) == (command.tenant, command.agent, command.run, command.action)
 
 
-def _live_grants(ctx: Context, command: Halt) -> list[ProposalEntry]:
-    return [
-        entry
-        for entry in ctx.state.approved(command.tenant)
-        if _selects(command, entry, entry.actions[entry.step].name)
+def _selects(halt: ActiveHalt, tenant: str, agent: str, run: str, action: str) -> bool:
+    pairs = (halt.tenant, tenant), (halt.agent, agent), (halt.run, run), (halt.action, action)
+    return all(pattern is None or selects(pattern, name) for pattern, name in pairs)
+
+
+def _overlap(one: str | None, other: str | None) -> bool:
+    if one is None or other is None:
+        return True
+    if is_glob(one) and is_glob(other):
+        return Glob(one).overlaps(Glob(other))
+    return selects(one, other) or selects(other, one)
+
+
+def _reason(halt: ActiveHalt) -> str:
+    return f"Halted by {halt.by}" + (f": {halt.comment}" if halt.comment else ".")
+
+
+def _recall(ctx: Context, live: list[ProposalEntry], reason: str) -> None:
+    """Only an executor knows that a grant has not started, so the holds stay until it says so."""
+    by_partition: defaultdict[int, list[ProposalEntry]] = defaultdict(list)
+    for entry in live:
+        by_partition[topics.run_partition(f"{entry.tenant}/{entry.run}".encode(), ctx.partitions)].append(entry)
+    for partition, entries in by_partition.items():
+        for start in range(0, len(entries), _GRANTS_PER_RECALL):
+            some = entries[start : start + _GRANTS_PER_RECALL]
+            recall = Recall(
+                executor="",
+                recalled=[entry.idempotency_key(entry.step) for entry in some],
+                reason=reason,
+                decided_at=ctx.now,
+                expires_at=from_ms(max(entry.expires_ms for entry in some)),
+            )
+            ctx.send(topics.APPROVED, partition, None, recall)
+    listed = [
+        LiveGrant(
+            id=e.id, tenant=e.tenant, step=e.step, action=e.actions[e.step].name, expires_at=from_ms(e.expires_ms)
+        )
+        for e in heapq.nlargest(_LISTED_GRANTS, live, key=lambda entry: entry.expires_ms)
     ]
+    ctx.record.live_grants = LiveGrants(
+        count=len(live), last_expires_at=listed[0].expires_at if listed else None, grants=listed
+    )
+
+
+def _unmatched(ctx: Context, command: Halt) -> list[Selector]:
+    """A name is known if the policy has it, or a proposal or run that is still remembered."""
+    state, policy = ctx.state, ctx.policy
+    if is_glob(command.tenant):
+        tenants = {
+            tenant for what, tenant in state.counts if what in _SIGNS_OF_WORK and selects(command.tenant, tenant)
+        }
+    else:
+        tenants = {command.tenant for what in _SIGNS_OF_WORK if (what, command.tenant) in state.counts}
+
+    def knows_tenant(pattern: str) -> bool:
+        return pattern == EVERY_TENANT or bool(tenants) or any(selects(pattern, name) for name in policy.tenant_names)
+
+    def knows_agent(pattern: str) -> bool:
+        # The policy's `support-*` does not make `support-1,support-2` an agent.
+        listed = any(selects(pattern, name) for name in policy.agent_names)
+        return listed or any(selects(pattern, agent) for tenant in tenants for agent in state.agents.get(tenant, ()))
+
+    def knows_run(pattern: str) -> bool:
+        if is_glob(pattern):
+            return any(selects(pattern, run) for tenant in tenants for run in state.runs.get(tenant, ()))
+        return any(pattern in state.runs.get(t, ()) or key_of(PROPOSAL, t, pattern) in state.data for t in tenants)
+
+    def knows_action(pattern: str) -> bool:
+        return any(_overlap(pattern, name) for name in policy.action_names)
+
+    checks: list[tuple[Selector, str | None, Callable[[str], bool]]] = [
+        ("tenant", command.tenant, knows_tenant),
+        ("agent", command.agent, knows_agent),
+        ("run", command.run, knows_run),
+        ("action", command.action, knows_action),
+    ]
+    return [name for name, pattern, knows in checks if pattern is not None and not knows(pattern)]
+
+
+def _still_blocking(ctx: Context, command: Resume) -> list[str]:
+    resumed = command.tenant, command.agent, command.run, command.action
+    owners = sorted(tenant for what, tenant in ctx.state.counts if what == HALTS and _overlap(tenant, command.tenant))
+    found = []
+    for owner in owners:
+        for halt in _of(ctx, owner):
+            selectors = _selectors(halt, owner)
+            if all(map(_overlap, selectors, resumed)):
+                named = [f"{name} `{text}`" for name, text in zip(get_args(Selector), selectors, strict=True) if text]
+                found.append(f"{halt.by}'s halt of {', '.join(named)}")
+    if len(found) > _LISTED_HALTS:
+        found[_LISTED_HALTS:] = [f"{len(found) - _LISTED_HALTS:,} more halts"]
+    run = runs.find(ctx, command.tenant, command.run) if command.run else None
+    if run is not None and run.stopped:
+        found.append(f"the stop of run `{run.run}`, because {run.stop_reason}")
+    return found

@@ -12,10 +12,12 @@ from supervisor_stream.core.reading import Message, claims_of, read
 from supervisor_stream.protocol import codec, headers, topics
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.commands import Halt, Selection
+from supervisor_stream.protocol.globs import is_glob, matches
 from supervisor_stream.protocol.keys import KeyName
 from supervisor_stream.protocol.limits import MAX_INPUT_BYTES, MAX_RECORD_BYTES
 from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Outcome, Proposal, Query
 from supervisor_stream.protocol.signatures import BadSignature, Notary
+from supervisor_stream.protocol.times import from_ms
 
 _ROLES = {topics.PROPOSALS: ("worker",), topics.OUTCOMES: ("executor",), topics.COMMANDS: ("console", "halt")}
 
@@ -40,13 +42,19 @@ def admit(ctx: Context, item: Input, notary: Notary | None) -> bool:
         message, compact = read(item, signed=notary is not None, max_bytes=max_bytes)
         if signer is not None:
             _authorize(signer, message)
-        if message.tenant == EVERY_TENANT:
+        if type(message) is Outcome and message.join is not None:
+            record.kind, record.input = "outcome", Raw(compact)
+            answers.echo(ctx, message.id, message.join)
+            return True
+        if message.tenant == EVERY_TENANT or (isinstance(message, Selection) and is_glob(message.tenant)):
             if isinstance(message, Selection) and headers.ORIGIN not in found and headers.BROADCAST not in found:
                 _forward(ctx, item, message.tenant, [p for p in range(ctx.partitions) if p != ctx.partition])
         elif (home := topics.home_partition(message.tenant, ctx.partitions)) != ctx.partition:
             _forward(ctx, item, message.tenant, [home])
             return False
         record.input = Raw(compact)
+        if item.written_ms is not None and item.topic == topics.COMMANDS:
+            record.written_at = from_ms(item.written_ms)
         _dispatch(ctx, message, signer)
     except BadSignature as cause:
         turn_away(ctx, item, "identity", f"The input is not trusted: {cause}.")
@@ -88,6 +96,9 @@ def turn_away(
         vouched = signer is not None and signer.covers_tenant(claims.tenant) and signer.covers_name(claims.agent)
         if trusted or vouched:
             answers.standalone_reply(ctx, "blocked", claims.request)
+            # A copy is just as unreadable, but it may not meet the same error.
+            if rule != "input.invalid" and claims.op is None:
+                proposals.keep_refused(ctx, claims.tenant, claims.id, claims.agent, rule)
 
 
 def _authorize(signer: KeyName, message: Message) -> None:
@@ -96,7 +107,14 @@ def _authorize(signer: KeyName, message: Message) -> None:
     if isinstance(message, Proposal | Query):
         if not signer.covers_name(message.agent):
             raise BadSignature("its key does not speak for this agent")
-    elif not isinstance(message, Outcome):
+    elif isinstance(message, Outcome):
+        if message.join is not None and not signer.covers_name(message.join.executor):
+            raise BadSignature("its key does not speak for this executor")
+    else:
+        # In a key's name `?` is only itself, and in a halt it is any character.
+        plain = (pattern for pattern in signer.tenants if "?" not in pattern)
+        if isinstance(message, Selection) and not any(matches(pattern, message.tenant) for pattern in plain):
+            raise BadSignature("its key does not speak for every tenant that this matches")
         if signer.role == "halt" and not isinstance(message, Halt):
             raise BadSignature("a halt key can sign nothing but halts")
         if not signer.covers_name(message.by):

@@ -5,16 +5,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from supervisor_stream.core import runs
+from supervisor_stream.core import memory_pages, runs
 from supervisor_stream.core.budgets import MAX_KEY_BYTES
-from supervisor_stream.core.context import Context
-from supervisor_stream.core.entries import MEMORY, STATE_FORMAT, MemoryEntry, ProposalEntry, Remembered, forget_at
+from supervisor_stream.core.context import Context, Refused
+from supervisor_stream.core.entries import IDLE_MEMORY, MEMORY, ProposalEntry, Remembered, key_of
+from supervisor_stream.core.memory_pages import Contents
 from supervisor_stream.policy.cel import to_json
 from supervisor_stream.policy.model import Memory
 from supervisor_stream.policy.scope import ExpressionError, Scope
+from supervisor_stream.protocol.audit import MemoryEffect
 from supervisor_stream.protocol.codec import canonical
+from supervisor_stream.protocol.commands import Forget
 
-_MAX_BYTES = 512 * 1024
+_MAX_BYTES = 8 * 1024 * 1024
+_MAX_VALUE_BYTES = 512 * 1024
 _ITEM_OVERHEAD_BYTES = 112
 
 
@@ -27,12 +31,14 @@ class Recollection:
 
     def __init__(self, ctx: Context, entry: ProposalEntry) -> None:
         self._ctx, self._entry = ctx, entry
-        self._drafts: dict[bytes, tuple[Memory, MemoryEntry]] = {}
+        self._drafts: dict[bytes, tuple[Memory, Contents]] = {}
+        self._effects: list[MemoryEffect] = []
         self._finding_key = False
 
     def read(self, name: str, scope: Scope, step: int) -> list[Any]:
         """Without what this step or a later one remembered. Raises `ExpressionError`."""
-        found = self._current(self._key(self._ctx.policy.memories[name], scope))
+        memory = self._ctx.policy.memories[name]
+        found = self._current(_key_for(self._entry.tenant, memory, self._per(memory, scope)))
         if found.gap is not None:
             raise ExpressionError(f"memory.{name} is incomplete, because {found.gap.value}")
         scope.spend(len(found.items) // 8)
@@ -45,65 +51,52 @@ class Recollection:
         values = [item for item in (value if isinstance(value, list) else [value]) if item is not None]
         if not values:
             return
-        key = self._key(memory, scope)
-        draft = self._current(key)
-        scope.spend(len(values) + len(draft.items))
-        draft.items = self._merged(memory, draft.items, values, step)
+        per = self._per(memory, scope)
+        key = _key_for(self._entry.tenant, memory, per)
+        found = self._current(key)
+        scope.spend(len(values) + len(found.items))
+        items = self._merged(memory, found.items, values, step)
         self._check_room(key)
-        self._drafts[key] = memory, draft
+        self._drafts[key] = memory, Contents(items, found.gap)
+        self._effects.append(MemoryEffect(memory=memory.name, key=per, step=step, values=values))
 
     def expect(self, memory: Memory, scope: Scope) -> None:
         """A result cannot be refused, so at the cap its action is. Raises `ExpressionError` or `MemoryFull`."""
-        if self._ctx.state.counts[MEMORY, self._entry.tenant] >= self._ctx.policy.capacity.memories:
-            self._check_room(self._key(memory, scope))
+        if self._room() <= 0:
+            self._check_room(_key_for(self._entry.tenant, memory, self._per(memory, scope)))
 
     def add_gap(self, memory: Memory, cause: str, scope: Scope) -> None:
         """A rule must not take a memory that missed something for a clean one, so reading it will fail."""
         try:
-            key = self._key(memory, scope)
+            per = self._per(memory, scope)
+            key = _key_for(self._entry.tenant, memory, per)
         except ExpressionError:
             return  # no rule could tell which key to read either
-        draft = self._current(key)
-        draft.gap = Remembered(value=cause, until_ms=self._until_ms(memory))
-        self._drafts[key] = memory, draft
+        gap = Remembered(value=cause, until_ms=self._until_ms(memory))
+        self._drafts[key] = memory, Contents(self._current(key).items, gap)
+        self._effects.append(MemoryEffect(memory=memory.name, key=per, gap=cause))
 
     def save(self) -> None:
-        ctx, tenant = self._ctx, self._entry.tenant
-        for key, (memory, draft) in self._drafts.items():
-            ends_ms = [item.until_ms for item in (*draft.items, draft.gap) if item is not None]
+        ctx = self._ctx
+        for key, (memory, contents) in self._drafts.items():
             if memory.per is None:
                 runs.own_memory(ctx, self._entry, memory.name)
-                draft.due_ms = None
-            else:
-                draft.due_ms = None if None in ends_ms else forget_at(max(end or 0 for end in ends_ms))
-            if ctx.state.get(key, MemoryEntry) is None:
-                ctx.state.count(MEMORY, tenant, 1)
-            ctx.state.put(key, draft)
+            memory_pages.save(ctx, key, contents, in_run=memory.per is None)
+        ctx.record.remembered += self._effects
 
-    def _key(self, memory: Memory, scope: Scope) -> bytes:
+    def _per(self, memory: Memory, scope: Scope) -> list[Any]:
         if memory.per is None:
-            return runs.memory_key(scope.tenant, scope.run, memory.name)
+            return [scope.run]
         if self._finding_key:
             raise ExpressionError(f"the `per` of memory.{memory.name} depends on a memory")
         self._finding_key = True
         try:
-            values = canonical([to_json(expression.evaluate(scope)) for expression in memory.per])
+            return [to_json(expression.evaluate(scope)) for expression in memory.per]
         finally:
             self._finding_key = False
-        if len(values) > MAX_KEY_BYTES:
-            raise ExpressionError(f"the `per` values of memory.{memory.name} are over {MAX_KEY_BYTES:,} bytes")
-        return f"{MEMORY}\0{scope.tenant}\0{memory.name}\0".encode() + values
 
-    def _current(self, key: bytes) -> MemoryEntry:
-        """A copy, without what has run out."""
-        found = self._drafts[key][1] if key in self._drafts else self._ctx.state.get(key, MemoryEntry)
-        if found is None:
-            return MemoryEntry(v=STATE_FORMAT)
-        gap = found.gap if found.gap is not None and self._lasts(found.gap) else None
-        return replace(found, items=[item for item in found.items if self._lasts(item)], gap=gap)
-
-    def _lasts(self, item: Remembered) -> bool:
-        return item.until_ms is None or item.until_ms > self._ctx.now_ms
+    def _current(self, key: bytes) -> Contents:
+        return self._drafts[key][1] if key in self._drafts else memory_pages.load(self._ctx, key)
 
     def _until_ms(self, memory: Memory) -> int | None:
         return None if memory.ttl_ms is None else self._ctx.now_ms + memory.ttl_ms
@@ -116,7 +109,9 @@ class Recollection:
         merged = {canonical(item.value): item for item in items}
         for value in values:
             spelt = canonical(value)
-            if (earlier := merged.get(spelt)) is None:
+            if len(spelt) > _MAX_VALUE_BYTES:
+                raise MemoryFull(f"a value of memory.{memory.name} may have {_MAX_VALUE_BYTES:,} bytes")
+            if (earlier := merged.pop(spelt, None)) is None:
                 merged[spelt] = Remembered(value=value, until_ms=until_ms, by=by, step=step or 0)
             else:
                 merged[spelt] = replace(earlier, until_ms=until_ms, by=by if earlier.by == by else None)
@@ -127,9 +122,48 @@ class Recollection:
             raise MemoryFull(f"memory.{memory.name} is at its cap of {_MAX_BYTES:,} bytes")
         return list(merged.values())
 
+    def _room(self) -> int:
+        counts, tenant = self._ctx.state.counts, self._entry.tenant
+        return self._ctx.policy.capacity.memories - counts[MEMORY, tenant] + counts[IDLE_MEMORY, tenant]
+
     def _check_room(self, key: bytes) -> None:
-        state, most = self._ctx.state, self._ctx.policy.capacity.memories
-        if state.get(key, MemoryEntry) is None:
-            new = sum(state.get(drafted, MemoryEntry) is None for drafted in {*self._drafts, key})
-            if state.counts[MEMORY, self._entry.tenant] + new > most:
-                raise MemoryFull(f"the tenant is at its cap of {most:,} memories")
+        ctx = self._ctx
+        if memory_pages.exists(ctx, key):
+            return
+        if sum(not memory_pages.exists(ctx, drafted) for drafted in {*self._drafts, key}) > self._room():
+            raise MemoryFull(f"the tenant is at its cap of {ctx.policy.capacity.memories:,} memories")
+
+
+def forget(ctx: Context, command: Forget) -> str:
+    memory = ctx.policy.memories.get(command.memory)
+    if memory is None:
+        raise Refused(f"The policy has no memory `{command.memory}`.")
+    wanted = ["run"] if memory.per is None else [expression.source for expression in memory.per]
+    if len(command.key) != len(wanted):
+        listed = ", ".join(wanted)
+        raise Refused(
+            f"The key of memory.{memory.name} is [{listed}], so it takes {len(wanted)}, not {len(command.key)}."
+        )
+    try:
+        key = _key_for(command.tenant, memory, command.key)
+    except ExpressionError as error:
+        raise Refused(f"The key is not valid: {error}.") from None
+    contents = memory_pages.load(ctx, key)
+    if not contents:
+        raise Refused(f"Nothing is remembered in memory.{memory.name} under this key.")
+    memory_pages.delete(ctx, key)
+    if memory.per is None:
+        runs.disown_memory(ctx, command.tenant, str(command.key[0]), memory.name)
+    count = len(contents.items)
+    reason = f"memory.{memory.name} is empty. It had {count:,} value{'' if count == 1 else 's'}"
+    return reason + (", and was an error to read." if contents.gap else ".")
+
+
+def _key_for(tenant: str, memory: Memory, per: list[Any]) -> bytes:
+    """Raises `ExpressionError`."""
+    if memory.per is None:
+        return runs.memory_key(tenant, str(per[0]), memory.name)
+    spelt = canonical(per)
+    if len(spelt) > MAX_KEY_BYTES:
+        raise ExpressionError(f"the `per` values of memory.{memory.name} are over {MAX_KEY_BYTES:,} bytes")
+    return key_of(MEMORY, tenant, f"{memory.name}\0") + spelt

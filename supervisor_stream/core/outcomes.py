@@ -12,6 +12,7 @@ from supervisor_stream.core.findings import overrules
 from supervisor_stream.core.memory import MemoryFull, Recollection
 from supervisor_stream.core.proposals import CANCELLED
 from supervisor_stream.core.sensitive import SealBroken, stored_plan
+from supervisor_stream.policy.model import Expression
 from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Number, Scope
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import Resolve
@@ -50,7 +51,7 @@ def report(ctx: Context, outcome: Outcome, entry: ProposalEntry | None) -> None:
         ctx.conclude("ignored", f"Step {outcome.step} is already unknown.")
     else:
         result = StepResult(step=outcome.step, status=outcome.status, result=outcome.result, error=outcome.error)
-        _apply(ctx, entry, _within_room(entry, result))
+        _apply(ctx, entry, _within_room(entry, result), reported=True)
 
 
 def resolve(ctx: Context, command: Resolve) -> str:
@@ -76,10 +77,11 @@ def _within_room(entry: ProposalEntry, result: StepResult) -> StepResult:
     return replace(result, result=note(f"a plan's results may take {MAX_RESULTS_BYTES:,} bytes"), error=error)
 
 
-def _apply(ctx: Context, entry: ProposalEntry, result: StepResult) -> None:
+def _apply(ctx: Context, entry: ProposalEntry, result: StepResult, *, reported: bool = False) -> None:
+    """Unless an executor `reported` it, a result is not null but missing."""
     late, step, status = entry.state == "unknown", entry.step, result.status
     entry.results[step:] = [result]
-    scope = _learn(ctx, entry, result.result) if status == "succeeded" else None
+    scope = _learn(ctx, entry, result.result, reported=reported) if status == "succeeded" else None
     for hold in entry.holds:
         if hold.step == step:
             charge = hold.cost if status == "unknown" else 0 if scope is None else _settled(ctx, hold, scope)
@@ -105,7 +107,7 @@ def _apply(ctx: Context, entry: ProposalEntry, result: StepResult) -> None:
     answers.reply(ctx, entry)
 
 
-def _learn(ctx: Context, entry: ProposalEntry, result: Any) -> Scope:
+def _learn(ctx: Context, entry: ProposalEntry, result: Any, *, reported: bool) -> Scope:
     """Remember what the policy says to of a result. Returns the scope in which it can be read."""
     action = entry.actions[entry.step]
     spec = ctx.policy.action(action.name)
@@ -117,13 +119,23 @@ def _learn(ctx: Context, entry: ProposalEntry, result: Any) -> Scope:
         try:
             if _is_note(result):
                 raise ExpressionError("it was too large or unreadable")
-            memory.add(kind, expression.evaluate(scope), scope, None)
+            memory.add(kind, _value(expression, scope, null_result=reported and result is None), scope, None)
         except (ExpressionError, MemoryFull) as error:
             scope.steps_left = MAX_STEPS
             cause = shorten(f"a result of `{action.name}` could not be remembered: {error}", 500)
             memory.add_gap(kind, cause, scope)
     memory.save()
     return scope
+
+
+def _value(expression: Expression, scope: Scope, *, null_result: bool) -> Any:
+    """A null result has no fields, so reading one adds nothing. A constant, such as a flag, still counts."""
+    try:
+        return expression.evaluate(scope)
+    except ExpressionError:
+        if null_result and any(path[0] == "result" for path in expression.paths):
+            return None
+        raise
 
 
 def _settled(ctx: Context, hold: Hold, scope: Scope) -> Number:
@@ -150,13 +162,17 @@ def _release_next(ctx: Context, entry: ProposalEntry) -> None:
     check = Check(ctx, entry, plan).next_step(step)
     check.findings.audit(ctx.record)
     if new := [finding for finding in check.findings.enforced if not overrules(entry.findings, finding)]:
-        runs.count_refusal(ctx, entry)
+        if any(finding.rule == "halt" for finding in new):
+            runs.pause(ctx, entry)
+        else:
+            runs.count_refusal(ctx, entry)
         _stop_short(ctx, entry, [replace(finding, verdict="block", queue=None) for finding in new])
         return
     # The policy may have changed what the step costs, so its holds are taken afresh.
-    for hold in entry.holds:
-        if hold.step == step:
-            budgets.close(ctx, entry.tenant, hold, 0)
+    held = [hold for hold in entry.holds if hold.step == step]
+    released = [budgets.close(ctx, entry.tenant, hold, 0) for hold in held]
+    if [(hold.budget, hold.key, hold.cost) for hold in held] != [(e.budget, e.key, e.cost) for e in check.effects]:
+        ctx.record.budgets += released + check.effects
     entry.holds = [hold for hold in entry.holds if hold.step != step]
     lifecycle.release_step(ctx, entry, plan, check, step)
 

@@ -3,18 +3,24 @@
 from msgspec import Raw
 from msgspec.structs import replace
 
-from supervisor_stream.core import answers, lifecycle, runs
+from supervisor_stream.core import answers, capacity, endings, halts, lifecycle, runs
 from supervisor_stream.core.check import Check
 from supervisor_stream.core.context import Context
-from supervisor_stream.core.entries import PROPOSAL, STATE_FORMAT, ProposalEntry, key_of
-from supervisor_stream.core.sensitive import Plan, hide, plan_of
+from supervisor_stream.core.entries import PROPOSAL, STATE_FORMAT, Ending, ProposalEntry, forget_at, key_of
+from supervisor_stream.core.sensitive import Plan, hide, plan_of, with_defaults
 from supervisor_stream.core.suggestions import repaired, suggest
+from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS
-from supervisor_stream.protocol.records import Action, Finding, Proposal, Query
+from supervisor_stream.protocol.records import EVERY_TENANT, Action, Finding, Proposal, Query
 from supervisor_stream.protocol.times import to_ms
 
 CANCELLED = Finding(rule="cancelled", verdict="block", reason="The agent withdrew the proposal.")
+_ID_REUSED = Finding(
+    rule="input.id_reused",
+    verdict="block",
+    reason="This id already belongs to a proposal with other content. Use a new id.",
+)
 _MAX_AHEAD_MS = 7 * 86_400_000
 """A refusal from the future is remembered until that time has passed, but a broken clock cannot keep it for ever."""
 
@@ -24,19 +30,21 @@ def propose(ctx: Context, proposal: Proposal) -> None:
     record.tenant, record.id, record.agent, record.run = tenant, proposal.id, proposal.agent, run
     key = key_of(PROPOSAL, tenant, proposal.id)
     known = ctx.state.get(key, ProposalEntry)
-    plan = plan_of(ctx.policy, ctx.vault, tenant, proposal.actions, known.first_hidden if known else ())
+    ending = None if known else endings.find(ctx, tenant, proposal.id)
+    once_hidden = known.first_hidden if known else ending.hidden if ending else ()
+    plan = plan_of(ctx.policy, ctx.vault, tenant, proposal.actions, once_hidden)
     if plan.hidden:
         record.input = Raw(encode(replace(proposal, actions=plan.shown)))
-    if known is not None:
-        _repeat(ctx, proposal, plan, known)
-        return
     created_ms = None if proposal.created_at is None else to_ms(proposal.created_at)
-    if ctx.state.counts[PROPOSAL, tenant] >= (most := ctx.policy.capacity.proposals):
-        reason = f"The tenant is at its cap of {most:,} remembered proposals."
-        finding = Finding(rule="capacity", verdict="block", reason=reason)
-        _turn_away(ctx, proposal, plan, finding, forgotten=created_ms is not None and _too_old(ctx, created_ms))
+    if known is not None:
+        _repeat(ctx, proposal, plan, known, created_ms)
         return
-
+    if ending is not None:
+        _repeat_ended(ctx, proposal, plan, ending, created_ms)
+        return
+    if no_room := capacity.objection(ctx, tenant, created_ms):
+        _refuse_for_room(ctx, proposal, plan, no_room, created_ms)
+        return
     entry = ctx.traced = ProposalEntry(
         v=STATE_FORMAT,
         state="not_found",
@@ -50,13 +58,16 @@ def propose(ctx: Context, proposal: Proposal) -> None:
         intent=proposal.intent,
         context=proposal.context,
         first_hidden=plan.hidden,
+        undated=proposal.undated or created_ms is None,
     )
+    if (filled := with_defaults(ctx.policy, plan.real)) is not plan.real:
+        plan = plan_of(ctx.policy, ctx.vault, tenant, filled)
     ctx.state.count(PROPOSAL, tenant, 1)
     plan.store(entry, ctx.vault)
     if expired := _expiry(ctx, proposal, entry, created_ms):
         lifecycle.refuse(ctx, entry, [Finding(rule="input.expired", verdict="block", reason=expired)])
     else:
-        _judge(ctx, entry, plan)
+        _judge(ctx, entry, plan, names_run=proposal.run is not None)
     answers.reply(ctx, entry, proposal.request)
 
 
@@ -64,6 +75,10 @@ def query(ctx: Context, query: Query) -> None:
     entry = ctx.state.get(key_of(PROPOSAL, query.tenant, query.id), ProposalEntry)
     if entry is None or entry.agent != query.agent:
         ctx.record.tenant, ctx.record.id, ctx.record.agent = query.tenant, query.id, query.agent
+        ending = None if entry else endings.find(ctx, query.tenant, query.id)
+        if ending is not None and endings.is_of(ending, query.agent):
+            _tell_ending(ctx, query, ending)
+            return
         ctx.conclude("ignored", "No proposal by this agent is known under this id. It may have been forgotten.")
         answers.standalone_reply(ctx, "not_found", query.request)
         return
@@ -73,21 +88,71 @@ def query(ctx: Context, query: Query) -> None:
     answers.reply(ctx, entry, query.request)
 
 
+def keep_refused(ctx: Context, tenant: str, id: str, agent: str, rule: str) -> None:
+    """Keep the id of a proposal that failed and was answered `blocked`, unless the id is another's."""
+    at_home = tenant != EVERY_TENANT and topics.home_partition(tenant, ctx.partitions) == ctx.partition
+    if at_home and key_of(PROPOSAL, tenant, id) not in ctx.state.data and endings.find(ctx, tenant, id) is None:
+        until_ms = ctx.now_ms + MAX_CLOCK_SKEW_MS + ctx.policy.retention_ms
+        capacity.keep_refusal(ctx, tenant, id, endings.new(until_ms, "blocked", agent, "", rule, []), ctx.now_ms)
+
+
 def _content(proposal: Proposal, actions: list[Action]) -> str:
     p = proposal
     return fingerprint((p.tenant, p.id, p.agent, p.run or p.id, p.branch, p.intent, p.context or None, actions))
 
 
-def _repeat(ctx: Context, proposal: Proposal, plan: Plan, known: ProposalEntry) -> None:
+def _repeat(ctx: Context, proposal: Proposal, plan: Plan, known: ProposalEntry, created_ms: int | None) -> None:
     # Hidden as it was the first time, since the policy may have changed what is sensitive.
-    if _content(proposal, hide(ctx.vault, known.tenant, proposal.actions, known.first_hidden)) != known.fingerprint:
-        reason = "This id already belongs to a proposal with other content. Use a new id."
-        _turn_away(ctx, proposal, plan, Finding(rule="input.id_reused", verdict="block", reason=reason))
+    same = _content(proposal, hide(ctx.vault, known.tenant, proposal.actions, known.first_hidden)) == known.fingerprint
+    # The id must outlive every copy of what is answered now.
+    ahead_ms = max(known.ahead_ms, _copies_from_ms(ctx, created_ms) - known.received_ms) if created_ms else 0
+    undated = proposal.undated and not known.undated
+    if undated or (ahead_ms > known.ahead_ms and not known.undated):
+        known.ahead_ms, known.undated = ahead_ms, undated
+        ctx.state.put(known.key, known)
+    if not same:
+        _turn_away(ctx, proposal, plan, _ID_REUSED)
         return
     ctx.about(known)
     ctx.record.repeated = True
     ctx.conclude("ignored", "The same proposal again.")
     answers.reply(ctx, known, proposal.request)
+
+
+def _repeat_ended(ctx: Context, proposal: Proposal, plan: Plan, ending: Ending, created_ms: int | None) -> None:
+    content = _content(proposal, hide(ctx.vault, proposal.tenant, proposal.actions, ending.hidden))
+    until_s = forget_at(_copies_from_ms(ctx, created_ms) + ctx.policy.retention_ms) // 1000
+    if created_ms is not None and until_s > ending.until_s:
+        capacity.keep_refusal(ctx, proposal.tenant, proposal.id, replace(ending, until_s=until_s), created_ms)
+    if endings.is_of(ending, proposal.agent, content):
+        ctx.record.repeated = True
+        _tell_ending(ctx, proposal, ending)
+    else:
+        _turn_away(ctx, proposal, plan, _ID_REUSED)
+
+
+def _tell_ending(ctx: Context, asker: Proposal | Query, ending: Ending) -> None:
+    reply = endings.reply(ending, asker.tenant, asker.id, asker.agent, asker.request)
+    ctx.record.state = reply.state
+    ctx.conclude("ignored", reply.reason)
+    ctx.send(topics.REPLIES, ctx.partition, asker.tenant.encode(), reply)
+
+
+def _refuse_for_room(ctx: Context, proposal: Proposal, plan: Plan, finding: Finding, created_ms: int | None) -> None:
+    too_old = created_ms is not None and _too_old(ctx, created_ms)
+    _turn_away(ctx, proposal, plan, finding, forgotten=too_old)
+    if not too_old:
+        policy, from_ms = ctx.policy, _copies_from_ms(ctx, created_ms)
+        undated = proposal.undated or created_ms is None
+        until_ms = max(ctx.now_ms, from_ms) + max(policy.retention_ms, policy.undated_retention_ms if undated else 0)
+        content = _content(proposal, plan.shown)
+        ending = endings.new(until_ms, "blocked", proposal.agent, content, finding.rule, plan.hidden)
+        capacity.keep_refusal(ctx, proposal.tenant, proposal.id, ending, created_ms and from_ms)
+
+
+def _copies_from_ms(ctx: Context, created_ms: int | None) -> int:
+    """The time from which `retention` makes a copy too old. One from the far future is refused for that."""
+    return ctx.now_ms if created_ms is None else min(created_ms, ctx.now_ms + MAX_CLOCK_SKEW_MS)
 
 
 def _turn_away(ctx: Context, proposal: Proposal, plan: Plan, finding: Finding, *, forgotten: bool = False) -> None:
@@ -113,18 +178,21 @@ def _expiry(ctx: Context, proposal: Proposal, entry: ProposalEntry, created_ms: 
     return None
 
 
-def _judge(ctx: Context, entry: ProposalEntry, plan: Plan) -> None:
-    no_room = runs.count_proposal(ctx, entry, plan.shown)
+def _judge(ctx: Context, entry: ProposalEntry, plan: Plan, *, names_run: bool) -> None:
+    if halted := halts.is_halted(ctx, entry):
+        runs.pause(ctx, entry)
+    no_room = None if halted else runs.count_proposal(ctx, entry, plan.shown, named=names_run)
     check = Check(ctx, entry, plan).whole_plan()
     findings = check.findings
     if no_room is not None:
-        findings.enforced.append(no_room)  # even in shadow mode: state stays bounded
-    elif findings.verdict == "escalate":
+        findings.add(no_room)
+    if findings.verdict == "escalate":
         most = ctx.policy.capacity.escalations
         if ctx.state.counts["escalated", entry.tenant] >= most:
             reason = f"The tenant is at its cap of {most:,} open escalations."
             findings.enforced.append(Finding(rule="capacity", verdict="block", reason=reason))
-    if findings.refuses and runs.count_refusal(ctx, entry) and (stopped := runs.objection(ctx, entry, plan.shown)):
+    counts = findings.refuses and not halted
+    if counts and runs.count_refusal(ctx, entry) and (stopped := runs.objection(ctx, entry, plan.shown)):
         findings.add(stopped)
     findings.audit(ctx.record)
     ctx.record.budgets = check.effects

@@ -28,6 +28,7 @@ class Claims(Struct):
     agent: Any = None
     run: Any = None
     request: Any = None
+    op: Any = None
 
 
 _read_claims = msgspec.json.Decoder(Claims).decode

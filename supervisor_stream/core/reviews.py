@@ -2,12 +2,13 @@
 
 from msgspec.structs import replace
 
-from supervisor_stream.core import answers, lifecycle, runs
+from supervisor_stream.core import answers, halts, lifecycle, runs
 from supervisor_stream.core.check import Check
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.edits import edit
 from supervisor_stream.core.entries import PROPOSAL, Escalation, ProposalEntry, Vote, key_of
 from supervisor_stream.core.findings import overrules, reason_of
+from supervisor_stream.core.quorums import lacking, may_review, same_person
 from supervisor_stream.core.sensitive import Plan, SealBroken, stored_plan
 from supervisor_stream.core.suggestions import suggest
 from supervisor_stream.protocol.codec import canonical
@@ -19,13 +20,6 @@ from supervisor_stream.protocol.times import spell, to_ms
 MAX_VOTES = 128
 
 
-def may_review(quorum: Quorum, by: str, groups: list[str]) -> bool:
-    return not quorum.reviewers or any(
-        reviewer.removeprefix("group:") in groups if reviewer.startswith("group:") else _same_person(reviewer, by)
-        for reviewer in quorum.reviewers
-    )
-
-
 def review(ctx: Context, command: Review) -> str:
     entry = ctx.state.get(key_of(PROPOSAL, command.tenant, command.proposal), ProposalEntry)
     if entry is None:
@@ -35,9 +29,7 @@ def review(ctx: Context, command: Review) -> str:
     if escalation is None:
         raise Refused(f"The proposal is not waiting for a review: its state is {entry.state}.")
     _check_digest(ctx, command, escalation)
-    # A review that waited in the log still counts, but only if it was written in time.
-    if command.created_at and entry.due_ms and to_ms(command.created_at) > entry.due_ms:
-        raise Refused(f"The review came after the escalation's deadline, {spell(entry.due_ms)}.")
+    _check_deadline(ctx, entry)
     # A queue that has left the policy keeps the reviewers that it had.
     quorums = [lifecycle.quorum_of(ctx, q.queue) if q.queue in ctx.policy.queues else q for q in escalation.quorums]
     queues = [quorum.queue for quorum in quorums if may_review(quorum, command.by, command.groups)]
@@ -54,9 +46,20 @@ def review(ctx: Context, command: Review) -> str:
 def time_out(ctx: Context, entry: ProposalEntry) -> None:
     assert entry.due_ms is not None
     reason = f"The review was not finished by {spell(entry.due_ms)}."
-    runs.count_refusal(ctx, entry)
+    if not halts.is_halted(ctx, entry):  # nobody could have approved it
+        runs.count_refusal(ctx, entry)
     lifecycle.refuse(ctx, entry, [Finding(rule="review.timeout", verdict="block", reason=reason)])
     answers.reply(ctx, entry)
+
+
+def _check_deadline(ctx: Context, entry: ProposalEntry) -> None:
+    """A review that waited in the log still counts, but only if the broker took it in time."""
+    assert entry.due_ms is not None
+    written_at = ctx.record.written_at
+    if written_at is None and ctx.recorded is not None and ctx.recorded.result == "applied":
+        return
+    if (ctx.now_ms if written_at is None else to_ms(written_at)) > entry.due_ms:
+        raise Refused(f"The review came after the escalation's deadline, {spell(entry.due_ms)}.")
 
 
 def _check_digest(ctx: Context, command: Review, escalation: Escalation) -> None:
@@ -104,23 +107,23 @@ def _approve(ctx: Context, entry: ProposalEntry, command: Review, quorums: list[
     groups = [group for group in dict.fromkeys(command.groups) if f"group:{group}" in listed]
     vote = Vote(by=command.by, groups=groups, queues=queues, comment=command.comment)
     votes = [vote] if edited else [] if new else _with_vote(entry.escalation.votes, vote, quorums)
-    lacking = _lacking(quorums, votes)
+    needed = lacking(quorums, votes)
 
     plan.store(entry, ctx.vault)
     entry.edited |= edited
     ctx.record.budgets = check.effects
-    if new or (edited and lacking):
+    if new or (edited and needed):
         findings = findings + _edit_findings(findings, quorums, command.by)
         lifecycle.escalate(ctx, entry, findings, check.effects, quorums, votes)
         answers.reply(ctx, entry)
         if new:
             return f"The escalation is issued again, because there is more to review: {reason_of(new)}"
-        return f"The changed plan is issued again. It still needs {lacking}."
-    if lacking:
+        return f"The changed plan is issued again. It still needs {needed}."
+    if needed:
         entry.escalation.votes, entry.escalation.quorums = votes, quorums
         lifecycle.require_room(entry)
         ctx.state.put(entry.key, entry)
-        return f"The approval is counted. The plan still needs {lacking}."
+        return f"The approval is counted. The plan still needs {needed}."
 
     entry.findings = findings
     entry.reviews = [Approval(by=vote.by, comment=vote.comment) for vote in votes]
@@ -144,24 +147,14 @@ def _reviewed_plan(ctx: Context, entry: ProposalEntry, command: Review) -> tuple
 
 
 def _with_vote(votes: list[Vote], vote: Vote, quorums: list[Quorum]) -> list[Vote]:
-    earlier = next((other for other in votes if _same_person(other.by, vote.by)), None)
+    earlier = next((other for other in votes if same_person(other.by, vote.by)), None)
     updated = [*(other for other in votes if other is not earlier), vote]
-    if lacking := _lacking(quorums, updated):
-        if earlier is not None and _lacking(quorums, votes) == lacking:
-            raise Refused(f"{vote.by} has already approved. The plan still needs {lacking}.")
+    if needed := lacking(quorums, updated):
+        if earlier is not None and lacking(quorums, votes) == needed:
+            raise Refused(f"{vote.by} has already approved. The plan still needs {needed}.")
         if len(updated) > MAX_VOTES:
-            raise Refused(f"An escalation takes at most {MAX_VOTES} votes. The plan still needs {lacking}.")
+            raise Refused(f"An escalation takes at most {MAX_VOTES} votes. The plan still needs {needed}.")
     return updated
-
-
-def _lacking(quorums: list[Quorum], votes: list[Vote]) -> str:
-    """The approvals still needed, in words. Empty if there are none."""
-    needs = []
-    for quorum in quorums:
-        counted = sum(quorum.queue in vote.queues and may_review(quorum, vote.by, vote.groups) for vote in votes)
-        if (missing := quorum.approvals - counted) > 0:
-            needs.append(f"{missing} more approval{'s' if missing > 1 else ''} from {quorum.queue}")
-    return " and ".join(needs)
 
 
 def _edit_findings(findings: list[Finding], quorums: list[Quorum], by: str) -> list[Finding]:
@@ -173,7 +166,3 @@ def _edit_findings(findings: list[Finding], quorums: list[Quorum], by: str) -> l
         for quorum in quorums
         if quorum.queue not in named
     ]
-
-
-def _same_person(one: str, other: str) -> bool:
-    return one.strip().lower() == other.strip().lower()

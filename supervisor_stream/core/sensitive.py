@@ -83,6 +83,16 @@ def names_to_hide(policy: Policy, action: Action) -> set[str]:
     return names
 
 
+def with_defaults(policy: Policy, actions: list[Action]) -> list[Action]:
+    """The same list if no argument's `default` is needed."""
+    filled = actions
+    for step, action in enumerate(actions):
+        fill = policy.action(action.name).with_defaults
+        if fill is not None and (args := fill(action.args)) is not action.args:
+            filled = [*filled[:step], Action(name=action.name, args=args), *filled[step + 1 :]]
+    return filled
+
+
 def plan_of(
     policy: Policy, vault: Vault, tenant: str, actions: list[Action], once_hidden: Sequence[Sequence[str]] = ()
 ) -> Plan:
@@ -108,4 +118,4 @@ def stored_plan(policy: Policy, vault: Vault, entry: ProposalEntry) -> Plan:
     if entry.sealed:
         steps = zip(actions, vault.unseal(entry.sealed), strict=True)
         actions = [Action(name=action.name, args=action.args | values) for action, values in steps]
-    return plan_of(policy, vault, entry.tenant, actions, entry.hidden)
+    return plan_of(policy, vault, entry.tenant, with_defaults(policy, actions), entry.hidden)

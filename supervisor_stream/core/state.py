@@ -1,7 +1,7 @@
 """One partition's entries, with their timers and counts.
 
 Values stay bytes until they are needed. `get` decodes into an overlay; `commit` encodes what was `put`,
-and `rollback` drops it all. Timers and counts are derived from the entries, so a restore rebuilds them.
+and `rollback` drops it all. Timers, counts and sizes are derived from the entries, so a restore rebuilds them.
 """
 
 import heapq
@@ -11,19 +11,33 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from supervisor_stream.core.entries import PROPOSAL, STATE_FORMAT, Entry, Head, ProposalEntry, key_of, kind_and_tenant
+from supervisor_stream.core.entries import (
+    BUDGET,
+    IDLE,
+    IDLE_MEMORY,
+    PROPOSAL,
+    SHADOW,
+    STATE_FORMAT,
+    Entry,
+    Head,
+    ProposalEntry,
+    RunEntry,
+    key_of,
+    kind_and_tenant,
+)
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
 from supervisor_stream.protocol.records import EVERY_TENANT, OPEN_STATES
 
 E = TypeVar("E", bound=Entry)
-COUNTED_STATES = ("escalated", "unknown")
+COUNTED_STATES = ("escalated", "unknown", IDLE, SHADOW)
 MAX_STALE_TIMERS = 20_000
 """How many one call may clear away."""
 
 _DECODE: dict[type, Any] = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 _read_head = decoder(Head).decode
+_BUDGET_PREFIX = BUDGET.encode()
 
 
 class TooLarge(Exception):
@@ -36,6 +50,22 @@ def bounded(value: bytes, max_bytes: int = MAX_RECORD_BYTES) -> bytes:
     return value
 
 
+def _counted_bytes(key: bytes, value: bytes | None) -> int:
+    if value is None or (key.startswith(_BUDGET_PREFIX) and _read_head(value).state == SHADOW):
+        return 0
+    return len(key) + len(value)
+
+
+def _tally(names: dict[str, dict[str, int]], tenant: str, name: str, change: int) -> None:
+    own = names.get(tenant) or names.setdefault(tenant, {})
+    if count := own.get(name, 0) + change:
+        own[name] = count
+    else:
+        del own[name]
+        if not own:
+            del names[tenant]
+
+
 class State:
     def __init__(self, data: dict[bytes, bytes]) -> None:
         self.data = data
@@ -45,6 +75,12 @@ class State:
         """By kind of entry or counted state, and tenant."""
         self.escalated: dict[bytes, int] = {}
         """When each open escalation was proposed."""
+        self.agents: dict[str, dict[str, int]] = {}
+        self.runs: dict[str, dict[str, int]] = {}
+        """Like `agents`, by tenant and name: how many entries have it. A run that is one proposal's id is left out."""
+        self.most_bytes = 0
+        """No tenant has ever stored more."""
+        self._sizes: dict[bytes, int] = {}
         # Each entry with a timer has an item here that is due no later than it is. Others are stale.
         self._timers: list[tuple[int, bytes]] = []
         self._approved: set[bytes] = set()
@@ -72,8 +108,14 @@ class State:
             self.counts[kind, tenant] += 1
             if head.state in COUNTED_STATES:
                 self.counts[head.state, tenant] += 1
+            if head.state == IDLE and head.memories:
+                self.counts[IDLE_MEMORY, tenant] += len(head.memories)
             if head.state in OPEN_STATES:
                 self._track(key, head)
+            if head.state != SHADOW:
+                self._resize(key, len(key) + len(value))
+            if head.run is not None:
+                self._count_names(tenant, head.id, head.agent, head.run, 1)
             if head.due_ms is not None:
                 self._timers.append((head.due_ms, key))
         heapq.heapify(self._timers)
@@ -90,6 +132,18 @@ class State:
         self._overlay[key] = stored
         self._scheduled_ms.setdefault(key, stored.due_ms)
         return stored
+
+    def may_contain(self, key: bytes, text: bytes) -> bool:
+        """False only if the entry's JSON does not have `text` in it. This is far quicker than `get`."""
+        return key in self._dirty or text in self.data.get(key, b"")
+
+    def size_bytes(self, tenant: str) -> int:
+        """As of the last `commit`, like `tenants`."""
+        return self._sizes.get(tenant.encode(), 0)
+
+    @property
+    def tenants(self) -> int:
+        return len(self._sizes) - (b"*" in self._sizes)
 
     def put(self, key: bytes, entry: Entry) -> None:
         self._overlay[key] = entry
@@ -127,8 +181,11 @@ class State:
         # Encoding can fail, so it comes before any change.
         values = {key: None if overlay[key] is None else bounded(encode(overlay[key])) for key in self._dirty}
         for key, value in values.items():
+            before = self.data.get(key)
+            self._resize(key, _counted_bytes(key, value) - _counted_bytes(key, before))
             if value is None:
-                self.data.pop(key, None)
+                if self.data.pop(key, None) and before and (head := _read_head(before)).run is not None:
+                    self._count_names(kind_and_tenant(key)[1], head.id, head.agent, head.run, -1)
                 continue
             self.data[key] = value
             entry = overlay[key]
@@ -137,10 +194,29 @@ class State:
                 heapq.heappush(self._timers, (entry.due_ms, key))
             if type(entry) is ProposalEntry:
                 self._track(key, entry)
+                if before is None:
+                    self._count_names(entry.tenant, entry.id, entry.agent, entry.run, 1)
+            elif before is None and type(entry) is RunEntry:
+                self._count_names(entry.tenant, None, None, entry.run, 1)
         self.changes.update(values)
         self._clear()
         if len(self._timers) > 2 * len(self.data) + 1_000:
             self._thin_timers()
+
+    def _resize(self, key: bytes, change: int) -> None:
+        tenant = key.split(b"\0", 2)[1]
+        if size := self._sizes.get(tenant, 0) + change:
+            self._sizes[tenant] = size
+            if size > self.most_bytes:
+                self.most_bytes = size
+        else:
+            self._sizes.pop(tenant, None)
+
+    def _count_names(self, tenant: str, id: str | None, agent: str | None, run: str, change: int) -> None:
+        if agent is not None:
+            _tally(self.agents, tenant, agent, change)
+        if run != id:
+            _tally(self.runs, tenant, run, change)
 
     def _thin_timers(self) -> None:
         """Keep each entry's earliest item. That at least halves the heap, so the cost is spread over its pushes."""

@@ -4,7 +4,7 @@ from supervisor_stream.core import runs
 from supervisor_stream.core.check import Check
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import ProposalEntry
-from supervisor_stream.core.sensitive import plan_of
+from supervisor_stream.core.sensitive import plan_of, with_defaults
 from supervisor_stream.policy.model import ArgumentProblem
 from supervisor_stream.policy.scope import MAX_STEPS
 from supervisor_stream.protocol import codec
@@ -29,6 +29,7 @@ def suggest(ctx: Context, entry: ProposalEntry, actions: list[Action]) -> Sugges
     """These actions, repaired further if need be, provided that they would be approved right now."""
     steps = MAX_STEPS
     for _ in range(_ROUNDS):
+        actions = with_defaults(ctx.policy, actions)
         plan = plan_of(ctx.policy, ctx.vault, entry.tenant, actions)
         # A suggestion cannot carry a sensitive value, and without it the plan is not the one that was checked.
         if plan.hidden or not _can_be_sent(entry, actions):

@@ -51,7 +51,7 @@ def test_timers_of_long_runs_do_not_pile_up():
         desk.wait(minutes=1)
     assert len(desk.engine.state._timers) < 1_100
 
-    desk.wait(days=2)
+    desk.wait(days=8)
     assert len(desk.stored) == 2  # the policy and the partition
 
 
@@ -156,7 +156,7 @@ def test_a_key_whose_only_charge_was_given_back_is_forgotten():
     plan = desk.propose(act("pay"))
     desk.report(plan, "unknown")
     desk.report(plan, "failed")
-    desk.wait(days=1)
+    desk.wait(days=8)
     assert len(desk.stored) == 2
 
 

@@ -219,3 +219,20 @@ class TestSigned:
         key = self.keyring.issue("console", tenants=("acme*",))
         halt = {"id": "1", "type": "halt", "tenant": "*", "by": "ana"}
         assert rules(self.send(desk, key, topics.COMMANDS, halt)) == ["identity"]
+
+    def test_a_join_is_echoed_on_approved_only_for_a_key_that_covers_the_executor(self, desk):
+        key = self.keyring.issue("executor", names=("mail",))
+        for name in ("payments", "mail"):
+            join = {"executor": name, "group": "g1", "partitions": [0, 0, 7]}
+            self.send(desk, key, topics.OUTCOMES, {"id": "j", "step": 0, "status": "unknown", "join": join})
+        assert [(joined.joined, joined.group, joined.partition) for joined in desk.joins] == [("mail", "g1", 0)]
+        assert desk.kinds_stored() == set()
+
+    @pytest.mark.parametrize(
+        ("covered", "halted", "result"),
+        [("acme-*", "acme-e?", "applied"), ("acme-eu", "acme-*", "refused"), ("acme-?", "acme-?", "refused")],
+    )
+    def test_a_key_halts_a_glob_only_if_it_covers_all_that_the_glob_matches(self, desk, covered, halted, result):
+        halt = {"id": "h", "type": "halt", "tenant": halted, "by": "pager"}
+        key = self.keyring.issue("halt", tenants=(covered,))
+        assert self.send(desk, key, topics.COMMANDS, halt).result == result

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from supervisor_stream.protocol.times import to_ms
 from tests.support.desk import Desk, act, rules
 
 POLICY = """
@@ -110,11 +111,16 @@ def test_r6_an_approval_at_the_timeout_has_one_ending(desk, timer_first, state):
     assert len(desk.grants(plan)) + len(desk.log["blocked"]) == 1
 
 
+@pytest.mark.parametrize("clock_off_s", [None, -100, 100])
 @pytest.mark.parametrize(("late_s", "state"), [(0, "approved"), (1, "blocked")])
-def test_a_review_that_waited_for_the_processor_counts_only_if_written_in_time(desk, late_s, state):
+def test_a_review_that_waited_for_the_processor_counts_only_if_the_broker_took_it_in_time(
+    desk, late_s, state, clock_off_s
+):
     plan = desk.propose(refund(5000))
     desk.wait(hours=5, timers=False)
-    desk.review(plan, created_at=plan.expires_at + timedelta(seconds=late_s))
+    written_at = plan.expires_at + timedelta(seconds=late_s)
+    created_at = clock_off_s and written_at + timedelta(seconds=clock_off_s)
+    desk.review(plan, created_at=created_at, written_ms=to_ms(written_at))
     desk.wait(seconds=1)
     assert desk.reply(plan).state == state
 

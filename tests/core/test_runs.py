@@ -53,3 +53,39 @@ def test_a_run_is_forgotten_when_idle_but_not_while_anything_is_open():
     desk.report(desk.propose(act("read"), run="done"), "succeeded")
     desk.wait(hours=2)
     assert states(desk, [act("read")], "waiting") + states(desk, [act("read")], "done") == ["blocked", "approved"]
+
+
+def test_a_stopped_run_stays_stopped_for_thirty_days_and_any_other_goes_after_one():
+    desk = Desk("default: approve\nstop: {max_steps: 1}")
+    for run in ("stopped", "stopped", "other"):
+        desk.report(desk.propose(act("look"), run=run), "succeeded")
+    desk.wait(days=29)
+    assert rules(desk.propose(act("look"), run="stopped")) == ["stop.max_steps"]
+    assert desk.propose(act("look"), run="other").state == "approved"
+    desk.wait(days=31)
+    assert desk.propose(act("look"), run="stopped").state == "approved"
+
+
+def test_proposals_that_name_no_run_leave_none_behind_after_retention():
+    desk = Desk("default: approve\nstop: {max_steps: 5}\ncapacity: {runs: 10}")
+    for _ in range(50):
+        reply = desk.propose(act("look"))
+        assert reply.state == "approved"
+        desk.report(reply, "succeeded")
+        desk.wait(minutes=10)
+
+
+def test_a_long_runs_changelog_grows_with_its_calls_and_every_plan_is_still_counted():
+    desk, written = Desk("default: approve\nstop: {max_repeats: 2}"), []
+    for half in range(2):
+        before = desk.changelog_bytes
+        for n in range(600):
+            desk.report(desk.propose(act("look", n=600 * half + n), run="long"), "succeeded")
+        written.append(desk.changelog_bytes - before)
+    assert written[1] < 1.1 * written[0]
+
+    desk.restart()
+    assert [rules(desk.propose(act("look", n=700), run="long")) for _ in range(2)] == [[], ["stop.max_repeats"]]
+    desk.command("resume", run="long")
+    assert "repeats" not in desk.kinds_stored()
+    assert desk.propose(act("look", n=700), run="long").state == "approved"

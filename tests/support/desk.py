@@ -12,7 +12,7 @@ from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import decoder, encode
-from supervisor_stream.protocol.records import Decision, Grant, Reply
+from supervisor_stream.protocol.records import Decision, Grant, Joined, Recall, Reply
 from supervisor_stream.protocol.times import from_ms, to_ms
 
 START = "2027-01-05T10:00:00Z"
@@ -32,7 +32,8 @@ class Desk:
         self.now_ms = to_ms(datetime.fromisoformat(at))
         self.log = defaultdict(list)
         """Decoded records by topic."""
-        self.outputs = []
+        self.outputs, self.recalls, self.joins = [], [], []
+        self.changelog_bytes = 0
         self.stored = {}
         """What a compacted changelog would hold."""
         self.errors = []
@@ -42,10 +43,10 @@ class Desk:
         self.engine = Engine(**engine_options)
         self.load(policy)
 
-    def load(self, policy):
+    def load(self, policy, written_ms=None):
         if isinstance(policy, str):
             policy = parse_policy("version: 1\n" + textwrap.dedent(policy))
-        self.engine.load(policy, self.now_ms)
+        self.engine.load(policy, self.now_ms, written_ms)
         self._collect()
 
     def restart(self):
@@ -62,10 +63,10 @@ class Desk:
             self.engine.tick(due_ms)
         self._collect()
 
-    def send(self, topic, value, headers=()):
+    def send(self, topic, value, headers=(), written_ms=None):
         """Returns the input's audit record."""
         raw = value if value is None or isinstance(value, bytes) else encode(value)
-        self.engine.handle([Input(topic, raw, headers, len(self.audit))], self.now_ms)
+        self.engine.handle([Input(topic, raw, headers, len(self.audit), written_ms or self.now_ms)], self.now_ms)
         self._collect()
         return self.audit[-1]
 
@@ -85,10 +86,10 @@ class Desk:
         outcome = {"id": about.id, "tenant": about.tenant, "step": step, "status": status}
         return self.send(topics.OUTCOMES, outcome | fields)
 
-    def command(self, type, **fields):
+    def command(self, type, *, written_ms=None, **fields):
         """Returns the acknowledgement."""
         command = {"id": f"c-{next(self._ids)}", "type": type, "tenant": "acme", "by": "ana@example.com"}
-        return self.send(topics.COMMANDS, command | fields)
+        return self.send(topics.COMMANDS, command | fields, written_ms=written_ms)
 
     def review(self, about, decision="approve", **fields):
         shown = {"proposal": about.id, "digest": self.escalations(about)[-1].digest, "groups": ["finance"]}
@@ -112,6 +113,10 @@ class Desk:
         entry.advance(self.now_ms)
         return entry.spent, entry.held
 
+    def kinds_stored(self):
+        """Of tenants' entries."""
+        return {key.split(b"\0")[0].decode() for key in self.stored} - {"policy", "partition"}
+
     @property
     def audit(self):
         return self.log[topics.AUDIT]
@@ -126,9 +131,13 @@ class Desk:
         self.errors += batch.errors
         self.outputs += batch.outputs
         for output in batch.outputs:
-            if output.topic not in topics.INPUTS:
+            if output.value.startswith(b'{"executor":""'):
+                kind, found = (Recall, self.recalls) if b'"recalled":' in output.value else (Joined, self.joins)
+                found.append(decoder(kind).decode(output.value))
+            elif output.topic not in topics.INPUTS:
                 self.log[output.topic].append(decoder(_KINDS.get(output.topic, Decision)).decode(output.value))
         for key, value in batch.changes.items():
+            self.changelog_bytes += len(key) + len(value or b"")
             if value is None:
                 self.stored.pop(key, None)
             else:

@@ -1,0 +1,61 @@
+"""Counting votes. One person counts for only one of the queues that list reviewers, whichever is best."""
+
+from supervisor_stream.core.entries import Vote
+from supervisor_stream.protocol.records import Quorum
+
+
+def same_person(one: str, other: str) -> bool:
+    return one.strip().lower() == other.strip().lower()
+
+
+def may_review(quorum: Quorum, by: str, groups: list[str]) -> bool:
+    return not quorum.reviewers or any(
+        reviewer.removeprefix("group:") in groups if reviewer.startswith("group:") else same_person(reviewer, by)
+        for reviewer in quorum.reviewers
+    )
+
+
+def shortfall(quorums: list[Quorum], votes: list[Vote]) -> dict[str, int]:
+    """The approvals that each queue lacks. Where a vote could go either way, the earlier queue has it."""
+    voters = {
+        q.queue: [n for n, vote in enumerate(votes) if q.queue in vote.queues and may_review(q, vote.by, vote.groups)]
+        for q in quorums
+    }
+    seated: dict[int, str] = {}
+
+    def seat(queue: str, asked: set[int]) -> bool:
+        """Find the queue one more voter, moving others to make room: an augmenting path."""
+        for voter in voters[queue]:
+            if voter not in asked and seated.get(voter) != queue:
+                asked.add(voter)
+                if voter not in seated or seat(seated[voter], asked):
+                    seated[voter] = queue
+                    return True
+        return False
+
+    missing = {}
+    for quorum in quorums:
+        counted = 0 if quorum.reviewers else len(voters[quorum.queue])
+        while quorum.reviewers and counted < quorum.approvals and seat(quorum.queue, set()):
+            counted += 1
+        if counted < quorum.approvals:
+            missing[quorum.queue] = quorum.approvals - counted
+    return missing
+
+
+def lacking(quorums: list[Quorum], votes: list[Vote]) -> str:
+    """The approvals still needed, in words. Empty if there are none."""
+    missing = shortfall(quorums, votes)
+    if not missing:
+        return ""
+    # A queue that lacks a vote when it chooses last could use one.
+    wanting = [q for q in quorums if q.queue in shortfall([*(o for o in quorums if o is not q), q], votes)]
+    if len(wanting) == len(missing):
+        return " and ".join(_approvals(count, queue) for queue, count in missing.items())
+    listing = [quorum.queue for quorum in wanting if quorum.reviewers]
+    needs = [_approvals(sum(missing.get(queue, 0) for queue in listing), " or ".join(listing))]
+    return " and ".join(needs + [_approvals(count, queue) for queue, count in missing.items() if queue not in listing])
+
+
+def _approvals(count: int, source: str) -> str:
+    return f"{count} more approval{'s' if count > 1 else ''} from {source}"
