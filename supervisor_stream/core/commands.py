@@ -44,7 +44,7 @@ def command(ctx: Context, command: Command) -> None:
     key, content = key_of(COMMAND, command.tenant, command.id), fingerprint(replace(shown, created_at=None))
     if (earlier := ctx.state.get(key, CommandEntry)) is not None:
         if earlier.fingerprint == content:
-            record.repeated = True
+            record.repeated, record.unmatched, record.still_blocking = True, earlier.unmatched, earlier.still_blocking
             ctx.conclude(earlier.result, earlier.reason)
         else:
             ctx.conclude("refused", "This id already belongs to a command with other content.")
@@ -58,6 +58,7 @@ def command(ctx: Context, command: Command) -> None:
     ctx.conclude(result, shorten(reason, MAX_REASON_LENGTH))
     due_ms = forget_at(ctx.now_ms + REMEMBERED_MS + MAX_CLOCK_SKEW_MS)
     entry = CommandEntry(v=STATE_FORMAT, due_ms=due_ms, fingerprint=content, result=result, reason=record.reason)
+    entry.unmatched, entry.still_blocking = record.unmatched, record.still_blocking
     ctx.state.add(key, entry, COMMAND, command.tenant)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Final, Literal
 
 from msgspec import Struct
 
+from supervisor_stream.protocol.audit import Selector
 from supervisor_stream.protocol.records import (
     Action,
     Amount,
@@ -311,3 +312,5 @@ class CommandEntry(Entry, kw_only=True):
     fingerprint: str
     result: Literal["applied", "refused"]
     reason: str
+    unmatched: list[Selector] = []
+    still_blocking: list[str] = []

@@ -6,7 +6,7 @@ A halt of one tenant is stored with that tenant. One whose tenant is a glob is s
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Literal, get_args
+from typing import get_args
 
 from supervisor_stream.core import runs
 from supervisor_stream.core.context import Context, Refused
@@ -25,15 +25,13 @@ from supervisor_stream.core.entries import (
 )
 from supervisor_stream.policy.globs import Glob
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.audit import LiveGrant, LiveGrants
+from supervisor_stream.protocol.audit import LiveGrant, LiveGrants, Selector
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import Halt, Resume, Selection
 from supervisor_stream.protocol.globs import is_glob, selects
 from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Recall
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import from_ms
-
-Selector = Literal["tenant", "agent", "run", "action"]
 
 MAX_HALTS = 1_000
 _MAX_HALTS_BYTES = 512 * 1024

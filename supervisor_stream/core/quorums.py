@@ -15,8 +15,8 @@ def may_review(quorum: Quorum, by: str, groups: list[str]) -> bool:
     )
 
 
-def shortfall(quorums: list[Quorum], votes: list[Vote]) -> dict[str, int]:
-    """The approvals that each queue lacks. Where a vote could go either way, the earlier queue has it."""
+def assignment(quorums: list[Quorum], votes: list[Vote]) -> dict[str, list[Vote]]:
+    """The votes that count for each queue. Where a vote could go either way, the earlier queue has it."""
     voters = {
         q.queue: [n for n, vote in enumerate(votes) if q.queue in vote.queues and may_review(q, vote.by, vote.groups)]
         for q in quorums
@@ -33,14 +33,18 @@ def shortfall(quorums: list[Quorum], votes: list[Vote]) -> dict[str, int]:
                     return True
         return False
 
-    missing = {}
     for quorum in quorums:
-        counted = 0 if quorum.reviewers else len(voters[quorum.queue])
-        while quorum.reviewers and counted < quorum.approvals and seat(quorum.queue, set()):
-            counted += 1
-        if counted < quorum.approvals:
-            missing[quorum.queue] = quorum.approvals - counted
-    return missing
+        for _ in range(min(quorum.approvals, len(votes)) if quorum.reviewers else 0):
+            seat(quorum.queue, set())
+    return {
+        q.queue: [votes[n] for n in voters[q.queue] if not q.reviewers or seated.get(n) == q.queue] for q in quorums
+    }
+
+
+def shortfall(quorums: list[Quorum], votes: list[Vote]) -> dict[str, int]:
+    """The approvals that each queue lacks, for those that lack any."""
+    counted = assignment(quorums, votes)
+    return {q.queue: missing for q in quorums if (missing := q.approvals - len(counted[q.queue])) > 0}
 
 
 def lacking(quorums: list[Quorum], votes: list[Vote]) -> str:

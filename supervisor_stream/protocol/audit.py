@@ -19,6 +19,8 @@ Kind = Literal["proposal", "status", "cancel", "command", "outcome", "invalid", 
 """`invalid` is an input that changed nothing: unreadable, badly signed, or undone after an error.
 `note` is something done to the state from outside, such as an import."""
 
+Selector = Literal["tenant", "agent", "run", "action"]
+
 
 def link(record: bytes) -> str:
     """The `prev` of the record that follows this one."""
@@ -122,7 +124,7 @@ class AuditRecord(Record, kw_only=True):
     """For a refusal or an escalation, what an approval would have done."""
     remembered: list[MemoryEffect] = []
     live_grants: LiveGrants | None = None
-    unmatched: list[Literal["tenant", "agent", "run", "action"]] = []
+    unmatched: list[Selector] = []
     """A halt's selectors that match nothing that this partition knows."""
     still_blocking: list[str] = []
     """After a `resume`: each halt or stop on this partition that still covers some of the same work."""

@@ -115,8 +115,8 @@ def test_a_halt_of_a_glob_of_tenants_goes_to_every_partition():
 def test_a_halt_that_matches_nothing_known_is_applied_and_says_so(selector, unmatched):
     desk = Desk("agents: {'support-*': {}}\nactions: {read: {}, write: {}}")
     desk.report(desk.propose(READ, run="r"), "succeeded")
-    for _ in range(2):
-        answer = desk.command("halt", **selector)
+    for id in ("first", "first", "second"):
+        answer = desk.command("halt", id=id, **selector)
         assert (answer.result, answer.unmatched) == ("applied", unmatched)
         assert ("nothing that is known" in answer.reason) == bool(unmatched)
         desk.restart()
