@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import chart, report
+from benchmarks import chart, commits, report
 from benchmarks.bench import CONTENDERS, FULL, QUICK, Bench
 from benchmarks.parts import PARTS
 from benchmarks.programs import Missing
@@ -43,6 +43,7 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("parts", nargs="*", metavar="PART", help="default: all")
     add("--quick", action="store_true", help="small sizes, for tuning")
     add("--contenders", default=",".join(CONTENDERS), metavar="A,B", help="for throughput and latency: %(default)s")
+    add("--against", action="append", default=[], metavar="COMMIT", help="its processor is a contender too; repeatable")
     add("--calls", type=Path, metavar="FILE", help="JSON Lines with `action` and `args`; default: generated calls")
     add("--rounds", type=int, metavar="N", help=f"default: {FULL.rounds}, or {QUICK.rounds} with --quick")
     add("--partitions", type=int, default=4, metavar="N", help="where a part does not fix them; default: 4")
@@ -53,6 +54,10 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     for chosen, known in ((options.parts, PARTS), (options.contenders, CONTENDERS)):
         if unknown := [name for name in chosen if name not in known]:
             parser.error(f"{unknown[0]!r} is not one of {', '.join(known)}")
+    if options.against and "processor" not in options.contenders:
+        parser.error("--against needs `processor` among --contenders")
+    if options.against and options.parts and not {"throughput", "latency"} & set(options.parts):
+        parser.error("--against needs the part `throughput` or `latency`")
     if options.partitions < 1 or (options.rounds is not None and options.rounds < 1):
         parser.error("--rounds and --partitions must be at least 1")
     for file in (options.json, options.chart):
@@ -90,9 +95,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     calls = read_calls(options.calls) if options.calls else generated_calls()
     size = QUICK if options.quick else FULL
     size = replace(size, rounds=options.rounds or size.rounds)
+    against = list(dict.fromkeys(map(commits.install, options.against)))
     with tempfile.TemporaryDirectory(prefix="benchmark-") as directory:
         kafka = LocalKafka(Path(directory, "kafka"), properties=_BROKER, full_speed=True)
-        bench = Bench(Path(directory), kafka, calls, size, options.contenders, options.partitions)
+        bench = Bench(Path(directory), kafka, calls, size, options.contenders, options.partitions, against)
+        bench.results.commits = [commit.name for commit in against]
         bench.results.setting = (
             f"{os.cpu_count()} cores ({platform.machine()}) shared with one Kafka {VERSION} broker; "
             f"Python {platform.python_version()}; {options.partitions} partitions; "

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.commits import Commit
 from benchmarks.results import Results
 from supervisor_stream.dev.kafka import LocalKafka
 from supervisor_stream.protocol.keys import Keyring, save
@@ -54,6 +55,7 @@ class Bench:
     size: Size
     contenders: Sequence[str] = tuple(CONTENDERS)
     partitions: int = 4
+    against: Sequence[Commit] = ()
     keyring: Keyring = field(default_factory=Keyring.create)
     results: Results = field(default_factory=Results)
 

@@ -7,6 +7,7 @@ from typing import Any
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.bench import Bench
+from benchmarks.commits import Commit
 from benchmarks.contender import OnKafka
 from benchmarks.deployment import Deployment, TopicSettings
 from benchmarks.programs import Program, get, python
@@ -22,14 +23,14 @@ _GRANTS_PER_VERIFIED = 100
 
 
 class Process(Program):
-    def __init__(self, deployment: Deployment, policy: str = POLICY) -> None:
+    def __init__(self, deployment: Deployment, policy: str = POLICY, commit: Commit | None = None) -> None:
         self.port = free_port()
         (file := deployment.directory / "policy.yaml").write_text(policy)
         options = ["--policy", file, "--keyring", deployment.bench.keyring_file, "--web-port", self.port]
         log = deployment.directory / f"processor-{self.port}.log"
-        super().__init__(
-            "The processor", python("-m", "supervisor_stream", "run", *options), log, deployment.connection.env()
-        )
+        name = f"The processor of {commit.name}" if commit else "The processor"
+        command = commit.command("run", *options) if commit else python("-m", "supervisor_stream", "run", *options)
+        super().__init__(name, command, log, deployment.connection.env())
 
     def ready(self) -> bool:
         return get(self.port, "/readyz") is not None
@@ -81,14 +82,17 @@ async def processor(
     referee: Referee | None = None,
     state: Mapping[bytes, bytes] | None = None,
     settings: TopicSettings | None = None,
+    commit: Commit | None = None,
 ) -> AsyncIterator[Processor]:
     """Ready, with the partitions shared out. It starts from `state`, if there is one partition."""
     deployment = Deployment(bench, partitions or bench.partitions)
+    if commit:  # its topics' settings are part of its speed
+        commit.run("topics", "create", "--partitions", deployment.partitions, env=deployment.connection.env())
     async with deployment.created(settings):
         if state is not None:
             await write_state(deployment, state)
         with ExitStack() as stack:
-            started = [stack.enter_context(Process(deployment, policy)) for _ in range(processes)]
+            started = [stack.enter_context(Process(deployment, policy, commit)) for _ in range(processes)]
             share = deployment.partitions // processes
             for process in started:
                 await process.wait_for(process.ready)

@@ -38,15 +38,19 @@ def cpu_s(process: psutil.Process) -> float:
     return times.user + times.system
 
 
+def environment(added: Mapping[str, str] | None) -> dict[str, str]:
+    """Without the caller's own settings, which may point at a real deployment, or turn tracing on."""
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(("SUPERVISOR_", "OTEL_"))}
+    return inherited | dict(added or {})
+
+
 class Program:
     def __init__(self, name: str, command: Sequence[object], log: Path, env: Mapping[str, str] | None = None) -> None:
         self.name, self.log = name, log
-        # The caller's own settings may point at a real deployment, or turn tracing on.
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith(("SUPERVISOR_", "OTEL_"))}
         with log.open("wb") as output:
             self._guard = subprocess.Popen(
                 guarded(*map(str, command)),
-                env=inherited | dict(env or {}),
+                env=environment(env),
                 cwd=log.parent,
                 stdin=subprocess.PIPE,
                 stdout=output,

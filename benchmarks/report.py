@@ -1,5 +1,7 @@
 """The results as Markdown and as JSON."""
 
+import statistics
+
 import msgspec
 
 from benchmarks.bench import CONTENDERS
@@ -24,7 +26,8 @@ _MET = {True: "met", False: "**missed**", None: "not judged"}
 
 def markdown(results: Results) -> str:
     rows = [[score.subject, score.target, score.figure, _MET[score.met]] for score in scores(results)]
-    tables = [Table("Targets", ["", "Target", "Figure", ""], rows), _contenders(results), *results.tables]
+    tables = [Table("Targets", ["", "Target", "Figure", ""], rows), _contenders(results)]
+    tables += [*(_beside(results, commit) for commit in results.commits), *results.tables]
     notes = [*results.notes, *(f"**Failed:** {failure}" for failure in results.failures)]
     if busy := results.figures.get("opa.busy_percent"):
         notes.insert(0, f"wrk kept OPA's core at least {min(busy):.0f}% busy.")
@@ -48,6 +51,17 @@ def _contenders(results: Results) -> Table:
         if any(f"{name}.{column}" in results.figures for column in columns)
     ]
     return Table("Contenders", ["", *(_COLUMNS[column] for column in columns), "What it does not do"], rows)
+
+
+def _beside(results: Results, commit: str) -> Table:
+    rows = []
+    for column, label in _COLUMNS.items():
+        ours, theirs = f"processor.{column}", f"{commit}.{column}"
+        if theirs in results.figures and all(results.figures[theirs]):
+            ratios = results.ratios(ours, theirs)
+            ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+            rows.append([label, results.spread(ours), results.spread(theirs), ratio])
+    return Table(f"Beside {commit}", ["", "This checkout", commit, "Ratio, round by round"], rows)
 
 
 def _table(table: Table) -> str:

@@ -17,6 +17,8 @@ class Table(msgspec.Struct):
 class Results(msgspec.Struct, kw_only=True):
     version: int = RESULTS_FORMAT
     setting: str = ""
+    commits: list[str] = []
+    """The other commits whose processors took turns with this one. Each is a subject of `figures`."""
     figures: dict[str, list[float]] = {}
     """A value for each round. Names are `subject.measure`, with the unit last."""
     verdicts: dict[str, int] = {}
@@ -39,6 +41,10 @@ class Results(msgspec.Struct, kw_only=True):
             return "-"
         middle = spell(self.median(name))
         return f"{middle} ({spell(min(values))} to {spell(max(values))})" if len(values) > 1 else middle
+
+    def ratios(self, ours: str, theirs: str) -> list[float]:
+        """Round by round, since the machine's speed drifts less within a round than between them."""
+        return [mine / other for mine, other in zip(self.figures[ours], self.figures[theirs], strict=True)]
 
     def note(self, text: str) -> None:
         if text not in self.notes:

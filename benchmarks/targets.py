@@ -1,5 +1,6 @@
 """The targets for one processor process, and whether the results meet them."""
 
+import statistics
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -40,10 +41,18 @@ def _grown(what: str) -> Callable[[Results], Reading]:
     return read
 
 
-def _restored(name: str, unit: str, bound: float) -> Callable[[Results], Reading]:
+def _kept_up_with(commit: str) -> Callable[[Results], Reading]:
+    def read(results: Results) -> Reading:
+        ratio = statistics.median(results.ratios("processor.per_s", f"{commit}.per_s"))
+        return f"{ratio:.2f} times", ratio >= 0.9
+
+    return read
+
+
+def _of_a_million(name: str, unit: str, bound: float) -> Callable[[Results], Reading]:
     def read(results: Results) -> Reading:
         figure, met = _under(name, unit, bound)(results)
-        proposals = results.median("restore.proposals")
+        proposals = results.median(f"{name.partition('.')[0]}.proposals")
         return (figure, met) if proposals >= FULL.remembered else (f"{figure} for only {proposals:,.0f}", None)
 
     return read
@@ -59,6 +68,7 @@ def _level(what: str, bound_percent: float) -> Callable[[Results], Reading]:
 
 _RATE, _PACED = "Verdicts a second", "Proposal to committed verdict, at 200 a second"
 _MILLION, _STEADY = "1,000,000 remembered proposals", "Steady load for ten times a short `retention`"
+_UNDATED = "1,000,000 undated ids past `retention`"
 _TARGETS: list[tuple[str, str, Callable[[Results], Reading]]] = [
     (_RATE, "at least OPA's on one core", _ratio("processor.per_s", "opa.per_s", "", lambda r: r >= 1)),
     (_RATE, "at least 0.15 of the limit", _ratio("processor.per_s", "limit.per_s", "", lambda r: r >= 0.15)),
@@ -74,8 +84,10 @@ _TARGETS: list[tuple[str, str, Callable[[Results], Reading]]] = [
         _ratio("roundtrip.p50_ms", "roundtrip.limit_p50_ms", " ms", lambda r: r <= 7),
     ),
     *((f"Ten times the {what.replace('_', ' ')}", "throughput falls by at most 20%", _grown(what)) for what in GROWN),
-    (_MILLION, "under 1 GB", _restored("restore.memory_mb", " MB", 1_000)),
-    (_MILLION, "restored in under 20 s", _restored("restore.ready_s", " s", 20)),
+    (_MILLION, "under 1 GB", _of_a_million("restore.memory_mb", " MB", 1_000)),
+    (_MILLION, "restored in under 20 s", _of_a_million("restore.ready_s", " s", 20)),
+    (_UNDATED, "under 250 MB", _of_a_million("ids.memory_mb", " MB", 250)),
+    (_UNDATED, "under 250 MB, while and after it is restored", _of_a_million("ids.restored_mb", " MB", 250)),
     (_STEADY, "memory levels off (rises by at most 5%)", _level("memory", 5)),
     (_STEADY, "the compacted changelog levels off (at most 15%)", _level("changelog", 15)),
     ("One tenant floods its partition", "p99 on the others under 250 ms", _under("flood.p99_ms", " ms", 250)),
@@ -86,7 +98,8 @@ _TARGETS: list[tuple[str, str, Callable[[Results], Reading]]] = [
 def scores(results: Results) -> list[Score]:
     """For the targets whose figures were measured."""
     found = []
-    for subject, target, read in _TARGETS:
+    beside = [(_RATE, f"at least 0.9 of {commit}'s", _kept_up_with(commit)) for commit in results.commits]
+    for subject, target, read in beside + _TARGETS:
         with suppress(KeyError):
             found.append(Score(subject, target, *read(results)))
     return found

@@ -86,9 +86,11 @@ def tenant_names(how_many: int, partitions: int) -> list[str]:
 class Workload:
     """An endless stream of one-action proposals with new ids, which goes round the calls, tenants and agents."""
 
-    def __init__(self, calls: Sequence[Action], tenants: Sequence[str], agents: int = 10, label: str = "p") -> None:
+    def __init__(
+        self, calls: Sequence[Action], tenants: Sequence[str], agents: int = 10, label: str = "p", undated: bool = False
+    ) -> None:
         self._calls, self._tenants, self._agents, self._label = calls, tenants, agents, label
-        self._numbers = count()
+        self._undated, self._numbers = undated, count()
 
     def take(self, how_many: int, created_at: datetime | None = None) -> list[Sent]:
         created_at = created_at or datetime.now(UTC)
@@ -105,6 +107,7 @@ class Workload:
             agent=f"agent-{agent}",
             run=f"run-{agent}-{step // _STEPS_PER_RUN}",
             created_at=created_at,
+            undated=self._undated,
             actions=[self._calls[number % len(self._calls)]],
         )
         return Sent(id, proposal.tenant, codec.encode(proposal))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from benchmarks.bench import Bench
-from benchmarks.parts import comparing, cpu, isolation, scale, state
+from benchmarks.parts import comparing, cpu, ids, isolation, scale, state
 
 PARTS: dict[str, Callable[[Bench], Coroutine[Any, Any, None]]] = {
     "throughput": comparing.throughput,
@@ -13,6 +13,7 @@ PARTS: dict[str, Callable[[Bench], Coroutine[Any, Any, None]]] = {
     "growth": scale.growth,
     "scaling": scale.scaling,
     "restore": state.restore,
+    "ids": ids.ids,
     "steady": state.steady,
     "flood": isolation.flood,
     "idle": isolation.idle,

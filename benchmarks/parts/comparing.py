@@ -44,6 +44,8 @@ async def _warm_contenders(bench: Bench, stack: AsyncExitStack) -> dict[str, Con
             started[name] = await stack.enter_async_context(_STARTERS[name](bench))
         except Missing as missing:
             bench.results.note(f"Left out: {CONTENDERS[name]}. {missing}")
+    for commit in bench.against:
+        started[commit.name] = await stack.enter_async_context(processor(bench, commit=commit))
     for contender in started.values():
         await contender.warm_up()
     return started
