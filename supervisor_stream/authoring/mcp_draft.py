@@ -11,10 +11,12 @@ from typing import Any
 
 from supervisor_stream.authoring.scaffold import Draft
 from supervisor_stream.policy import PolicyError, parse_policy
+from supervisor_stream.policy.loader import check_text
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import is_hidden, shorten, visible
 
-_NOTES = ("title", "description", "default", "examples")
+_NOTES = ("title", "description", "examples")
+_LOOSER = (("type", "default"), ("default",), ("type",))
 _MAX_SCHEMA_LENGTH = 2_000
 _BARE = re.compile(r"[A-Za-z$][A-Za-z0-9_.-]*")
 
@@ -87,18 +89,18 @@ def _candidates(argument: Any, whole: Mapping[str, Any]) -> Iterator[Any]:
     schema = {keyword: value for keyword, value in argument.items() if keyword not in _NOTES}
     if '"$ref"' in json.dumps(schema):
         schema |= {keyword: whole[keyword] for keyword in ("$defs", "definitions") if keyword in whole}
-    if schema.keys() - {"type"} and len(json.dumps(schema)) <= _MAX_SCHEMA_LENGTH:
-        yield schema
-    if "type" in schema:
-        yield schema["type"]
+    if schema.get("default", "") is None:
+        del schema["default"]
+    # A rule must see the default that the tool would use, so it is the last thing to go.
+    looser = [{keyword: schema[keyword] for keyword in kept if keyword in schema} for kept in _LOOSER]
+    for each in (schema, *looser):
+        if each and len(json.dumps(each)) <= _MAX_SCHEMA_LENGTH:
+            yield each["type"] if each.keys() == {"type"} else each
 
 
 def _loads(lines: list[str]) -> bool:
-    try:
-        parse_policy("\n".join(["actions:", "  tool:", *lines]))
-    except PolicyError:
-        return False
-    return True
+    found = check_text("\n".join(["actions:", "  tool:", *lines]))
+    return not any(each.severity == "error" or each.code == "bad-default" for each in found)
 
 
 def _flow(value: Any) -> str:

@@ -33,6 +33,7 @@ CACHED_NAMES = 4096
 _MINUTE_MS = 60_000
 _HOUR_MS = 60 * _MINUTE_MS
 _DAY_MS = 24 * _HOUR_MS
+DEFAULT_RETENTION_MS = _HOUR_MS
 
 Judge = TypeVar("Judge", Rule, Budget)
 
@@ -50,7 +51,7 @@ def build_policy(text: str, outline: Outline) -> Policy:
         shadow=root.get("mode") == "shadow",
         default=root.get("default", "block"),
         grant_ttl_ms=root.get("grant_ttl", 5 * _MINUTE_MS),
-        retention_ms=root.get("retention", _HOUR_MS),
+        retention_ms=root.get("retention", DEFAULT_RETENTION_MS),
         stop=stop,
         tracks_runs=stop != Stop(idle_ms=stop.idle_ms)
         or any("max_repeats" in action.values for _, action in outline.actions.items())

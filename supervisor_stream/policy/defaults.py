@@ -71,6 +71,18 @@ def inner_filler(argument: ArgumentSchema) -> Callable[[Any], Any] | None:
     return None if fill is None else lambda value: fill(value, _Room())
 
 
+def refused_defaults(schema: Any) -> Iterator[Any]:
+    """Those of an argument, and of the properties inside it, that do not fit where they would be filled in."""
+    pending = [(schema, True)]
+    while pending:
+        part, is_filled = pending.pop()
+        if is_filled and (default := default_of(part)) and not validator_of(part).is_valid(default.value):
+            yield default.value
+        for each in _parts(part):
+            pending += [(inner, True) for inner in each.get("properties", {}).values()]
+            pending += [(each[keyword], False) for keyword in ("items", "additionalProperties") if keyword in each]
+
+
 def _parts(schema: Any) -> Iterator[dict[str, Any]]:
     """The schemas that speak of the same value."""
     if isinstance(schema, dict):

@@ -3,15 +3,20 @@
 import re
 from collections.abc import Iterable
 
+from supervisor_stream.policy.build import DEFAULT_RETENTION_MS
 from supervisor_stream.policy.comparisons import check_comparisons
+from supervisor_stream.policy.defaults import default_of, refused_defaults
 from supervisor_stream.policy.diagnostics import Diagnostic, Report, listing, quote, respell
 from supervisor_stream.policy.globs import Glob, NameIndex, is_glob
 from supervisor_stream.policy.kinds import Section
 from supervisor_stream.policy.outline import Outline, Use
+from supervisor_stream.policy.times import MAX_DURATION_MS
+from supervisor_stream.protocol.codec import encode
 
 _CLAIMS = ("run", "branch", "intent", "context")
 _STOP_LIMITS = ("max_steps", "max_repeats", "max_refusals", "max_duration")
 _SCOPE_TEST = re.compile(r"""(["'])([^"'\\]{1,256})\1\s+in\s+scopes\b""")
+_ABSENCE_TEST = re.compile(r"!\s*has\(args\.(\w+)\)|\bargs\.(\w+)\s*==\s*null\b")
 _BARE_PLACEHOLDER = re.compile(r"\{+ ?((?:args|vars|let)\.[\w.]+|agent|tenant|action) ?\}+")
 _ACCEPTED = re.compile(r"#\s*check:\s*ignore\s+([\w, -]+)")
 _TYPE_SETTERS = frozenset({"type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "not"})
@@ -29,6 +34,9 @@ def lint(outline: Outline, report: Report) -> None:
     _check_scopes(outline, report)
     _check_action_names(outline, report)
     _check_untyped_arguments(outline, report)
+    _check_defaults(outline, report)
+    _check_absence_tests(outline, report)
+    _check_retention(outline.root, report)
     _check_claims(outline, report)
     _check_growth(outline, report)
     if not report.has_errors:  # What did not compile may be the very thing that uses them.
@@ -141,6 +149,40 @@ def _check_untyped_arguments(outline: Outline, report: Report) -> None:
             if (bounds := argument.schema.keys() & _NEEDS_A_TYPE) and not argument.schema.keys() & _TYPE_SETTERS:
                 message = f"{quote(name)} has no `type`, so a value of another type passes {listing(sorted(bounds))}"
                 report.warn(args.lines[name], "untyped-argument", message, "add `type`")
+
+
+def _check_defaults(outline: Outline, report: Report) -> None:
+    for _, action in outline.actions.items():
+        args = action.section("args")
+        for name, argument in args.items():
+            for value in refused_defaults(argument.written_out):
+                message = f"the schema of {quote(name)} refuses its own default, {quote(encode(value).decode())}"
+                fix = "correct or remove the default; until then, a call that relies on it gets `revise`"
+                report.warn(args.lines[name], "bad-default", message, fix)
+            default = default_of(argument.written_out)
+            if name in action.texts("sensitive") and default and default.value not in (None, ""):
+                message = f"{quote(name)} is sensitive, but its default is in this file, which the audit log keeps"
+                report.warn(args.lines[name], "bad-default", message, "remove it, and let the executor supply it")
+
+
+def _check_absence_tests(outline: Outline, report: Report) -> None:
+    def always_has(action: Section, name: str) -> bool:
+        argument = action.section("args").get(name)
+        default = argument and default_of(argument.written_out)
+        return bool(default and default.replaces_null)
+
+    for use in outline.uses:
+        actions = () if use.reach.unlisted else use.reach.actions.values()
+        for found in _ABSENCE_TEST.finditer(use.expression.source):
+            if actions and all(always_has(action, found[1] or found[2]) for action in actions):
+                message = f"{quote(found[0])} is never true, because the argument's `default` is filled in first"
+                report.warn(use.line, "never-matches", message, "test its value, or remove the `default`")
+
+
+def _check_retention(root: Section, report: Report) -> None:
+    if root.get("undated_retention", MAX_DURATION_MS) < root.get("retention", DEFAULT_RETENTION_MS):
+        message = "`undated_retention` is shorter than `retention`, for which every id is remembered"
+        report.warn(root.lines["undated_retention"], "no-effect", message, "make it longer, such as `7d`, or remove it")
 
 
 def _claims(use: Use) -> list[str]:

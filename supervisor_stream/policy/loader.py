@@ -30,9 +30,15 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 def check_policy(path: str | os.PathLike[str]) -> list[Diagnostic]:
     """Errors and warnings, in line order. The file loads if none is an error."""
-    report = Report(os.fspath(path))
     try:
-        text = read_text(path)
+        return check_text(read_text(path), os.fspath(path))
+    except PolicyError as error:
+        return error.diagnostics
+
+
+def check_text(text: str, name: str = "policy") -> list[Diagnostic]:
+    report = Report(name)
+    try:
         lint(_read(text, report), report)
     except PolicyError as error:
         return error.diagnostics

@@ -57,6 +57,14 @@ def rule(settings):
         ("default: approve\n" + TWO + rule("action: 'drop_*'"), [(3, "unlisted-action")]),
         ("stop: {exempt: [give_up]}", [(1, "unlisted-action")]),
         ("actions: {a: {args: {n: {maximum: 5}}}}", [(1, "untyped-argument")]),
+        ("actions: {a: {args: {n: {type: integer, minimum: 1, default: 0}}}}", [(1, "bad-default")]),
+        (
+            "actions: {a: {args: {o: {type: object, properties: {n: {type: integer, default: x}}}}}}",
+            [(1, "bad-default")],
+        ),
+        ("actions: {a: {args: {pin: {type: string, default: '1234'}}, sensitive: pin}}", [(1, "bad-default")]),
+        ("actions: {a: {args: {n: {default: 1}}}}\n" + rule("when: '!has(args.n)'"), [(2, "never-matches")]),
+        ("retention: 2d\nundated_retention: 1d", [(2, "no-effect")]),
     ],
 )
 def test_a_doubtful_policy_loads_with_a_warning(warnings, text, expected):
@@ -68,6 +76,7 @@ def test_a_doubtful_policy_loads_with_a_warning(warnings, text, expected):
     [
         "agents: {'a-*': {scopes: x}, '*-b': {scopes: y}}\nactions: {pay: {scopes: [x, y]}}",
         "actions:\n  'get_secret*': {risk: high}\n  'get_*': {}",
+        "actions: {a: {args: {s: {type: string, default: null}}, optional: s}}\n" + rule("when: '!has(args.s)'"),
         "stop: {max_steps: 5}\nbudgets: [{id: b, limit: 99, per: [agent], window: 1h}]",
         SEEN + "memory: {m: {per: [agent], ttl: 1d}}",
         TWO + rule("when: has(args.amount) && args.amount > 1"),
