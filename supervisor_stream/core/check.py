@@ -171,7 +171,7 @@ class Check:
         self._object(rule.id, rule.then, reason, rule.queue, rule)
         for argument, expression in rule.suggest.items() if not rule.shadow else ():
             try:
-                self._repair(argument, to_json(expression.evaluate(scope)))
+                self._repair(argument, to_json(expression.evaluate(scope), scope.spend))
             except ExpressionError:
                 continue  # the verdict stands, with no suggestion
 
@@ -182,7 +182,7 @@ class Check:
                 return
             cost = budgets.amount_of(budget.cost.evaluate(scope), "its cost")
             limit = budgets.amount_of(budget.limit.evaluate(scope), "its limit")
-            values = [to_json(expression.evaluate(scope)) for expression in budget.per]
+            values = [to_json(expression.evaluate(scope), scope.spend) for expression in budget.per]
             key = budgets.key_for(tenant, budget.id, values)
         except ExpressionError as error:
             self._fail(budget, error)

@@ -47,7 +47,7 @@ class Recollection:
 
     def add(self, memory: Memory, value: Any, scope: Scope, step: int | None) -> None:
         """`step` is None for a result, which every check may see. Raises `ExpressionError` or `MemoryFull`."""
-        value = to_json(value)
+        value = to_json(value, scope.spend)
         values = [item for item in (value if isinstance(value, list) else [value]) if item is not None]
         if not values:
             return
@@ -91,7 +91,7 @@ class Recollection:
             raise ExpressionError(f"the `per` of memory.{memory.name} depends on a memory")
         self._finding_key = True
         try:
-            return [to_json(expression.evaluate(scope)) for expression in memory.per]
+            return [to_json(expression.evaluate(scope), scope.spend) for expression in memory.per]
         finally:
             self._finding_key = False
 

@@ -52,6 +52,15 @@ def test_a_list_that_holds_itself_a_trillion_times_is_not_walked(desk):
     assert compile_template("${" + SHARED + "}").render(desk.scope(**LARGE)).endswith("…")
 
 
+def test_a_pattern_that_a_worker_sends_is_paid_for_before_it_is_compiled(desk):
+    assert STEP_LIMIT in desk.error("'a'.matches(args.pattern)", pattern="(?i)[" + r"\pL" * 1_300 + "]")
+
+
+def test_turning_a_value_into_a_key_is_paid_for(desk):
+    with pytest.raises(ExpressionError, match=STEP_LIMIT):
+        to_json([Decimal("1.5")] * 60_000, desk.scope().spend)
+
+
 def test_ten_ordinary_rules_can_each_read_the_largest_input(desk):
     scope = desk.scope(**LARGE)
     sources = ["args.text.lowerAscii().contains('password')", r"args.text.matches(r'(?i)\b(secret|api key)\b')"]

@@ -33,9 +33,18 @@ def test_hostile_sql_is_refused_by_the_name_of_a_limit(call, name):
 
 def test_large_but_ordinary_sql_fits(call):
     assert call("sql", "SELECT * FROM t WHERE a IN (" + "1, " * 4_000 + "1)", "postgres")["read_only"]
-    assert call("sql", "SELECT * FROM t WHERE " + "a = 1 OR " * 2_000 + "true", "postgres")["read_only"]
-    assert call("sql", " UNION ".join(["SELECT a FROM t"] * 1_000), "postgres")["tables"] == ["t"]
+    assert call("sql", "SELECT * FROM t WHERE " + "a = 1 OR " * 700 + "true", "postgres")["read_only"]
+    assert call("sql", " UNION ".join(["SELECT a FROM t"] * 600), "postgres")["tables"] == ["t"]
+    rows = ", ".join(["(1, 'a', NULL)"] * 1_200)
+    assert call("sql", f"INSERT INTO t VALUES {rows}", "postgres")["kinds"] == ["insert"]
     assert call("sql", "SELECT " + "zeroifnull(" * 30 + "a" + ")" * 30, "snowflake")["read_only"]
+
+
+@pytest.mark.parametrize("form", ["SELECT 1 FROM t WHERE a IN ({}, {})", "INSERT INTO t VALUES ({}), ({})"])
+def test_nothing_hides_at_the_end_of_a_long_list_of_constants(call, form):
+    constants = ("), (" if "VALUES" in form else ", ").join(["1"] * 100)
+    assert "secrets" in call("sql", form.format(constants, "(SELECT a FROM secrets)"), "postgres")["tables"]
+    assert not call("sql", form.format(constants, "pg_sleep(9)"), "postgres")["read_only"]
 
 
 def test_the_answer_does_not_depend_on_the_depth_of_the_callers_stack(call):
@@ -61,17 +70,29 @@ def test_steps_are_the_same_whatever_an_earlier_proposal_left_in_the_cache(new_s
 
     # A second rule about the same query pays next to nothing.
     assert FUNCTIONS["sql"].call(second, "SELECT never_seen FROM before", "postgres")["tables"] == ["before"]
-    assert first.steps_left - second.steps_left < 5
+    assert first.steps_left - second.steps_left < 20
 
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("emails", "a@b.c," * 40_000), ("pii", ["123456780"] * 25_000), ("sum", [1] * MAX_STEPS)],
+    [
+        ("emails", "a@b.c," * 40_000),
+        ("pii", ["123456780"] * 25_000),
+        ("sum", [1] * MAX_STEPS),
+        ("emails", [{}] * 80_000),
+        ("emails", "," * 90_000),
+        ("pii", "123456789," * 5_000),
+    ],
     ids=type,
 )
 def test_too_much_work_is_refused(call, name, value):
     with pytest.raises(ExpressionError, match="limit of 200,000 steps"):
         call(name, value)
+
+
+def test_each_statement_of_a_script_is_paid_for(call):
+    with pytest.raises(ExpressionError, match="limit of 200,000 steps"):
+        call("sql", "SELECT 1;" * 3_000, "postgres")
 
 
 def test_sql_is_never_logged_or_quoted(call, caplog):

@@ -1,5 +1,6 @@
 """Calls to CEL's library and to the policy functions: checked when compiled, dispatched by kind when run."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from supervisor_stream.policy.cel.errors import CompileError, nearest
 from supervisor_stream.policy.cel.library import LIBRARY, Overload
 from supervisor_stream.policy.cel.syntax import Node
 from supervisor_stream.policy.cel.values import a_kind, type_name
-from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Scope
+from supervisor_stream.policy.scope import ExpressionError, Scope
 
 if TYPE_CHECKING:
     from supervisor_stream.policy.functions import Function
@@ -130,7 +131,7 @@ def _prepared(argument: Code, prepare: Callable[[Scope, str], Any]) -> Code:
     argument.require({"string"}, "a string")
     if argument.constant:
         try:
-            prepared = prepare(blank_scope(MAX_STEPS), argument.constant[0])
+            prepared = prepare(blank_scope(sys.maxsize), argument.constant[0])
         except ExpressionError as error:
             raise CompileError(str(error)) from None
         return combine(argument.node, lambda scope, frame: prepared, None)

@@ -4,18 +4,19 @@ A few steps can build a list that holds the same list a billion times, so each w
 """
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 from supervisor_stream.policy.cel import numbers
-from supervisor_stream.policy.cel.values import a_kind, keys_of, type_name
+from supervisor_stream.policy.cel.values import CHARACTERS_PER_STEP, Spend, a_kind, free, keys_of, to_key, type_name
 from supervisor_stream.policy.scope import ExpressionError
 from supervisor_stream.protocol.text import shorten
 
 MAX_JSON_BYTES = 512 * 1024
 """Twice the largest input, so that whatever arrived can be written out again."""
 MAX_JSON_DEPTH = 64
+_COPIED_AS_THEY_ARE = frozenset({type(None), bool, int, str, list, dict})
 _PREVIEW_CHARACTERS = 200
 _PREVIEW_ITEMS = 20
 
@@ -36,44 +37,53 @@ def scalar_text(value: Any) -> str:
     return str(value)
 
 
-def pieces(value: Any) -> Iterator[str]:
+def pieces(value: Any, spend: Spend) -> Iterator[str]:
     """The text of any value, lazily, so that the caller can stop."""
-    kind = type_name(value)
-    if kind == "list":
-        yield "["
-        yield from _items(value)
-        yield "]"
-    elif kind == "map":
-        yield "{"
-        for position, (key, item) in enumerate(zip(keys_of(value), value.values(), strict=True)):
-            yield f"{', ' if position else ''}{scalar_text(key)}: "
-            yield from pieces(item)
-        yield "}"
-    else:
-        yield scalar_text(value)
+    # A stack, because a piece that passed through one generator for each level would cost its depth.
+    pending: list[Iterator[Any]] = [iter([value])]
+    while pending:
+        for item in pending[-1]:
+            kind = type_name(item)
+            if kind == "list" or kind == "map":
+                spend(4)
+                pending.append(_list_parts(item) if kind == "list" else _map_parts(item, spend))
+                break
+            yield scalar_text(item)
+        else:
+            pending.pop()
 
 
-def _items(items: list[Any]) -> Iterator[str]:
+def _list_parts(items: list[Any]) -> Iterator[Any]:
+    yield "["
     for position, item in enumerate(items):
         if position:
             yield ", "
-        yield from pieces(item)
+        yield item
+    yield "]"
 
 
-def readable(value: Any, limit: int) -> str:
+def _map_parts(mapping: Mapping[Any, Any], spend: Spend) -> Iterator[Any]:
+    keys = keys_of(mapping, spend)
+    if keys and type(keys[0]) is not str:
+        keys.sort(key=scalar_text)  # CEL orders them by their text
+    yield "{"
+    for position, key in enumerate(keys):
+        yield f"{', ' if position else ''}{scalar_text(key)}: "
+        yield mapping[to_key(key)]
+    yield "}"
+
+
+def readable(value: Any, limit: int, spend: Spend) -> str:
     """As part of a sentence: a list is `a, b, c`."""
-    if type_name(value) != "list":
-        parts = pieces(value)
-    elif value:
-        parts = _items(value)
-    else:
+    is_list = type_name(value) == "list"
+    if is_list and not value:
         return "(none)"
     text = ""
-    for part in parts:
-        text += part[: limit + 1]
-        if len(text) > limit:
-            break
-    return shorten(text, limit)
+    for part in islice(pieces(value, spend), is_list, None):
+        text += part[: limit + 2]
+        if len(text) > limit + 1:
+            return shorten(text, limit)
+    return shorten(text[:-1] if is_list else text, limit)
 
 
 def describe(value: Any) -> str:
@@ -99,19 +109,21 @@ def _scalar_json(value: Any) -> Any:
     raise ExpressionError(f"{a_kind(kind)} cannot be written as JSON")
 
 
-def to_json(value: Any) -> Any:
+def to_json(value: Any, spend: Spend = free) -> Any:
     """A copy as JSON data, in which equal numbers are spelt alike (7.0 is 7).
 
     Timestamps are RFC 3339, durations are seconds (`90s`) and bytes are base64.
     """
-    if type(value) is int or (type(value) is str and len(value) < MAX_JSON_BYTES):
+    if type(value) is int or (type(value) is str and len(value) < CHARACTERS_PER_STEP):
         return value
     room_bytes = MAX_JSON_BYTES
 
     def convert(item: Any, depth: int) -> Any:
         nonlocal room_bytes
         kind = type_name(item)
-        room_bytes -= 2 + len(item) if kind == "string" or kind == "bytes" else 2
+        length = len(item) if kind == "string" or kind == "bytes" else 0
+        room_bytes -= 2 + length
+        spend((3 if type(item) in _COPIED_AS_THEY_ARE else 16) + length // CHARACTERS_PER_STEP)
         if room_bytes < 0:
             raise ExpressionError(f"the value is over the limit of {MAX_JSON_BYTES // 1024} KiB")
         if depth > MAX_JSON_DEPTH:

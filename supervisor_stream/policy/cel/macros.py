@@ -42,7 +42,7 @@ def _items(over: Code) -> _Items:
         if type(value) is list or (kind := type_name(value)) == "list":
             return value
         if kind == "map":
-            return keys_of(value)
+            return keys_of(value, scope.spend)
         raise over.mistyped(value, "a list or a map")
 
     return items

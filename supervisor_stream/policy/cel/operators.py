@@ -161,7 +161,8 @@ def _membership(node: Node, needle: Code, container: Code) -> Code:
         if kind == "list":
             if type(item) is str and len(item) <= CHARACTERS_PER_STEP:
                 scope.spend(len(items) // ITEMS_PER_STEP)
-                return item in items
+                # A `Decimal` takes ten times as long as a string to find that it is not this string.
+                return item in (items if len(items) < 8 else filter(str.__instancecheck__, items))
             return _holds(scope, items, item)
         if kind != "map":
             raise container.mistyped(items, "a list or a map")
@@ -174,8 +175,15 @@ def _membership(node: Node, needle: Code, container: Code) -> Code:
 
 def _holds(scope: Scope, items: list[Any], wanted: Any) -> bool:
     spend = scope.spend
+    if type_name(wanted) == "number":
+        for position, item in enumerate(items, 1):
+            if item == wanted and type(item) is not bool:
+                spend(position)
+                return True
+        spend(len(items))
+        return False
     for item in items:
-        spend(1)
+        spend(2)
         if equal(item, wanted, spend):
             return True
     return False

@@ -14,7 +14,7 @@ from supervisor_stream.policy.scope import ExpressionError, Number, Scope
 _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _ESCAPES = {ord(raw): "\\" + letter for raw, letter in zip('\a\b\f\n\r\t\v\\"', 'abfnrtv\\"', strict=True)}
 _CLAUSE = re.compile(r"%(?:\.([0-9]{1,2}))?(.?)", re.DOTALL)
-_CLAUSE_STEPS = 12
+_CLAUSE_STEPS = 20
 
 
 def pay(scope: Scope, characters: int) -> None:
@@ -116,7 +116,9 @@ def substring(scope: Scope, text: str, start: Number, end: Number | None = None)
 
 def trim(scope: Scope, text: str) -> str:
     pay(scope, 4 * len(text))
-    return text.strip(_SPACES)
+    trimmed = text.strip(_SPACES)
+    pay(scope, 6 * (len(text) - len(trimmed)))
+    return trimmed
 
 
 def reverse(scope: Scope, text: str) -> str:
@@ -150,7 +152,7 @@ def format_text(scope: Scope, text: str, values: list[Any]) -> str:
         if used == len(values):
             raise ExpressionError(f"no value is left for {clause[0]}")
         used += 1
-        return _paid_for(scope, _clause(clause[2], int(clause[1] or 6), values[used - 1]))
+        return _paid_for(scope, _clause(scope, clause[2], int(clause[1] or 6), values[used - 1]))
 
     return _CLAUSE.sub(fill, text)
 
@@ -163,14 +165,14 @@ def _paid_for(scope: Scope, parts: Iterable[str]) -> str:
     return "".join(kept)
 
 
-def _clause(letter: str, precision: int, value: Any) -> Iterable[str]:
+def _clause(scope: Scope, letter: str, precision: int, value: Any) -> Iterable[str]:
     kind = type_name(value)
     if letter == "s":
-        return pieces(value)
+        return pieces(value, scope.spend)
     if letter == "d" and kind == "number":
         return [numbers.plain(value)]
     if letter in ("f", "e") and kind == "number" and numbers.in_range(value):
-        return [_rounded(Decimal(value), precision, letter)]
+        return [_rounded(Decimal(value or 0), precision, letter)]
     if (letter in ("b", "o", "x", "X") and kind == "number") or (letter == "b" and kind == "bool"):
         return [format(numbers.whole(value), letter)]
     if letter in ("x", "X") and kind in ("string", "bytes"):

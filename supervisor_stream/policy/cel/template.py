@@ -36,7 +36,7 @@ class Template:
 
 def _show(expression: Expression, scope: Scope) -> str:
     try:
-        return readable(expression.evaluate(scope), _MAX_VALUE_CHARACTERS)
+        return readable(expression.evaluate(scope), _MAX_VALUE_CHARACTERS, scope.spend)
     except ExpressionError:
         return "${" + expression.source + "}"
 

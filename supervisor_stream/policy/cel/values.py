@@ -17,6 +17,8 @@ CHARACTERS_PER_STEP = 128
 ITEMS_PER_STEP = 4
 """The same for list items that Python copies or compares natively."""
 
+Spend = Callable[[int], None]
+
 
 @dataclass(frozen=True, slots=True)
 class Type:
@@ -75,15 +77,22 @@ def to_key(value: Any) -> Any:
     raise ExpressionError(f"{a_kind(kind)} cannot be a key of a map")
 
 
-def keys_of(mapping: Mapping[Any, Any]) -> Iterable[Any]:
-    return (key.value if type(key) is _BoolKey else key for key in mapping)
-
-
-def _free(steps: int) -> None:
+def free(steps: int) -> None:
     pass
 
 
-def equal(left: Any, right: Any, spend: Callable[[int], None] = _free) -> bool:
+def keys_of(mapping: Mapping[Any, Any], spend: Spend) -> list[Any]:
+    """Sorted. A worker chooses the order in which it writes a map, so nothing may depend on that."""
+    spend(4 + len(mapping) * max(1, len(mapping).bit_length() // 6))
+    if all(map(str.__instancecheck__, mapping)):
+        spend(sum(map(len, mapping)) // CHARACTERS_PER_STEP)
+        return sorted(mapping)
+    spend(4 * len(mapping))
+    keys = [key.value if type(key) is _BoolKey else key for key in mapping]
+    return sorted(keys, key=lambda key: (type_name(key), key))
+
+
+def equal(left: Any, right: Any, spend: Spend = free) -> bool:
     """CEL equality: values of different kinds are never equal."""
     if left is right:
         return True
@@ -99,7 +108,7 @@ def equal(left: Any, right: Any, spend: Callable[[int], None] = _free) -> bool:
     return bool(left == right)
 
 
-def _pairs_equal(pairs: Iterable[tuple[Any, Any]], spend: Callable[[int], None]) -> bool:
+def _pairs_equal(pairs: Iterable[tuple[Any, Any]], spend: Spend) -> bool:
     spend(2)
     for left, right in pairs:
         spend(1)
@@ -108,10 +117,10 @@ def _pairs_equal(pairs: Iterable[tuple[Any, Any]], spend: Callable[[int], None])
     return True
 
 
-def _maps_equal(left: Mapping[Any, Any], right: Mapping[Any, Any], spend: Callable[[int], None]) -> bool:
-    spend(2)
-    for key, value in left.items():
-        spend(1 + len(key) // CHARACTERS_PER_STEP if isinstance(key, str) else 1)
-        if key not in right or not equal(value, right[key], spend):
+def _maps_equal(left: Mapping[Any, Any], right: Mapping[Any, Any], spend: Spend) -> bool:
+    spend(4)
+    for key in map(to_key, keys_of(left, spend)):
+        spend(1)
+        if key not in right or not equal(left[key], right[key], spend):
             return False
     return True

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from supervisor_stream.policy.cel.values import keys_of, to_key
 from supervisor_stream.policy.functions.hosts import host_name, host_steps
 from supervisor_stream.policy.functions.values import excerpt, type_name
 from supervisor_stream.policy.scope import ExpressionError, Scope
@@ -25,7 +26,7 @@ def emails(scope: Scope, value: Any) -> list[dict[str, str]]:
     for text in _texts(scope, value):
         scope.spend(1 + len(text) // 1000)
         if (addresses := scope.calls.get(("emails", text))) is None:
-            scope.spend(5 + len(text) // 10 + sum(map(text.count, '"(<,;\n')) * 2 + text.count("@") * 10)
+            scope.spend(5 + len(text) // 10 + sum(map(text.count, '"(<,;\n')) * 4 + text.count("@") * 25)
             addresses = scope.calls["emails", text] = _addresses(scope, text)
         scope.spend(len(addresses))
         for address in addresses:
@@ -43,7 +44,7 @@ def _texts(scope: Scope, value: Any) -> Iterator[str]:
             scope.spend(1 + len(item))
             pending.extend(reversed(item))
         elif isinstance(item, dict):
-            scope.spend(1 + 3 * len(item))
+            scope.spend(10 + 4 * len(item))
             pending.extend(reversed(_recipients_in(scope, item)))
         elif item is not None:
             raise ExpressionError(f"emails() needs addresses, not {type_name(item)}")
@@ -52,6 +53,7 @@ def _texts(scope: Scope, value: Any) -> Iterator[str]:
 def _recipients_in(scope: Scope, entry: dict[Any, Any]) -> list[Any]:
     """The map's values, less a name that stands beside an address. Some APIs put the address in the key."""
     scope.spend(sum(len(part) for pair in entry.items() for part in pair if isinstance(part, str)) // 100)
+    entry = {key: entry[key] for key in map(to_key, keys_of(entry, scope.spend))}
     names = {key for key, item in entry.items() if _is_name(key) and isinstance(item, str) and "@" not in item}
     others = [item for key, item in entry.items() if key not in names]
     beside_address = any(isinstance(item, str) and "@" in item for item in others)
@@ -86,7 +88,8 @@ def _mailboxes(text: str) -> Iterator[list[str]]:
             raise ValueError("its quotes or brackets are nested or do not pair up")
         position = token.end()
         if token[0] in (",", ";", "\n"):
-            yield tokens
+            if tokens:
+                yield tokens
             tokens = []
         elif "\n" in token[0]:
             raise ValueError("it has a line break inside quotes or brackets")

@@ -23,7 +23,7 @@ def host_name(text: str) -> str:
 
 def host_steps(text: str) -> int:
     # Punycode is quadratic in a label's length, and written in Python.
-    return 0 if text.isascii() else 20 * min(len(text), MAX_HOST_LENGTH)
+    return min(text.count("."), MAX_HOST_LENGTH) * 2 if text.isascii() else 50 * min(len(text), MAX_HOST_LENGTH)
 
 
 def _punycode(label: str) -> str:

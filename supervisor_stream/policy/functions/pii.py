@@ -77,7 +77,7 @@ _PLAIN = {
 def pii(scope: Scope, value: Any) -> list[str]:
     text = "\n".join(_lines(scope, value))
     if (kinds := scope.calls.get(("pii", text))) is None:
-        scope.spend(40 + len(text) // (16 if text.isascii() else 6))
+        scope.spend(40 + len(text) // (16 if text.isascii() else 3))
         data = text.translate(_PLAIN).encode(errors="replace")
         found = {kind for kind, shape in _SHAPES.items() if shape.search(data)}
         rest = _without_ibans(scope, data)
@@ -102,7 +102,7 @@ def _lines(scope: Scope, value: Any) -> Iterator[str]:
             scope.spend(1 + len(item) // 500)
             yield f"{label}: {item}"
         elif isinstance(item, int | Decimal) and not isinstance(item, bool) and -(10**20) < item < 10**20:
-            scope.spend(1)
+            scope.spend(3)
             if item == int(item):
                 yield f"{label}: {int(item)}"
 
@@ -111,7 +111,7 @@ def _without_ibans(scope: Scope, data: bytes) -> bytes:
     """An IBAN's digits are taken out, or one in ten would also pass for a card."""
     kept, position = [], 0
     for match in _IBAN_START.finditer(data):
-        scope.spend(25)
+        scope.spend(55)
         start = match.start()
         if start >= position and (length := iban_size_bytes(data[start : start + 70])):
             kept.append(data[position:start])
@@ -122,7 +122,7 @@ def _without_ibans(scope: Scope, data: bytes) -> bytes:
 def _number_kinds(scope: Scope, data: bytes) -> Iterator[str]:
     for match in _NUMBER_RUN.finditer(data):
         start, end = match.span()
-        scope.spend(20 + (end - start) // 4)
+        scope.spend(50 + (end - start) * 3 // 4)
         run, before, after = data[start:end], data[max(0, start - _LABEL_BYTES) : start], data[end : end + 2]
         groups = _GROUP.findall(run)
         inside_a_word = before[-1:].isalpha() and after[:1].isalpha()

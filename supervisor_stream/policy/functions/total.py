@@ -1,6 +1,6 @@
 """`sum(list)`: exact, or an error."""
 
-from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation, Overflow
+from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation, Overflow, localcontext
 from typing import Any
 
 from supervisor_stream.policy.functions.values import type_name
@@ -16,12 +16,13 @@ def total(scope: Scope, items: Any) -> Number:
     if not isinstance(items, list):
         raise ExpressionError(f"sum() needs a list of numbers, not {type_name(items)}")
     scope.spend(1 + len(items))
-    result = Decimal(0)
-    for index, item in enumerate(items):
-        if type(item) not in (int, Decimal):
-            raise ExpressionError(f"sum() needs numbers, but item {index} is {type_name(item)}")
-        try:
-            result = _EXACT.add(result, item)
-        except DecimalException:
-            raise ExpressionError(f"sum() cannot be exact within the limit of {MAX_DIGITS} digits") from None
-    return int(result) if all(type(item) is int for item in items) else result
+    kinds = set(map(type, items))
+    if not kinds <= {int, Decimal}:
+        index = next(index for index, item in enumerate(items) if type(item) not in (int, Decimal))
+        raise ExpressionError(f"sum() needs numbers, but item {index} is {type_name(items[index])}")
+    try:
+        with localcontext(_EXACT):
+            result: Decimal = sum(items, Decimal(0))
+    except DecimalException:
+        raise ExpressionError(f"sum() cannot be exact within the limit of {MAX_DIGITS} digits") from None
+    return result if Decimal in kinds else int(result)

@@ -29,7 +29,7 @@ def url(scope: Scope, value: Any) -> dict[str, str]:
     text = require_text("url", value)
     scope.spend(1 + len(text) // 1000)
     if (known := scope.calls.get(("url", text))) is None:
-        scope.spend(20 + len(text) // 20 + text.count("%") + text.count("/") + host_steps(text))
+        scope.spend(45 + len(text) // 20 + 2 * text.count("%") + text.count("/") + host_steps(text))
         try:
             known = scope.calls["url", text] = _parse(text.strip(" \t\r\n"))
         except ValueError as problem:

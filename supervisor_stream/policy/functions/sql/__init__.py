@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from supervisor_stream.policy.functions.sql.dialects import Dialect, check_dialect, dialect_named
-from supervisor_stream.policy.functions.sql.lexer import Script, Unreadable, lex
+from supervisor_stream.policy.functions.sql.lexer import MAX_TOKENS, Script, Unreadable, lex
 from supervisor_stream.policy.functions.values import require_text
 from supervisor_stream.policy.scope import ExpressionError, Scope
 
@@ -19,7 +19,10 @@ __all__ = ["SQL_FIELDS", "check_dialect", "sql"]
 SQL_FIELDS = frozenset({"read_only", "kinds", "tables", "qualified_tables", "has_where", "limit"})
 MAX_LENGTH = 65_536
 
-_STEPS_PER_TOKEN = 15
+_STEPS_TO_LEX_A_TOKEN = 8
+_STEPS_TO_PARSE_A_TOKEN = 24
+_STEPS_PER_STATEMENT = 400
+_STEPS_PER_TURN = 12
 _CACHED_LENGTH = 2_000
 _CACHED_TEXTS = 256
 
@@ -30,16 +33,29 @@ def sql(scope: Scope, value: Any, dialect_name: Any) -> dict[str, Any]:
     text, dialect = require_text("sql", value), dialect_named(dialect_name)
     if len(text) > MAX_LENGTH:
         raise ExpressionError(f"sql() was given {len(text):,} characters, over the limit of {MAX_LENGTH:,}")
-    scope.spend(2 + len(text) // 1000)
+    scope.spend(12 + len(text) // 1000)
     key = ("sql", dialect.name, text)
     if key not in scope.calls:
-        try:
-            scope.spend(10 + len(text) // 2)
-            scope.spend(50 + _STEPS_PER_TOKEN * _script(text, dialect).size)
-            scope.calls[key] = _description(text, dialect)
-        except Unreadable as problem:
-            raise ExpressionError(f"sql() cannot read this as {dialect.name}: {problem}") from None
-    return {name: list(fact) if isinstance(fact, list) else fact for name, fact in scope.calls[key].items()}
+        scope.calls[key] = _read(scope, text, dialect)
+    if isinstance(facts := scope.calls[key], str):
+        raise ExpressionError(f"sql() cannot read this as {dialect.name}: {facts}")
+    scope.spend(len(facts.get("tables", ())) // 16)
+    return {name: list(fact) if isinstance(fact, list) else fact for name, fact in facts.items()}
+
+
+def _read(scope: Scope, text: str, dialect: Dialect) -> dict[str, Any] | str:
+    """The facts, or why there are none."""
+    scope.spend(10 + len(text))
+    try:
+        script = _script(text, dialect)
+    except Unreadable as problem:
+        scope.spend(_STEPS_TO_LEX_A_TOKEN * min(len(text), MAX_TOKENS))
+        return str(problem)
+    scope.spend(_STEPS_TO_LEX_A_TOKEN * script.size)
+    scope.spend(sum(_STEPS_PER_STATEMENT + _STEPS_TO_PARSE_A_TOKEN * len(tokens) for tokens in script.statements))
+    facts, turns = _description(text, dialect)
+    scope.spend(_STEPS_PER_TURN * turns)
+    return facts
 
 
 def _remembered(read: Callable[[str, Dialect], T]) -> Callable[[str, Dialect], T]:
@@ -54,8 +70,14 @@ def _script(text: str, dialect: Dialect) -> Script:
 
 
 @_remembered
-def _description(text: str, dialect: Dialect) -> dict[str, Any]:
+def _description(text: str, dialect: Dialect) -> tuple[dict[str, Any] | str, int]:
+    """With the parser turns that it took."""
     # Importing sqlglot is slow, and most policies have no SQL.
+    from supervisor_stream.policy.functions.sql.parser import Effort
     from supervisor_stream.policy.functions.sql.statements import describe
 
-    return describe(_script(text, dialect), dialect)
+    effort = Effort()
+    try:
+        return describe(_script(text, dialect), dialect, effort), effort.turns
+    except Unreadable as problem:
+        return str(problem), effort.turns

@@ -18,6 +18,8 @@ _CONTROL = re.compile(r"[\x00\ud800-\udfff]")
 _DOUBTFUL_LINE_END = re.compile(r"[\r\x0b\x0c\x85\u2028\u2029]")
 # MySQL and MariaDB run what is inside the first two. A hint can change settings, and has quotes of its own.
 _EXECUTABLE = re.compile(r"""/\*(?:M?!|\+.*(?:["'`]|SET_VAR))""", re.DOTALL | re.IGNORECASE)
+_MARKS = {"IN": "I", "VALUES": "V", "(": "(", ")": ")", ",": ","} | dict.fromkeys(("NULL", "TRUE", "FALSE"), "c")
+_LONG_LIST = re.compile(r"I\(c((?:,c){16,}+)\)|V\(c(?:,c)*+\)((?:,\(c(?:,c)*+\)){16,}+)")
 
 
 class Unreadable(Exception):
@@ -45,6 +47,7 @@ class Token(NamedTuple):
 class Script(NamedTuple):
     statements: list[list[Token]]
     size: int
+    """How many tokens the text has."""
 
 
 def lex(text: str, dialect: Dialect) -> Script:
@@ -57,7 +60,7 @@ def lex(text: str, dialect: Dialect) -> Script:
     # Snowflake chains whole statements with its flow operator.
     separators = (";", "->>") if dialect.name == "snowflake" else (";",)
     statements: list[list[Token]] = [[]]
-    for token in tokens:
+    for token in _without_long_lists(tokens):
         if token.key in separators:
             statements.append([])
         else:
@@ -65,6 +68,17 @@ def lex(text: str, dialect: Dialect) -> Script:
     if not any(statements):
         raise Unreadable("it has no statement")
     return Script([statement for statement in statements if statement], len(tokens))
+
+
+def _without_long_lists(tokens: list[Token]) -> list[Token]:
+    """Keeps only the first of a list of constants, or of rows of them. Most long SQL is that, and no fact is in it."""
+    outline = "".join(["c" if token.kind in ("number", "string") else _MARKS.get(token.key, " ") for token in tokens])
+    kept, position = [], 0
+    for found in _LONG_LIST.finditer(outline):
+        start, end = found.span(found.lastindex or 0)
+        kept += tokens[position:start]
+        position = end
+    return kept + tokens[position:]
 
 
 def _reads_differently(other: Iterator[Token], tokens: list[Token]) -> bool:

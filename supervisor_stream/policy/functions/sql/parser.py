@@ -2,10 +2,12 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import pairwise
+from operator import length_hint
 from typing import Any, NamedTuple, SupportsIndex
 
 import sqlglot
@@ -24,6 +26,8 @@ MAX_TYPE_DEPTH = 6
 MAX_PIPES = 12
 MAX_EFFORT_PER_TOKEN = 12
 """Ordinary statements need fewer than two turns a token."""
+MAX_TURNS = 12_000
+"""For all the statements of one text."""
 
 _TURNS_PER_NODE = 3
 
@@ -48,6 +52,11 @@ class Tree(NamedTuple):
     """Where each token starts in the text that sqlglot read."""
 
 
+@dataclass(slots=True)
+class Effort:
+    turns: int = 0
+
+
 class _Meter:
     """Stands in for sqlglot's dialect, which the parser consults at every turn, and counts the turns.
 
@@ -55,8 +64,8 @@ class _Meter:
     catches that error in order to backtrack.
     """
 
-    def __init__(self, dialect: sqlglot.Dialect, allowance: int) -> None:
-        object.__setattr__(self, "state", (dialect, iter(range(allowance, 0, -1))))
+    def __init__(self, dialect: sqlglot.Dialect, turns: Iterator[int]) -> None:
+        object.__setattr__(self, "state", (dialect, turns))
 
     def __getattribute__(self, name: str) -> Any:
         dialect, turns = object.__getattribute__(self, "state")
@@ -75,16 +84,18 @@ class _MeteredText(str):
         return super().__getitem__(key)
 
 
-def parse(tokens: list[Token], dialect: Dialect) -> Tree:
+def parse(tokens: list[Token], dialect: Dialect, effort: Effort) -> Tree:
+    """Adds the turns that it takes to `effort`, even if it fails."""
     _check_shape(tokens)
+    turns_before = effort.turns
     try:
-        return _parse(tokens, dialect)
+        return _parse(tokens, dialect, effort)
     except RecursionError:
-        pass
+        effort.turns = turns_before
     # A new thread has an empty stack, so the answer does not depend on how deep the caller was.
     with ThreadPoolExecutor(1) as thread:
         try:
-            return thread.submit(_parse, tokens, dialect).result()
+            return thread.submit(_parse, tokens, dialect, effort).result()
         except RecursionError:
             raise OverLimit("it passes the parser's limit on nesting") from None
 
@@ -115,13 +126,15 @@ def _check_shape(tokens: list[Token]) -> None:
             raise OverLimit(f"it passes the limit of {MAX_CHAIN} tokens in one term")
 
 
-def _parse(tokens: list[Token], dialect: Dialect) -> Tree:
+def _parse(tokens: list[Token], dialect: Dialect, effort: Effort) -> Tree:
     text, offsets, quoted = _render(tokens)
     allowance = MAX_EFFORT_PER_TOKEN * (len(tokens) + 50)
     reader = sqlglot.Dialect.get_or_raise(dialect.name)
     parser = reader.parser(max_nodes=allowance // _TURNS_PER_NODE)
     metered = _MeteredText(text)
-    parser.dialect = metered.meter = _Meter(reader, allowance)
+    most_turns = min(allowance, MAX_TURNS - effort.turns)
+    turns = iter(range(most_turns, 0, -1))
+    parser.dialect = metered.meter = _Meter(reader, turns)
     silenced = _parsing.set(True)
     try:
         prepared = _prepare(reader.tokenize(text), quoted)
@@ -139,6 +152,7 @@ def _parse(tokens: list[Token], dialect: Dialect) -> Tree:
         raise Unreadable(f"the statement on line {tokens[0].line} has a syntax error") from None
     finally:
         _parsing.reset(silenced)
+        effort.turns += most_turns - length_hint(turns)
     nodes = [root]
     for node in nodes:
         nodes.extend(node.iter_expressions())
@@ -204,4 +218,5 @@ def _where(error: ParseError, tokens: list[Token], offsets: list[int]) -> str:
 
 
 def _too_much_effort() -> OverLimit:
-    return OverLimit(f"it passes the limit of {MAX_EFFORT_PER_TOKEN} parser turns per token; nest it less deeply")
+    limit = f"{MAX_EFFORT_PER_TOKEN} parser turns per token, or {MAX_TURNS:,} in all"
+    return OverLimit(f"it passes the limit of {limit}; shorten it, or nest it less deeply")

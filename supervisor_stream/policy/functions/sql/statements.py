@@ -10,7 +10,7 @@ from sqlglot import exp
 from supervisor_stream.policy.functions.sql import effects, facts
 from supervisor_stream.policy.functions.sql.dialects import Dialect, listed
 from supervisor_stream.policy.functions.sql.lexer import OverLimit, Script, Token, Unreadable
-from supervisor_stream.policy.functions.sql.parser import Tree, parse
+from supervisor_stream.policy.functions.sql.parser import Effort, Tree, parse
 
 _QUERY_STARTS = frozenset({"SELECT", "WITH", "VALUES", "TABLE", "FROM", "("})
 _CHANGES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE"})
@@ -46,13 +46,13 @@ class _Statement:
     limit: int | None = None
 
 
-def describe(script: Script, dialect: Dialect) -> dict[str, Any]:
+def describe(script: Script, dialect: Dialect, effort: Effort) -> dict[str, Any]:
     if any(token.kind == "executable" for tokens in script.statements for token in tokens):
         return {"read_only": False}
     statements: list[_Statement] = []
     for tokens in script.statements:
         try:
-            statements.append(_read(tokens, dialect))
+            statements.append(_read(tokens, dialect, effort))
         except Unreadable as problem:
             # The body of a routine or block has semicolons, and its pieces are not statements.
             if isinstance(problem, OverLimit) or all(earlier.read_only for earlier in statements):
@@ -74,7 +74,7 @@ def describe(script: Script, dialect: Dialect) -> dict[str, Any]:
     return result
 
 
-def _read(tokens: list[Token], dialect: Dialect) -> _Statement:
+def _read(tokens: list[Token], dialect: Dialect, effort: Effort) -> _Statement:
     first = tokens[0].key
     if first in ("EXPLAIN", "DESC", "DESCRIBE"):
         explained = _explained(tokens)
@@ -83,13 +83,13 @@ def _read(tokens: list[Token], dialect: Dialect) -> _Statement:
         explains = is_statement if dialect.name == "mysql" else first == "EXPLAIN"
         if not explains:
             return _inspection("describe", tokens, dialect, exists=dialect.name in _DESCRIBES)
-        inner = _read_plain(explained, dialect) if explained else _Statement(())
+        inner = _read_plain(explained, dialect, effort) if explained else _Statement(())
         return replace(inner, kinds=("explain", *inner.kinds), read_only=inner.read_only and dialect.name in _EXPLAINS)
     if first == "SHOW":
         return _inspection("show", tokens, dialect, exists=dialect.name in _SHOWS)
     if first == "PRAGMA" and dialect.name == "sqlite" and _pragma_reads(tokens[1:]):
         return _Statement(("pragma",), read_only=True, understood=True, tables=[])
-    return _read_plain(tokens, dialect)
+    return _read_plain(tokens, dialect, effort)
 
 
 def _explained(tokens: list[Token]) -> list[Token]:
@@ -119,7 +119,7 @@ def _pragma_reads(tokens: list[Token]) -> bool:
     return not argument and name in listed("sqlite-settings")
 
 
-def _read_plain(tokens: list[Token], dialect: Dialect) -> _Statement:
+def _read_plain(tokens: list[Token], dialect: Dialect, effort: Effort) -> _Statement:
     first = tokens[0].key
     is_query = first in _QUERY_STARTS
     if not is_query and first not in listed("statements"):
@@ -133,7 +133,7 @@ def _read_plain(tokens: list[Token], dialect: Dialect) -> _Statement:
         return opaque
     writes = not is_query or len(opaque.kinds) > 1 or effects.plainly_writes(tokens, dialect)
     try:
-        tree = parse(tokens, dialect)
+        tree = parse(tokens, dialect, effort)
     except Unreadable as problem:
         if writes and not isinstance(problem, OverLimit):
             return opaque
