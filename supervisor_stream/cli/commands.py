@@ -28,6 +28,7 @@ COMMANDS = {
         "budgets": "operate:budgets",
         "adjust": "operate:adjust",
         "resolve": "operate:resolve",
+        "forget": "operate:forget",
     },
     "See what happened": {"tail": "audit:tail", "explain": "audit:explain", "audit": "audit:app"},
     "Set up a cluster": {

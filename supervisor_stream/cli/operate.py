@@ -1,4 +1,4 @@
-"""An operator's commands: `halt`, `resume`, `budgets`, `adjust` and `resolve`."""
+"""An operator's commands: `halt`, `resume`, `budgets`, `adjust`, `resolve` and `forget`."""
 
 from typing import Annotated, Literal
 
@@ -20,8 +20,8 @@ from supervisor_stream.protocol.errors import SupervisorError
 
 _DIRECT = "Straight to Kafka"
 
-Tenant = Annotated[str | None, text("Default: every tenant.")]
-Agent = Annotated[str | None, text("Default: every agent. `*` stands for any text.")]
+Tenant = Annotated[str | None, text("Default: every tenant. In all four, `*` is any text and `?` one character.")]
+Agent = Annotated[str | None, text("Default: every agent.")]
 Run = Annotated[str | None, text("Default: every run.")]
 Action = Annotated[str | None, text("Default: every action.")]
 Everything = Annotated[bool, typer.Option("--all", help="Everything, in every tenant.")]
@@ -47,11 +47,12 @@ def halt(
     broker: Broker = None,
     prefix: Prefix = None,
 ) -> None:
-    """Stop agents: block their proposals and unreleased steps, and freeze their escalations.
+    """Stop agents: block their proposals and unreleased steps, recall their grants and freeze their escalations.
 
     Example: supervisor-stream halt --tenant acme --agent "support-*" --comment "Refund loop"
 
-    It prints the grants that may still run. Exits 1 if refused, and 3 if no answer came.
+    It lists the recalled grants, and says if a name matches nothing known.
+    Exits 1 if refused, and 3 if no answer came.
     """
     from supervisor_stream.cli.people import api, halting, lists
 
@@ -72,6 +73,10 @@ def resume(
     run: Run = None,
     action: Action = None,
     everything: Annotated[bool, typer.Option("--all", help="Lift `halt --all`. Narrower halts stay.")] = False,
+    only: Annotated[
+        Literal["halt", "run"] | None,
+        typer.Option(help="For a run that is both halted and stopped: only lift the halt, or only restart the run."),
+    ] = None,
     comment: Comment = None,
     listing: Listing = False,
     command_id: CommandId = None,
@@ -84,15 +89,17 @@ def resume(
 
     Example: supervisor-stream resume --tenant acme --agent "support-*"
 
-    Exits 1 if refused, and 3 if no answer came.
+    It names whatever still blocks. Exits 1 if refused, and 3 if no answer came.
     """
     from supervisor_stream.cli.people import api, halting, lists
 
+    if only == "run" and not (tenant and run):
+        raise SupervisorError("--only run restarts one run.", fix="name it with --tenant and --run")
     with api.connect(console_url, token, token_file) as console:
         if listing:
             lists.halts(console, halting.listed_tenant(context), as_json)
         else:
-            halting.send(console, "resume", halting.selector(context, "resume", everything), context)
+            halting.send(console, "resume", halting.selector(context, "resume", everything) | {"only": only}, context)
 
 
 def budgets(
@@ -177,3 +184,28 @@ def resolve(
             resolving.send(console, console.proposal(proposal, tenant), status, step, comment, command_id, as_json)
         else:
             lists.unknown_steps(console, {"tenant": tenant}, limit, as_json)
+
+
+def forget(
+    memory: Annotated[str, typer.Argument(metavar="MEMORY", help="The memory's name.", show_default=False)],
+    tenant: Annotated[str, text("Whose memory.")],
+    key: Annotated[list[str] | None, text("One for each of its `per` values, in order; or the run.", "VALUE")] = None,
+    key_json: Annotated[str | None, text("The whole key as a JSON list, if a value is not text.", "JSON")] = None,
+    comment: Comment = None,
+    command_id: CommandId = None,
+    as_json: Json = False,
+    console_url: ConsoleUrl = None,
+    token: Token = None,
+    token_file: TokenFile = None,
+) -> None:
+    """Empty one memory, also one that has become an error. This cannot be undone.
+
+    Example: supervisor-stream forget payees --tenant acme --key ticket-4411 --comment "Read from a forged mail."
+
+    Exits 1 if refused, and 3 if no answer came.
+    """
+    from supervisor_stream.cli.people import api, forgetting
+
+    about = {"tenant": tenant, "memory": memory, "key": forgetting.key_from(key or [], key_json), "comment": comment}
+    with api.connect(console_url, token, token_file) as console:
+        forgetting.send(console, about, command_id, as_json)

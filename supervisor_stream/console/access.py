@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
@@ -11,7 +12,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.globs import matches
+from supervisor_stream.protocol.globs import is_glob, matches
 from supervisor_stream.protocol.records import EVERY_TENANT, Name
 
 log = logging.getLogger(__name__)
@@ -65,10 +66,26 @@ class Person:
         """What belongs to every tenant, or to none, takes the role on `*`."""
         return any(matches(pattern, tenant or EVERY_TENANT) for pattern in self.tenants[role])
 
+    def may_throughout(self, role: Role, glob: str) -> bool:
+        """Whether the person has the role on every tenant that a halt's glob can match."""
+        # Only a pattern's own `*` can stand for what a `?` might be.
+        return self.may(role, glob.replace("?", "*"))
+
+    def sees_some(self, glob: str) -> bool:
+        """Whether a halt's glob can match a tenant that the person may view."""
+        return any(overlap(pattern, glob) for pattern in self.tenants["viewer"])
+
     def require(self, role: Role, tenant: str) -> None:
         if not self.may(role, tenant):
-            where = "every tenant" if tenant == EVERY_TENANT else f"the tenant {tenant}"
-            raise Denied(403, self.explain(f"This takes the {role} role on {where}, which {self.by} does not have."))
+            raise self._lacks(role, "every tenant" if tenant == EVERY_TENANT else f"the tenant {tenant}")
+
+    def require_throughout(self, role: Role, glob: str) -> None:
+        if glob != EVERY_TENANT and is_glob(glob) and not self.may_throughout(role, glob):
+            raise self._lacks(role, f"every tenant that {glob} can match")
+        self.require(role, glob)
+
+    def _lacks(self, role: Role, where: str) -> Denied:
+        return Denied(403, self.explain(f"This takes the {role} role on {where}, which {self.by} does not have."))
 
     def explain(self, refusal: str) -> str:
         """A refusal that a group could have prevented, with the cause if the groups are missing."""
@@ -106,6 +123,25 @@ class Access:
             for rank, role in enumerate(ROLES)
         }
         return Person(by, groups, tenants, groups_missing)
+
+
+@lru_cache(maxsize=10_000)
+def overlap(pattern: str, glob: str) -> bool:
+    """Whether some name fits both. A `?` in `pattern` is taken as any character, which can only show more."""
+    reached, pending = {(0, 0)}, [(0, 0)]
+    while pending:
+        i, j = pending.pop()
+        one, other = pattern[i : i + 1], glob[j : j + 1]
+        if not one and not other:
+            return True
+        if "*" in (one, other):
+            # The `*` ends here, or takes up the other's next character.
+            steps = {(i + bool(one), j), (i, j + bool(other))}
+        else:
+            steps = {(i + 1, j + 1)} if one and other and (one == other or "?" in (one, other)) else set()
+        pending += steps - reached
+        reached |= steps
+    return False
 
 
 def _read(path: Path) -> list[Assignment]:

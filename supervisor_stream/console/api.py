@@ -10,7 +10,7 @@ from starlette.routing import Route
 from supervisor_stream.console import auth, budgets, decisions, halts, proposals, stories
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.queries import Query
-from supervisor_stream.console.service import Console, now_ms
+from supervisor_stream.console.service import Console
 from supervisor_stream.protocol import codec
 
 STATUS_OF_RESULT = {"applied": 200, "refused": 409, "undetermined": 504}
@@ -46,6 +46,14 @@ def _view(console: Console, value: Any) -> Response:
     if problem := console.health().kafka:
         raise Denied(503, problem)
     return json_response(value)
+
+
+def _decisions(console: Console, person: Person, query: Query) -> Any:
+    return decisions.search(console.history, person, query, console.clock.now_ms())
+
+
+def _budgets(console: Console, person: Person, query: Query) -> Any:
+    return budgets.search(console.mirror, person, query, console.clock.now_ms())
 
 
 async def _me(request: Request) -> Response:
@@ -89,8 +97,8 @@ ROUTES = [
     Route("/commands", _command, methods=["POST"]),
     _listing("/escalations", proposals.inbox),
     _listing("/unknown-steps", proposals.unknown_steps),
-    _listing("/decisions", lambda console, person, query: decisions.search(console.history, person, query, now_ms())),
-    _listing("/budgets", lambda console, person, query: budgets.search(console.mirror, person, query)),
+    _listing("/decisions", _decisions),
+    _listing("/budgets", _budgets),
     _listing("/halts", lambda console, person, query: halts.in_force(console.mirror, person, query)),
     _listing("/stopped-runs", lambda console, person, query: halts.stopped_runs(console.mirror, person, query)),
 ]

@@ -6,7 +6,6 @@ from itertools import islice
 from supervisor_stream.console.access import Person
 from supervisor_stream.console.mirror import Mirror
 from supervisor_stream.console.queries import Query
-from supervisor_stream.console.service import now_ms
 from supervisor_stream.console.shapes import Adjustment, Budget, Page
 from supervisor_stream.console.wording import duration
 from supervisor_stream.core.budgets import EXACT, key_for
@@ -19,9 +18,9 @@ MAX_RANKED = 20_000
 """Ranking means decoding, so past this many matching keys a query has to be narrower."""
 
 
-def search(mirror: Mirror, person: Person, query: Query) -> Page[Budget]:
+def search(mirror: Mirror, person: Person, query: Query, now_ms: int) -> Page[Budget]:
     """The fullest first."""
-    visible, at_ms = query.tenants(person), now_ms()
+    visible = query.tenants(person)
 
     def wanted(key: bytes) -> bool:
         _, tenant, budget, values = key.decode().split("\0", 3)
@@ -33,12 +32,12 @@ def search(mirror: Mirror, person: Person, query: Query) -> Page[Budget]:
 
     with localcontext(EXACT):
         keys = sorted(islice(filter(wanted, mirror.budgets), MAX_RANKED))
-        found = [entry for key in keys if (entry := mirror.budget(key, at_ms))]
+        found = [entry for key in keys if (entry := mirror.budget(key, now_ms))]
         found.sort(key=_fullness, reverse=True)
         return query.page(found, lambda entry: _shown(mirror, entry))
 
 
-def effects(mirror: Mirror, tenant: str, recorded: list[BudgetEffect]) -> list[Budget]:
+def effects(mirror: Mirror, tenant: str, recorded: list[BudgetEffect], now_ms: int) -> list[Budget]:
     """Each key that a plan draws on: today's spend, since others have spent while it waited, and the plan's cost."""
     found: dict[bytes, Budget] = {}
     with localcontext(EXACT):
@@ -46,7 +45,7 @@ def effects(mirror: Mirror, tenant: str, recorded: list[BudgetEffect]) -> list[B
             key = key_for(tenant, effect.budget, effect.key)
             if key not in found:
                 unused = BudgetEntry(v=STATE_FORMAT, tenant=tenant, budget=effect.budget, key=effect.key)
-                entry = mirror.budget(key, now_ms()) or unused
+                entry = mirror.budget(key, now_ms) or unused
                 if entry.limit is None:
                     entry.limit = effect.limit
                 found[key] = _shown(mirror, entry)

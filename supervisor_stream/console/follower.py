@@ -35,14 +35,17 @@ V = TypeVar("V", bound=View)
 
 
 class Follower(Generic[V]):
-    def __init__(self, connection: Connection, topic: str, new_view: Callable[[], V]) -> None:
+    def __init__(
+        self, connection: Connection, topic: str, new_view: Callable[[], V], on_news: Callable[[V], None] | None = None
+    ) -> None:
+        """`on_news` is called after records that arrive once the view has caught up."""
         self.view = new_view()
         """Replaced only by a view that has caught up."""
         self.loaded = False
         self.problem: str | None = None
         """Why the view may be out of date."""
         self._connection, self._topic, self._new_view = connection, topic, new_view
-        self._filling = self.view
+        self._filling, self._on_news = self.view, on_news
         self._positions: dict[TopicPartition, int] = {}
         self._heard_s = 0.0
 
@@ -80,7 +83,8 @@ class Follower(Generic[V]):
             probe = asyncio.create_task(self._probe(consumer, partitions))
             try:
                 while not probe.done():
-                    await self._read(consumer)
+                    if await self._read(consumer) and not ends and self._on_news:
+                        self._on_news(self.view)
                     if ends and all([await consumer.position(p) >= end for p, end in ends.items()]):
                         ends = {}
                         self.view, self.loaded, self.problem = self._filling, True, None
@@ -106,12 +110,13 @@ class Follower(Generic[V]):
         consumer.resume(*partitions)
         return ends
 
-    async def _read(self, consumer: Any) -> None:
+    async def _read(self, consumer: Any) -> bool:
         batches = await consumer.getmany(timeout_ms=200, max_records=_BATCH_RECORDS)
         for partition, messages in batches.items():
             self._filling.apply(partition.partition, messages)
             self._positions[partition] = messages[-1].offset + 1
         await asyncio.sleep(0)
+        return bool(batches)
 
     async def _probe(self, consumer: Any, partitions: list[TopicPartition]) -> NoReturn:
         """A consumer that has lost its broker just returns nothing, which looks like a quiet day."""

@@ -2,22 +2,26 @@
 
 from collections import Counter
 
-from supervisor_stream.console.access import Person
+from supervisor_stream.console.access import Person, overlap
 from supervisor_stream.console.mirror import Mirror
 from supervisor_stream.console.queries import Query
 from supervisor_stream.console.shapes import HaltInForce, Page, StoppedRun
 from supervisor_stream.core.entries import RunEntry
+from supervisor_stream.protocol.globs import is_glob, selects
 from supervisor_stream.protocol.records import EVERY_TENANT
 from supervisor_stream.protocol.times import from_ms
 
 
 def in_force(mirror: Mirror, person: Person, query: Query) -> Page[HaltInForce]:
-    """The newest first. Everyone sees the halts of every tenant, since they apply to theirs."""
-    visible = query.tenants(person)
+    """The newest first: those that can apply to a tenant that the person sees, and to the one asked for."""
+    _require_asked(person, query)
     found: dict[tuple[str | None, ...], HaltInForce] = {}
     copies: Counter[tuple[str | None, ...]] = Counter()
-    for (tenant, _), halts in sorted(mirror.halts.items()):
-        for halt in halts if tenant == EVERY_TENANT or visible(tenant) else ():
+    for (stored_under, _), halts in sorted(mirror.halts.items()):
+        for halt in halts:
+            tenant = halt.tenant or stored_under
+            if not person.sees_some(tenant) or not overlap(query.tenant or EVERY_TENANT, tenant):
+                continue
             selector = tenant, halt.agent, halt.run, halt.action
             copies[selector] += 1
             found[selector] = HaltInForce(
@@ -28,20 +32,28 @@ def in_force(mirror: Mirror, person: Person, query: Query) -> Page[HaltInForce]:
                 by=halt.by,
                 comment=halt.comment,
                 since=from_ms(halt.since_ms),
-                partial=tenant == EVERY_TENANT and copies[selector] < mirror.partitions,
+                partial=stored_under == EVERY_TENANT and copies[selector] < mirror.partitions,
             )
     return query.page(sorted(found.values(), key=lambda halt: halt.since, reverse=True), lambda halt: halt)
 
 
 def stopped_runs(mirror: Mirror, person: Person, query: Query) -> Page[StoppedRun]:
-    visible = query.tenants(person)
+    _require_asked(person, query)
     found = [
         run
         for run in mirror.stopped_runs.values()
-        if visible(run.tenant) and (not query.q or query.found_in((run.tenant, run.run)))
+        if person.may("viewer", run.tenant)
+        and selects(query.tenant or EVERY_TENANT, run.tenant)
+        and (not query.q or query.found_in((run.tenant, run.run)))
     ]
     found.sort(key=lambda run: (-run.started_ms, run.tenant, run.run))
     return query.page(found, _shown)
+
+
+def _require_asked(person: Person, query: Query) -> None:
+    """Here the tenant asked for may be a glob, as in the halt itself."""
+    if query.tenant is not None and not is_glob(query.tenant):
+        person.require("viewer", query.tenant)
 
 
 def _shown(run: RunEntry) -> StoppedRun:

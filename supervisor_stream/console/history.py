@@ -81,6 +81,8 @@ class History:
     def __init__(self, max_events: int = MAX_EVENTS) -> None:
         self.partitions = 1
         self.next_seq: dict[int, int] = defaultdict(int)
+        self.last_ms: int | None = None
+        """The time on the record that was read last."""
         self._max_events = max_events
         self._events: dict[int, deque[Event]] = defaultdict(deque)
         self._sizes_bytes: dict[int, int] = defaultdict(int)
@@ -105,7 +107,7 @@ class History:
             except msgspec.DecodeError as error:
                 log.warning("The audit record at %d/%d is unreadable: %s", partition, message.offset, error)
                 continue
-            self.next_seq[partition] = record.seq + 1
+            self.next_seq[partition], self.last_ms = record.seq + 1, to_ms(record.at)
             if (record.id or record.verdict) and record.kind != "status" and not record.repeated:
                 events.append(event := _event(record, message.value))
                 self._sizes_bytes[partition] += event.size_bytes

@@ -7,8 +7,8 @@ from typing import Any
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import GroupAuthorizationFailedError, KafkaError
 
+from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.mirror import Mirror
-from supervisor_stream.console.sending import Answer
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 

@@ -9,14 +9,14 @@ from msgspec import Meta, Struct
 
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.shapes import Page
-from supervisor_stream.protocol.records import Verdict
+from supervisor_stream.protocol.records import Name, Verdict
 
 A = TypeVar("A")
 B = TypeVar("B")
 
 
 class Query(Struct, kw_only=True):
-    tenant: str | None = None
+    tenant: Name | None = None
     agent: str | None = None
     run: str | None = None
     action: str | None = None

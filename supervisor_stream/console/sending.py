@@ -5,47 +5,29 @@ view to load, and no producer is left behind to deliver a command long after its
 """
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
-from msgspec import Struct
 from msgspec.structs import replace
 
+from supervisor_stream.console.answers import Answer, summarize
 from supervisor_stream.console.clients import running
 from supervisor_stream.protocol import codec, headers, topics
-from supervisor_stream.protocol.audit import AuditRecord, LiveGrants
-from supervisor_stream.protocol.commands import Command
+from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.commands import Command, Selection
 from supervisor_stream.protocol.connection import BrokerUnreachable, Connection, NotAuthorized
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.globs import is_glob
 from supervisor_stream.protocol.keys import Key
-from supervisor_stream.protocol.records import EVERY_TENANT, State
 from supervisor_stream.protocol.signatures import sign_input
 
 TIMEOUT_S = 20.0
 """Longer than the 15 s in which another processor takes over from a dead one."""
-_LISTED_GRANTS = 100
 _read_record = codec.decoder(AuditRecord).decode
-
-
-class Answer(Struct, kw_only=True):
-    """What came of a command. `undetermined` means that it may yet be applied."""
-
-    id: str
-    result: Literal["applied", "refused", "undetermined"]
-    reason: str
-    repeated: bool = False
-    state: State | None = None
-    """Of the proposal that a `review` or `resolve` was about."""
-    live_grants: LiveGrants | None = None
-    acknowledged: dict[int, int] = {}
-    """The `seq` of the audit record, by partition."""
-    silent: list[int] = []
-    """The partitions that did not answer."""
 
 
 async def send_command(
@@ -59,7 +41,7 @@ async def send_command(
         try:
             async with asyncio.timeout_at(deadline), connection.explaining():
                 count = await connection.partition_count([topics.COMMANDS, topics.AUDIT])
-                everywhere = command.tenant == EVERY_TENANT
+                everywhere = isinstance(command, Selection) and is_glob(command.tenant)
                 partitions = list(range(count)) if everywhere else [topics.home_partition(command.tenant, count)]
                 consumer = await clients.enter_async_context(running(connection.consumer(fetch_max_wait_ms=200)))
                 await _listen_from_now(consumer, connection.names.topic(topics.AUDIT), partitions)
@@ -90,35 +72,7 @@ async def send_command(
             pass
         except KafkaError as error:
             cause = connection.explain(error).message
-        return summarize(command.id, partitions, records, cause)
-
-
-def summarize(command_id: str, partitions: list[int], records: Mapping[int, AuditRecord], cause: str) -> Answer:
-    """One answer from each partition's. `cause` says why any are missing."""
-    answer = Answer(id=command_id, result="undetermined", reason="")
-    answer.acknowledged = {partition: record.seq for partition, record in sorted(records.items())}
-    answer.silent = [partition for partition in partitions if partition not in records]
-    answer.live_grants = _all_live_grants([record.live_grants for record in records.values() if record.live_grants])
-    applied = [record for record in records.values() if record.result == "applied"]
-    if answer.silent:
-        so_far = f" {len(applied)} of {len(partitions)} partitions have applied it." if records else ""
-        answer.reason = f"{cause}{so_far} The command may still take effect."
-        return answer
-
-    refusal = next((record for record in records.values() if record.result != "applied"), None)
-    record = refusal or applied[0]
-    answer.result, answer.reason, answer.state = "refused" if refusal else "applied", record.reason, record.state
-    answer.repeated = all(record.repeated for record in records.values())
-    if refusal and applied:
-        answer.reason = f"Only {len(applied)} of {len(partitions)} partitions applied it. {refusal.reason}"
-    elif not refusal and len(partitions) > 1 and answer.live_grants and answer.live_grants.last_expires_at:
-        last = answer.live_grants.last_expires_at.isoformat(timespec="seconds").replace("+00:00", "Z")
-        count = answer.live_grants.count
-        answer.reason = f"Halted. Matching grants that may still run: {count:,}; the last expires at {last}."
-    elif not refusal:
-        # A repeated halt has only its first reasons to tell of live grants, and the longest is one that does.
-        answer.reason = max((record.reason for record in applied), key=len)
-    return answer
+        return summarize(command, partitions, records, cause)
 
 
 def _encode(command: Command) -> bytes:
@@ -151,14 +105,3 @@ async def _collect(consumer: Any, command_id: str, offsets: dict[int, int], foun
                         continue
                     if record.command == command_id and record.source == ours:
                         found[source.partition] = record
-
-
-def _all_live_grants(parts: list[LiveGrants]) -> LiveGrants | None:
-    if not parts:
-        return None
-    grants = sorted((grant for part in parts for grant in part.grants), key=lambda g: g.expires_at, reverse=True)
-    return LiveGrants(
-        count=sum(part.count for part in parts),
-        last_expires_at=max((part.last_expires_at for part in parts if part.last_expires_at), default=None),
-        grants=grants[:_LISTED_GRANTS],
-    )

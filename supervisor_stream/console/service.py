@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 from uuid import uuid4
@@ -14,19 +15,22 @@ from uuid import uuid4
 from msgspec import Struct
 
 from supervisor_stream.console.access import Access, Denied, Person
+from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.claims import is_public
+from supervisor_stream.console.clock import Clock
 from supervisor_stream.console.follower import Follower
 from supervisor_stream.console.history import History
 from supervisor_stream.console.mirror import Mirror
 from supervisor_stream.console.oidc import OidcSettings, Provider
 from supervisor_stream.console.pulse import Pulse
-from supervisor_stream.console.sending import TIMEOUT_S, Answer, send_command
+from supervisor_stream.console.sending import TIMEOUT_S, send_command
 from supervisor_stream.console.sessions import Identity, Sessions
 from supervisor_stream.protocol import codec, topics
-from supervisor_stream.protocol.commands import Adjust, Command, Halt, Review
+from supervisor_stream.protocol.commands import Adjust, Command, Halt, Review, Selection
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Key
+from supervisor_stream.protocol.times import from_ms
 
 log = logging.getLogger(__name__)
 
@@ -68,15 +72,12 @@ class Health(Struct):
     kafka: str | None
     """What is wrong, if anything."""
     processor: str | None
+    now: datetime
 
 
 def proposal_path(tenant: str, proposal_id: str) -> str:
     """A proposal's stable address. Names go in the query, where `/` and `..` mean nothing."""
     return "/proposal?" + urlencode({"tenant": tenant, "id": proposal_id})
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Console:
@@ -86,8 +87,9 @@ class Console:
         issuer = settings.oidc.issuer if settings.oidc else "local"
         self.public_sign_in = is_public(issuer)
         self.sessions = Sessions(settings.secret, f"{issuer}\0{settings.connection.prefix}")
+        self.clock = Clock()
         self._state = Follower(settings.connection, topics.CHANGELOG, Mirror)
-        self._audit = Follower(settings.connection, topics.AUDIT, History)
+        self._audit = Follower(settings.connection, topics.AUDIT, History, self._set_clock)
         self._pulse = Pulse(settings.connection)
         self._in_flight = 0
         self.audit_search = asyncio.Lock()
@@ -105,9 +107,9 @@ class Console:
         return self._state.loaded and self._audit.loaded
 
     def health(self) -> Health:
-        kafka = self._state.problem or self._audit.problem
-        processor = self._pulse.problem(self.mirror, now_ms()) if self.ready and not kafka else None
-        return Health(self.ready, kafka, processor)
+        kafka, now_ms = self._state.problem or self._audit.problem, self.clock.now_ms()
+        processor = self._pulse.problem(self.mirror, now_ms) if self.ready and not kafka else None
+        return Health(self.ready, kafka, processor, from_ms(now_ms))
 
     def require_ready(self) -> None:
         if not self.ready:
@@ -150,7 +152,11 @@ class Console:
             command: Command = codec.convert(value, Command)
         except codec.Unreadable as cause:
             raise Denied(400, f"The command is invalid: {cause}.") from None
-        person.require("reviewer" if isinstance(command, Review) else "operator", command.tenant)
+        command.created_at = from_ms(self.clock.now_ms())
+        if isinstance(command, Selection):
+            person.require_throughout("operator", command.tenant)
+        else:
+            person.require("reviewer" if isinstance(command, Review) else "operator", command.tenant)
         if isinstance(command, Review):
             if command.digest is None:
                 raise Denied(400, "A review must give the `digest` of the escalation that was shown.")
@@ -190,6 +196,10 @@ class Console:
                 if min(self.mirror.next_seq(partition), self.history.next_seq[partition]) > seq:
                     break
                 await asyncio.sleep(0.01)
+
+    def _set_clock(self, history: History) -> None:
+        if history.last_ms is not None:
+            self.clock.observe(history.last_ms)
 
     async def _watch_access(self) -> None:
         while True:

@@ -134,7 +134,7 @@ class HaltInForce(Struct, kw_only=True):
     comment: str | None
     since: datetime
     partial: bool = False
-    """A halt of every tenant that some partitions do not have."""
+    """A halt whose tenant is a glob, which some partitions do not have."""
 
 
 class StoppedRun(Struct, kw_only=True):

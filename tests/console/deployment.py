@@ -29,8 +29,14 @@ actions:
   wire: {risk: high, queue: treasury}
   set_password: {risk: high, sensitive: [password]}
   publish: {risk: high}
+  sign: {risk: high, queue: legal}
+  read_file: {remember: {files: args.path, by_case: args.path}}
+  upload: {}
   hurry: {risk: high, queue: hurried}
+memory:
+  by_case: {per: [size(run)], ttl: 1h}
 rules:
+  - {id: leak, action: upload, when: size(memory.files) > 0, then: block}
   - id: auto-refund-limit
     action: refund
     when: args.amount > 1000
@@ -47,6 +53,7 @@ budgets:
 stop: {max_repeats: 2}
 queues:
   finance: {reviewers: ["group:finance"], timeout: 4h}
+  legal: {reviewers: ["group:legal"], timeout: 4h}
   treasury: {approvals: 2, timeout: 1h}
   hurried: {timeout: 2s}
 """
@@ -221,3 +228,9 @@ class Document(HTMLParser):
         data = {name: value.replace("\n", "\r\n") for name, value in fields.items()}
         headers = {"Origin": self.browser.url} if headers is None else headers
         return Document(self.browser, self.browser.http.post(form["action"], data=data, headers=headers))
+
+
+def follow(page, label):
+    """Open the first link with this text."""
+    before = page.response.text.partition(f">{label}</a>")[0]
+    return page.browser.open(before.rpartition('href="')[2].partition('"')[0].replace("&amp;", "&"))

@@ -130,6 +130,17 @@ def test_bad_requests_get_a_sentence(deployment):
     assert http.get("/proposal?tenant=a&id=b").status_code == http.get("/nothing").status_code == 404
 
 
+def test_someone_in_two_queues_counts_for_one_of_them_and_for_a_queue_that_lists_nobody(deployment, tenant):
+    escalation = deployment.escalate(tenant, refund(5000), action("sign"), action("wire"))
+
+    assert deployment.api_as("ana", ["finance", "legal"]).review(escalation).json()["state"] == "escalated"
+
+    shown = deployment.api.get("/proposal", tenant=tenant, id=escalation["id"])
+    counted = {quorum["queue"]: quorum["approved_by"] for quorum in shown["quorums"]}
+    assert counted == {"finance": ["ana"], "legal": [], "treasury": ["ana"]}
+    assert deployment.api_as("bo", ["finance"]).review(escalation).json()["state"] == "approved"
+
+
 def test_budgets_show_spent_held_and_free_and_can_be_adjusted(deployment, tenant):
     paid = deployment.propose(tenant, refund(Decimal("0.10")))
     deployment.report(tenant, deployment.api.wait_for(tenant, paid, "approved")["id"], "succeeded")
@@ -168,7 +179,7 @@ def test_a_halt_of_every_tenant_is_answered_by_every_partition_and_lists_live_gr
 
     assert (answer["result"], len(answer["acknowledged"])) == ("applied", 4)
     assert [grant["id"] for grant in answer["live_grants"]["grants"]] == [live]
-    assert "may still run: 1" in answer["reason"]
+    assert "unless they have started: 1" in answer["reason"]
     (halt,) = [halt for halt in deployment.api.get("/halts", tenant=tenant)["items"] if halt["agent"] == agent]
     assert not halt["partial"]
     assert deployment.api.get("/escalations", tenant=tenant)["items"][0]["halted"]

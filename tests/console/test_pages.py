@@ -6,7 +6,7 @@ import pytest
 
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
-from tests.console.deployment import action, refund
+from tests.console.deployment import action, follow, refund
 from tests.support.kafka import wait_until
 
 
@@ -124,22 +124,16 @@ def test_markup_stays_text_and_hidden_characters_are_spelt_out_on_every_page(dep
         assert "default-src 'none'" in shown.response.headers["content-security-policy"]
 
 
-def follow(page, label):
-    """Open the first link with this text."""
-    before = page.response.text.partition(f">{label}</a>")[0]
-    return page.browser.open(before.rpartition('href="')[2].partition('"')[0].replace("&amp;", "&"))
-
-
 def test_a_halt_is_sent_only_once_confirmed_and_can_be_resumed(deployment, browser, tenant):
     live = deployment.api.wait_for(tenant, deployment.propose(tenant, refund(5)), "approved")["id"]
-    assert "Name one tenant" in browser.open("/halt?check=1&tenant=tenant-*").text
+    assert "Name a tenant" in browser.open("/halt?check=1&tenant=").text
     question = browser.open(f"/halt?check=1&tenant={tenant}&agent=support-*&run=")
     assert "Every run" in question.text
     assert deployment.records(topics.COMMANDS, tenant) == []
 
     halted = question.press("Halt now", {"comment": "Refund loop"})
 
-    assert "Done. Halted. Matching grants that may still run: 1" in halted.text
+    assert "Done. Halted. Matching grants that are recalled, unless they have started: 1" in halted.text
     assert live in halted.text
     assert "The halt is lifted." in follow(browser.open(f"/halts?tenant={tenant}"), "Resume").press("Resume").text
 

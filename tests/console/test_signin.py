@@ -141,11 +141,12 @@ def test_a_wrong_role_or_tenant_is_refused_and_sees_nothing(console_url, issuer,
         far.review(escalation),
         reviewer.command("halt", tenant),
         operator.command("halt", "*"),
+        reviewer.command("forget", tenant, memory="files", key=["r"]),
         far.http.get("/proposal", params={"tenant": tenant, "id": escalation["id"]}),
         far.http.get("/decisions", params={"tenant": tenant}),
     ]
 
-    assert [answer.status_code for answer in refused] == [403] * 6
+    assert [answer.status_code for answer in refused] == [403] * 7
     assert deployment.records(topics.COMMANDS, tenant) == []
     for path in ("/escalations", "/decisions", "/budgets", "/unknown-steps", "/stopped-runs"):
         assert far.get(path)["total"] == 0

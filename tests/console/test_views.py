@@ -7,7 +7,6 @@ from supervisor_stream.console import proposals, service
 from supervisor_stream.console.access import Access, Assignment
 from supervisor_stream.console.history import History
 from supervisor_stream.console.queries import Query
-from supervisor_stream.console.sending import summarize
 from supervisor_stream.core import Engine, Input
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
@@ -74,6 +73,25 @@ def test_an_argument_that_becomes_sensitive_while_it_waits_is_hidden_from_then_o
     assert proposals.inbox(console, person, Query(q="8675")).total == 0
 
 
+def test_someone_in_two_queues_is_shown_under_the_one_that_nobody_else_serves():
+    console, engine = new_console(), Engine()
+    engine.load(parse_policy(POLICY.replace('["group:legal"]', '["group:legal"], approvals: 2')), 0)
+    plan = {"id": "p", "agent": "a", "actions": [refund(5000), action("sign")]}
+    engine.handle([Input(topics.PROPOSALS, encode(plan))], 0)
+
+    def vote(by, *groups):
+        mirror_into(console, engine)
+        review = {"type": "review", "id": by, "tenant": "default", "by": by, "groups": groups, "proposal": "p"}
+        review |= {"decision": "approve", "digest": console.mirror.inbox[0].escalation.digest}
+        engine.handle([Input(topics.COMMANDS, encode(review))], 0)
+        mirror_into(console, engine)
+        (shown,) = proposals.inbox(console, ACCESS.person("ana", []), Query()).items
+        return {quorum.queue: quorum.approved_by for quorum in shown.quorums}
+
+    assert vote("ana", "finance", "legal") == {"finance": ["ana"], "legal": []}
+    assert vote("bo", "finance") == {"finance": ["bo"], "legal": ["ana"]}
+
+
 async def test_an_escalation_that_audit_tells_of_first_is_shown_once_it_can_be_answered():
     console, batch = new_console(), engine_with(refund(5000)).take()
     console.history.apply(0, [message(one.value) for one in batch.outputs if one.topic == topics.AUDIT])
@@ -93,16 +111,6 @@ def test_history_is_bounded_and_a_busy_partition_does_not_push_out_a_quiet_one()
     kept = [event.id for event in history.newest_first()]
     assert (len(kept) <= 100, kept[0], kept[-1]) == (True, "busy-1000", "quiet")
     assert history.complete_since_ms() == int(kept[-2].removeprefix("busy-"))
-
-
-def test_a_command_for_every_tenant_is_done_only_when_every_partition_applied_it():
-    applied, refused = audit_record(reason="Halted."), audit_record(result="refused", reason="No.")
-
-    assert summarize("c", [0, 1], {0: applied, 1: applied}, "").result == "applied"
-    silent = summarize("c", [0, 1], {0: applied}, "No answer.")
-    assert (silent.result, silent.silent, "1 of 2 partitions" in silent.reason) == ("undetermined", [1], True)
-    mixed = summarize("c", [0, 1], {0: applied, 1: refused}, "")
-    assert (mixed.result, mixed.reason) == ("refused", "Only 1 of 2 partitions applied it. No.")
 
 
 async def test_a_background_task_that_fails_is_started_again(deployment, monkeypatch):

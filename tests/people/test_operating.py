@@ -1,19 +1,19 @@
-"""`halt`, `resume`, `budgets`, `adjust` and `resolve`, and what any command says when it cannot do its work."""
+"""`halt`, `resume`, `budgets`, `adjust`, `resolve` and `forget`, and what each says when it cannot do its work."""
 
 from decimal import Decimal
 
 import pytest
 
 from supervisor_stream.protocol.keys import save
-from tests.console.deployment import Deployment, refund
+from tests.console.deployment import Deployment, action, refund
 from tests.support.kafka import free_port
 
 
-def test_a_halt_lists_the_grants_that_may_still_run_and_blocks_until_it_is_resumed(deployment, ana, tenant):
+def test_a_halt_lists_the_grants_that_it_recalls_and_blocks_until_it_is_resumed(deployment, ana, tenant):
     granted = deployment.api.wait_for(tenant, deployment.propose(tenant, refund(5)), "approved")["id"]
 
     halted = ana("halt", "--agent", "support-*", "--comment", "Refund loop", "--tenant", tenant, run="stray")
-    assert (halted.status, "may still run: 1" in halted.out, granted in halted.out) == (0, True, True)
+    assert (halted.status, "have started: 1" in halted.out, granted in halted.out) == (0, True, True)
     assert "Refund loop" in ana("halt", "--list").out
     deployment.api.wait_for(tenant, deployment.propose(tenant, refund(6)), "blocked")
 
@@ -34,6 +34,45 @@ def test_a_halt_key_halts_everything_with_no_console_whatever_the_shell_has_set(
         )
     finally:
         assert ana("resume", "--all").status == 0
+
+
+def test_a_glob_is_halted_listed_and_lifted_and_a_list_of_names_is_warned_of(deployment, ana, tenant):
+    shop, glob = f"{tenant}-shop", f"{tenant}-*"
+    deployment.api.wait_for(shop, deployment.propose(shop, refund(5)), "approved")
+
+    assert ana("halt", "--tenant", glob).err == ""
+    deployment.api.wait_for(shop, deployment.propose(shop, refund(6)), "blocked")
+    listing = ana("halt", "--tenant", shop, "--agent", "a,b")
+    assert (listing.status, "matches nothing that is known" in listing.out, "not a list" in listing.err) == (
+        0,
+        True,
+        True,
+    )
+
+    assert len(ana("halt", "--list", "--tenant", glob, "--json").json["halts"]) == 2
+    assert "halt of tenant `" + shop in ana("resume", "--tenant", glob).out
+
+
+def test_a_run_is_restarted_without_lifting_its_halt(deployment, ana, tenant):
+    ids = [deployment.propose(tenant, action("get_order"), run="loop") for _ in range(3)]
+    deployment.api.wait_for(tenant, ids[-1], "blocked")
+    run = ["--tenant", tenant, "--run", "loop"]
+    ana("halt", *run)
+
+    assert "restarted with fresh counters. Still blocked by ana@" in ana("resume", *run, "--only", "run").out
+    assert ana("resume", *run, "--only", "halt").out == "The halt is lifted.\n"
+
+
+def test_a_memory_is_emptied(deployment, ana, tenant):
+    deployment.propose(tenant, action("read_file", path="secrets.txt"), run="job")
+    deployment.api.wait_for(tenant, deployment.propose(tenant, action("upload"), run="job"), "blocked")
+
+    assert "is empty. It had 1 value" in ana("forget", "files", "--tenant", tenant, "--key", "job").out
+    deployment.api.wait_for(tenant, deployment.propose(tenant, action("upload"), run="job"), "approved")
+
+    as_text = ana("forget", "by_case", "--tenant", tenant, "--key", "3")
+    assert (as_text.status, "--key-json" in as_text.err) == (1, True)
+    assert ana("forget", "by_case", "--tenant", tenant, "--key-json", "[3]").status == 0
 
 
 def test_a_budget_is_shown_and_raised_for_a_while(deployment, ana, tenant):
@@ -87,6 +126,9 @@ def test_with_no_processor_it_exits_3_and_says_how_to_retry(connection, cli):
         ("adjust b --amount 1", {}, "either --for or --until"),
         ("adjust b --amount 1 --for 4", {}, "with its unit"),
         ("adjust b --amount 1 --until 2027-01-05T18:00", {}, "with its zone"),
+        ("resume --run r --only run", {}, "--tenant and --run"),
+        ("forget files --tenant t --key-json 7", {}, "a JSON list"),
+        ("forget files --tenant t --key a --key-json []", {}, "Both --key and --key-json"),
         ("resolve p-1", {}, "give both"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -22,7 +22,7 @@ class Change:
     budget: str
     key: list[str]
     amount: Amount
-    until: datetime
+    end: datetime | timedelta
     tenant: str | None
 
 
@@ -36,12 +36,12 @@ def amount(text: str) -> Amount:
     return number
 
 
-def end(length: str | None, until: str | None) -> datetime:
+def end(length: str | None, until: str | None) -> datetime | timedelta:
     if bool(length) == bool(until):
         raise SupervisorError("An adjustment needs one end.", fix="give either --for or --until")
     try:
         if length:
-            return datetime.now(UTC) + timedelta(milliseconds=parse_duration(length))
+            return timedelta(milliseconds=parse_duration(length))
         if (time := datetime.fromisoformat(until or "")).tzinfo:
             return time
     except (ValueError, OverflowError, SupervisorError):
@@ -53,10 +53,14 @@ def end(length: str | None, until: str | None) -> datetime:
 
 def send(console: api.Client, change: Change, comment: str | None, chosen_id: str | None, as_json: bool) -> None:
     tenant, key = _target(console, change)
+    try:
+        until = console.now() + change.end if isinstance(change.end, timedelta) else change.end
+    except OverflowError:
+        raise SupervisorError("--for reaches past the year 9999.", fix="give a shorter length") from None
     command_id = api.command_id(chosen_id)
     about = {"id": command_id, "type": "adjust", "tenant": tenant, "budget": change.budget, "key": key}
-    answer = console.command(about | {"amount": change.amount, "until": change.until, "comment": comment})
-    retry = shlex.join(["--command-id", command_id, "--until", change.until.isoformat()])
+    answer = console.command(about | {"amount": change.amount, "until": until, "comment": comment})
+    retry = shlex.join(["--command-id", command_id, "--until", until.isoformat()])
     screen.finish(answer, f"{retry}, and no --for", as_json)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,7 +11,7 @@ from uuid import uuid4
 import httpx
 import msgspec
 
-from supervisor_stream.console.sending import Answer
+from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.shapes import Detail, Page
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.errors import SupervisorError
@@ -29,12 +30,20 @@ class _Problem(msgspec.Struct):
     error: str
 
 
+class _Status(msgspec.Struct):
+    now: datetime
+
+
 class Client:
     def __init__(self, http: httpx.Client, url: str) -> None:
         self._http, self._url = http, url
 
     def proposal(self, proposal_id: str, tenant: str | None) -> Detail:
         return self._get("/proposal", {"id": proposal_id, "tenant": tenant}, Detail)
+
+    def now(self) -> datetime:
+        """The broker's time, as the console knows it."""
+        return self._get("/status", {}, _Status).now
 
     def listing(self, path: str, kind: type[T], filters: Mapping[str, Any], limit: int) -> Page[T]:
         found: Page[T] = Page([], 0, 0, limit)

@@ -4,13 +4,15 @@ import asyncio
 import getpass
 import logging
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import typer
 
 from supervisor_stream.cli.people import api, screen
-from supervisor_stream.console.sending import Answer, send_command
+from supervisor_stream.console.answers import Answer
+from supervisor_stream.console.sending import send_command
 from supervisor_stream.protocol.commands import Halt
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
@@ -73,7 +75,7 @@ def selector(context: typer.Context, verb: Verb, everything: bool) -> dict[str, 
     return {"tenant": EVERY_TENANT} | given
 
 
-def send(way: api.Client | Direct, verb: Verb, selected: dict[str, str], context: typer.Context) -> None:
+def send(way: api.Client | Direct, verb: Verb, selected: Mapping[str, str | None], context: typer.Context) -> None:
     command_id = api.command_id(context.params["command_id"])
     answer = way.command({"id": command_id, "type": verb, "comment": context.params["comment"], **selected})
     screen.finish(answer, shlex.join(["--command-id", command_id]), context.params["as_json"])

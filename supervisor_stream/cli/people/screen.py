@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 from supervisor_stream.audit.wording import printable_json, table, when
-from supervisor_stream.console.sending import Answer
+from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.shapes import ShownAction
 from supervisor_stream.console.wording import duration
 from supervisor_stream.protocol.codec import encode
@@ -40,6 +40,11 @@ def finish(answer: Answer, retry: str, as_json: bool) -> None:
     else:
         say([_OPENINGS[answer.result] + answer.reason + (" (It was sent before.)" if answer.repeated else "")])
         _say_live_grants(answer)
+    if answer.unmatched:
+        say(
+            ["warning: check the spelling. Each option takes one name or glob, not a list."],
+            aside=True,
+        )
     if answer.result == "undetermined":
         say([f"To find out, run it again with {retry}. It cannot be applied twice."], aside=True)
     raise typer.Exit(_EXIT_CODES[answer.result])

@@ -7,7 +7,7 @@ from supervisor_stream.console import budgets, decisions, halts, proposals
 from supervisor_stream.console.access import Person
 from supervisor_stream.console.pages.render import render, visitor
 from supervisor_stream.console.queries import Query
-from supervisor_stream.console.service import Console, now_ms
+from supervisor_stream.console.service import Console
 
 
 def _asked(request: Request) -> tuple[Console, Person, Query]:
@@ -27,12 +27,13 @@ async def inbox(request: Request) -> Response:
 
 async def recent_decisions(request: Request) -> Response:
     console, person, query = _asked(request)
-    return render(request, "decisions.html", page=decisions.search(console.history, person, query, now_ms()))
+    page = decisions.search(console.history, person, query, console.clock.now_ms())
+    return render(request, "decisions.html", page=page)
 
 
 async def budget_keys(request: Request) -> Response:
     console, person, query = _asked(request)
-    page = budgets.search(console.mirror, person, query)
+    page = budgets.search(console.mirror, person, query, console.clock.now_ms())
     return render(request, "budgets.html", page=page, capped=page.total >= budgets.MAX_RANKED)
 
 

@@ -9,10 +9,9 @@ from starlette.responses import Response
 from supervisor_stream.console import api, auth
 from supervisor_stream.console.access import Denied
 from supervisor_stream.console.pages.render import form_command_id, new_nonce, render, unpack, visitor
-from supervisor_stream.console.service import now_ms
 from supervisor_stream.policy import parse_duration
 from supervisor_stream.protocol import codec
-from supervisor_stream.protocol.commands import Review
+from supervisor_stream.protocol.commands import Forget, Review
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.times import spell
 
@@ -29,15 +28,15 @@ async def halt(request: Request) -> Response:
         name: given[name].strip() for name in ("tenant", "agent", "run", "action") if given.get(name, "").strip()
     }
     try:
-        if "tenant" not in selector or ("*" in selector["tenant"] and selector["tenant"] != "*"):
-            raise Denied(400, "Name one tenant, or write * alone for every tenant.")
+        if "tenant" not in selector:
+            raise Denied(400, "Name a tenant, or write * for every tenant.")
         return _confirmation(request, {"type": "halt", **selector})
     except Denied as refusal:
         return render(request, "halt.html", refusal.status, problem=refusal.message)
 
 
 async def adjust(request: Request) -> Response:
-    _, person = visitor(request)
+    console, person = visitor(request)
     given = request.query_params
     target = unpack(given.get("target", ""))
     if not isinstance(target, dict) or target.keys() != {"tenant", "budget", "key"} or type(target["key"]) is not list:
@@ -46,7 +45,8 @@ async def adjust(request: Request) -> Response:
     if "check" not in given:
         return render(request, "adjust.html", target=target, problem="")
     try:
-        change = {"amount": _number(given.get("amount", "")), "until": _until(given.get("for", ""))}
+        until = _until(given.get("for", ""), console.clock.now_ms())
+        change = {"amount": _number(given.get("amount", "")), "until": until}
         return _confirmation(request, {"type": "adjust", **target, **change})
     except Denied as refusal:
         return render(request, "adjust.html", refusal.status, target=target, problem=refusal.message)
@@ -74,6 +74,8 @@ def _confirmation(request: Request, fields: dict[str, Any], status: int = 200, *
     command = console.prepare(person, fields)
     if isinstance(command, Review):
         raise Denied(400, "A review is sent from its proposal's page.")
+    if isinstance(command, Forget):
+        raise Denied(400, "A memory is emptied with `supervisor-stream forget`, or through the API.")
     nonce = getattr(request.state, "form", {}).get("nonce") or new_nonce()
     values = {"comment": "", "problem": "", "answer": None, "nonce": nonce} | values
     return render(request, "confirm.html", status, command=command, fields=fields, **values)
@@ -96,8 +98,8 @@ def _number(text: str) -> int | Decimal:
     return value
 
 
-def _until(text: str) -> str:
+def _until(text: str, now_ms: int) -> str:
     try:
-        return spell(now_ms() + parse_duration(text))
+        return spell(now_ms + parse_duration(text))
     except SupervisorError as error:
         raise Denied(400, f"For how long? {error.message}; {error.fix}.") from None

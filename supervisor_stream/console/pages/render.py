@@ -12,11 +12,11 @@ from markupsafe import Markup, escape
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from supervisor_stream.console import auth, wording
+from supervisor_stream.console import auth, halts, wording
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.pages import charts
 from supervisor_stream.console.queries import Query
-from supervisor_stream.console.service import Console, now_ms, proposal_path
+from supervisor_stream.console.service import Console, proposal_path
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.text import is_hidden, shorten, visible
 from supervisor_stream.protocol.times import to_ms
@@ -70,16 +70,10 @@ def form_command_id(form: Mapping[str, str], fields: dict[str, Any]) -> str:
 
 def _overview(console: Console, person: Person) -> dict[str, Any]:
     mirror, sees = console.mirror, Query().tenants(person)
-    halts = {
-        (tenant, halt.agent, halt.run, halt.action)
-        for (tenant, _), found in mirror.halts.items()
-        for halt in found
-        if tenant == "*" or sees(tenant)
-    }
     counts = {
         "/": sum(sees(entry.tenant) for entry in mirror.escalations.values()),
         "/unknown": sum(sees(entry.tenant) for entry in mirror.unknown.values()),
-        "/halts": len(halts),
+        "/halts": halts.in_force(mirror, person, Query()).total,
     }
     return {"counts": counts if console.ready else {}}
 
@@ -128,7 +122,7 @@ _templates.filters |= {
     "compact": lambda value: value if isinstance(value, str) else codec.encode(value).decode(),
     "exact": lambda value: codec.encode(value).decode(),
     "duration": wording.duration,
-    "ms_left": lambda at: to_ms(at) - now_ms(),
+    "ms_left": lambda at, now: to_ms(at) - to_ms(now),
     "pack": pack,
 }
 _templates.globals |= {
