@@ -54,7 +54,7 @@ def gateway(
     tenant: Annotated[str, typer.Option(metavar="NAME", help="Its tenant.")] = "default",
     run: Annotated[str | None, typer.Option(metavar="NAME", help="Default: a new run at each start.")] = None,
     journal: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Keep open calls here, so that a restart repeats none.")
+        str | None, typer.Option(metavar="FILE", help="Keeps open calls. Default: in ~/.local/state.")
     ] = None,
     wait: Annotated[
         float,
@@ -70,23 +70,25 @@ def gateway(
 ) -> None:
     """Be the MCP server that a client connects to. Each tool call becomes a proposal.
 
-    Example: supervisor-stream mcp gateway --tools git.tools.json --agent coder --journal calls.db
+    Example: supervisor-stream mcp gateway --tools git.tools.json --agent coder
 
     It never connects to the real server: `mcp executor` does.
     """
     import asyncio
     from contextlib import closing
 
+    from supervisor_stream.protocol.connection import Connection
     from supervisor_stream.sdk.adapters.mcp import catalogue, transports
     from supervisor_stream.sdk.adapters.mcp.gateway import Gateway
-    from supervisor_stream.sdk.adapters.mcp.journal import Journal
+    from supervisor_stream.sdk.adapters.mcp.journal import Journal, default_path
     from supervisor_stream.sdk.worker import Worker
 
     _log_to_stderr()
     offered = catalogue.load(tool_list)
     _require_one("worker", worker_key, unsigned)
-    worker = Worker(agent, tenant, broker=broker, prefix=prefix, key=worker_key or None, unsigned=unsigned)
-    with closing(Journal(journal)) as calls:
+    connection = Connection.from_env(broker, prefix)
+    worker = Worker(agent, tenant, connection=connection, key=worker_key or None, unsigned=unsigned)
+    with closing(Journal(journal or default_path(connection, tenant, agent))) as calls:
         served = Gateway(offered, worker, calls, run=run, wait_s=wait)
         asyncio.run(transports.serve_stdio(served) if http_port is None else transports.serve_http(served, http_port))
 

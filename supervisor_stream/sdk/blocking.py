@@ -93,6 +93,9 @@ class BlockingWorker:
         """Withdraw an escalation, or the steps that are not granted yet. A granted step still runs."""
         return self._run(self._worker.cancel(id, timeout=timeout))
 
+    def _now(self) -> datetime:
+        return self._worker._now()
+
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         with self._lock:
             thread = self._thread = self._thread or LoopThread()

@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import datetime
 
 from supervisor_stream.protocol.connection import BrokerUnreachable
 from supervisor_stream.protocol.errors import SupervisorError
@@ -25,12 +24,11 @@ _RESUME = "make the same call again with this error's `id` and `created_at`; a n
 @dataclass(kw_only=True)
 class Exchange:
     watch: Watch
-    request: bytes
+    request: Callable[[], Awaitable[bytes]]
     poll: bytes
     """A status query with the watch's poll token."""
     send: Callable[[bytes], Awaitable[None]]
     now_ms: Callable[[], int]
-    created_at: datetime | None
     started: float
     """On the event loop's clock, like every time here that is not in milliseconds."""
     timeout: float | None
@@ -107,13 +105,13 @@ class Exchange:
         if self._sending is None or self._sending.done():
             if self.watch.latest is None:
                 self._copies += 1
-            self._sending = asyncio.create_task(self._send(self.poll if self.watch.latest else self.request))
+            self._sending = asyncio.create_task(self._send(polling=self.watch.latest is not None))
 
-    async def _send(self, value: bytes) -> None:
+    async def _send(self, *, polling: bool) -> None:
         if self.watch.failure is not None:  # sending would connect a closed worker again
             return
         try:
-            await self.send(value)
+            await self.send(self.poll if polling else await self.request())
             self._unreachable = None
         except BrokerUnreachable as error:
             self._unreachable = error
@@ -136,7 +134,6 @@ class Exchange:
         return Unavailable(
             f"The proposal {self.watch.id!r} is undetermined: {cause}.",
             id=self.watch.id,
-            created_at=self.created_at,
             reply=self.watch.last_open,
             forgotten=forgotten,
             fix=fix,

@@ -3,8 +3,7 @@
 import asyncio
 import os
 import uuid
-from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, Self, TypedDict, Unpack
 
@@ -17,6 +16,8 @@ from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.protocol.topics import PROPOSALS
 from supervisor_stream.sdk import tracing, values
 from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_name
+from supervisor_stream.sdk.dates import Draft, FirstTimes, as_undated, is_undated
+from supervisor_stream.sdk.errors import Unavailable
 from supervisor_stream.sdk.exchange import Exchange
 from supervisor_stream.sdk.kafka import KafkaTransport
 from supervisor_stream.sdk.line import Line
@@ -29,7 +30,7 @@ Step = Action | Mapping[str, Any] | tuple[str, Any]
 # Longer than the 15 s in which another processor takes over from a dead one.
 PATIENCE_S = 20.0
 _LONGEST_WAIT_S = 366 * 86_400
-_REMEMBERED_IDS = 10_000
+_CLOCK_ID = "supervisor-clock"
 
 
 class Options(TypedDict, total=False):
@@ -42,7 +43,7 @@ class Options(TypedDict, total=False):
     intent: str | None
     context: Mapping[str, Any] | None
     created_at: datetime | str | None
-    """When this id was first proposed. Pass it to resume."""
+    """When this id was first proposed. Pass it to resume. With none, your `id` is kept for `undated_retention`."""
     timeout: float | None
     """Seconds until `Unavailable`. By default, the worker's `patience` applies."""
 
@@ -80,7 +81,7 @@ class Worker:
         )
         self._inbox = Inbox(self.tenant, self.agent)
         self._line = Line(self._transport, self.tenant, self._inbox)
-        self._created: OrderedDict[str, datetime] = OrderedDict()
+        self._first_times = FirstTimes()
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -99,11 +100,11 @@ class Worker:
 
     async def call(self, action: str, args: Any = None, **options: Unpack[Options]) -> Reply:
         """Propose one action, and wait for its final reply, through a review if need be. A refusal is returned."""
-        return await self._propose([(action, args)], options, to_end=True)
+        return await self._propose(*self._draft([(action, args)], options), options.get("timeout"), to_end=True)
 
     async def propose(self, actions: Sequence[Step], **options: Unpack[Options]) -> Reply:
         """Propose a plan, and return the first reply. If that is not `final`, `wait` gives the one that is."""
-        return await self._propose(actions, options, to_end=False)
+        return await self._propose(*self._draft(actions, options), options.get("timeout"), to_end=False)
 
     async def wait(self, id: str, *, created_at: datetime | str | None = None, timeout: float | None = None) -> Reply:
         """The final reply to an earlier proposal. `created_at` is only handed on to `Unavailable`."""
@@ -117,15 +118,20 @@ class Worker:
         """Withdraw an escalation, or the steps that are not granted yet. A granted step still runs."""
         return await self._query("cancel", id, None, timeout, to_end=False)
 
-    async def _propose(self, actions: Sequence[Step], options: Options, *, to_end: bool) -> Reply:
+    def _now(self) -> datetime:
+        """The broker's time, once this worker has sent anything."""
+        return from_ms(self._transport.now_ms())
+
+    def _draft(self, actions: Sequence[Step], options: Options) -> tuple[Watch, Draft]:
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}; an action's arguments go in a dict")
         started, now_ms = asyncio.get_running_loop().time(), self._transport.now_ms()
-        timeout = _timeout(options.get("timeout"))
-        window_s = timeout or self._patience
-        id = options.get("id")
+        window_s = _timeout(options.get("timeout")) or self._patience
+        id, given = options.get("id"), options.get("created_at")
         watch = Watch(str(uuid.uuid4()) if id is None else _id(id))
-        created_at = self._created_at(watch.id, options.get("created_at")) or from_ms(now_ms)
+        first = self._first_times.of(watch.id, given)
+        undated = id is not None and given is None
+        created_at = first or (as_undated(from_ms(now_ms)) if undated else from_ms(now_ms))
         try:
             proposal = Proposal(
                 id=watch.id,
@@ -136,18 +142,39 @@ class Worker:
                 intent=options.get("intent"),
                 context=values.plain(options.get("context"), "context"),
                 created_at=created_at,
+                undated=undated or is_undated(created_at),
                 # A little before we give up, so that a verdict given at the last moment still reaches us.
                 decide_by=from_ms(now_ms + int(1000 * (window_s - min(1.0, window_s / 10)))),
                 request=watch.token,
                 actions=plan_of(actions),
             )
-            request = values.checked(proposal)[1]
+            value = values.checked(proposal)[1]
         except Unreadable as cause:
             raise SupervisorError(f"The proposal was not sent: {cause}.") from None
-        self._created[watch.id] = created_at
-        if len(self._created) > _REMEMBERED_IDS:
-            self._created.popitem(last=False)
-        return await self._exchange("propose", watch, request, created_at, started, timeout, to_end)
+        draft = Draft(proposal=proposal, value=value, new=first is None, started=started, started_ms=now_ms)
+        if self._line.knows_time:
+            self._settle(draft)
+        return watch, draft
+
+    def _settle(self, draft: Draft) -> None:
+        assert draft.proposal.created_at is not None
+        self._first_times.remember(draft.proposal.id, draft.proposal.created_at)
+        draft.settled = True
+
+    async def _propose(self, watch: Watch, draft: Draft, timeout: float | None, *, to_end: bool) -> Reply:
+        async def request() -> bytes:
+            if not draft.settled:
+                query = self._encode_query("status", _CLOCK_ID, _CLOCK_ID)
+                await self._line.learn_time(query, self._credentials.sign(PROPOSALS, query, None))
+                draft.correct(self._transport.now_ms())
+                self._settle(draft)
+            return draft.value
+
+        try:
+            return await self._exchange("propose", watch, request, draft.started, timeout, to_end)
+        except Unavailable as undetermined:
+            undetermined.created_at = draft.proposal.created_at
+            raise
 
     async def _query(
         self,
@@ -159,15 +186,22 @@ class Worker:
         to_end: bool,
     ) -> Reply:
         watch, started = Watch(_id(id)), asyncio.get_running_loop().time()
-        request, first = self._encode_query(op, id, watch.token), self._created_at(id, created_at)
-        return await self._exchange(op, watch, request, first, started, _timeout(timeout), to_end)
+        first = self._first_times.of(id, created_at)
+
+        async def request() -> bytes:
+            return self._encode_query(op, id, watch.token)
+
+        try:
+            return await self._exchange(op, watch, request, started, _timeout(timeout), to_end)
+        except Unavailable as undetermined:
+            undetermined.created_at = first
+            raise
 
     async def _exchange(
         self,
         op: str,
         watch: Watch,
-        request: bytes,
-        created_at: datetime | None,
+        request: Callable[[], Awaitable[bytes]],
         started: float,
         timeout: float | None,
         to_end: bool,
@@ -175,18 +209,12 @@ class Worker:
         topic = self._transport.prefix + PROPOSALS
         with tracing.sending(topic, watch.id, self.tenant, self.agent, op) as span, self._inbox.watching(watch):
             traceparent = tracing.traceparent()
-
-            async def send(value: bytes) -> None:
-                link = await self._line.link()
-                await link.send(PROPOSALS, self.tenant, value, self._credentials.sign(PROPOSALS, value, traceparent))
-
             exchange = Exchange(
                 watch=watch,
                 request=request,
                 poll=self._encode_query("status", watch.id, watch.poll_token),
-                send=send,
+                send=lambda value: self._line.send(value, self._credentials.sign(PROPOSALS, value, traceparent)),
                 now_ms=self._transport.now_ms,
-                created_at=created_at,
                 started=started,
                 timeout=timeout,
                 patience=self._patience,
@@ -198,18 +226,6 @@ class Worker:
 
     def _encode_query(self, op: Literal["status", "cancel"], id: str, token: str) -> bytes:
         return codec.encode(Query(op=op, id=id, tenant=self.tenant, agent=self.agent, request=token))
-
-    def _created_at(self, id: str, given: datetime | str | None) -> datetime | None:
-        """With a later time, a proposal that ran and was forgotten would be taken for a new one."""
-        if given is None:
-            return self._created.get(id)
-        try:
-            time = datetime.fromisoformat(given) if isinstance(given, str) else given
-            if time.utcoffset() is not None:
-                return min(time, self._created.get(id, time))
-        except (ValueError, AttributeError):
-            pass
-        raise SupervisorError("`created_at` must be a time with a time zone.", fix="pass `Unavailable.created_at`")
 
 
 def plan_of(steps: Sequence[Step]) -> list[Action]:

@@ -36,11 +36,11 @@ rules:
 """
 
 
-def policy(retention="1h"):
+def policy():
     """The examples' policy, with the tests' own actions."""
     examples, ours = YAML(typ="safe").load(EXAMPLES / "policy.yaml"), YAML(typ="safe").load(_POLICY)
     both = {"actions": examples["actions"] | ours["actions"], "rules": examples["rules"] + ours["rules"]}
-    return json.dumps(examples | both | {"retention": retention})
+    return json.dumps(examples | both)
 
 
 class Deployment:
@@ -65,16 +65,6 @@ class Deployment:
             actions=edited if changes else None,
         )
         return run(send_command(self.connection, KEYRING.issue("console"), review, timeout_s=120))
-
-    def set_retention(self, retention):
-        """Returns once the new policy is in force."""
-
-        def count():
-            return sum(b'"kind":"policy"' in record.value for record in read(self.connection, topics.AUDIT))
-
-        before = count()
-        self.processor.write_policy(policy(retention))
-        wait_until(lambda: count() > before, what="the policy to be reloaded", interval_s=0.2)
 
 
 class BackgroundExecutor:

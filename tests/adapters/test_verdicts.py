@@ -7,12 +7,14 @@ from decimal import Decimal
 
 import pytest
 from agents import Runner
+from langgraph.checkpoint.memory import InMemorySaver
 
-from supervisor_stream import BlockingWorker, Connection, Worker
+from supervisor_stream import BlockingWorker, Connection, SupervisorError, Worker
 from supervisor_stream.admin.topics import create_topics
+from supervisor_stream.testing import MemorySupervisor
 from tests.adapters.deployment import KEYRING, policy
 from tests.adapters.frameworks import FRAMEWORKS, LangChain, LangGraph, OpenAIAgents, PydanticAI
-from tests.support.kafka import delete_topics, wait_until
+from tests.support.kafka import delete_topics
 
 each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)
 each_loop = pytest.mark.parametrize("asynchronous", [False, True], ids=["sync", "async"])
@@ -112,28 +114,40 @@ def test_e2_a_checkpoint_that_is_resumed_twice_repeats_nothing(framework, asynch
     assert sorted(ran) == [("refund", 10), ("refund", 5000), ("refund", 6000)]
 
 
-def test_e2_after_retention_a_repeated_call_is_undetermined_and_does_not_run(deployment, worker, ran):
+@each_framework
+def test_a_run_that_is_resumed_late_hears_that_its_call_ran_and_later_still_that_nobody_knows(framework, tmp_path):
+    (path := tmp_path / "policy.yaml").write_text(policy())
     script = [[refund(5000)]]
-    paused = {framework: framework(script, worker, pause_after=0).start() for framework in FRAMEWORKS}
-    ids = [ending.notices[0]["proposal"] for ending in paused.values()]
+    with MemorySupervisor(path) as supervisor:
+        supervisor.executor("tests").fallback(lambda grant: "refunded")
+        with supervisor.blocking_worker("support") as worker:
+            paused = framework(script, worker, pause_after=0).start()
+        supervisor.approve(supervisor.decisions[0])
 
-    deployment.set_retention("1s")
-    try:
-        for id in ids:
-            deployment.review(id)
-        wait_until(lambda: all(worker.status(id).state == "not_found" for id in ids), interval_s=0.3)
-        assert len(ran) == len(FRAMEWORKS)
+        for later, told in (("61m", "ALREADY DONE"), ("8d", "UNDETERMINED")):
+            supervisor.advance(later)
+            # A new worker, since the old one remembers when each id was first proposed.
+            with supervisor.blocking_worker("support") as restarted:
+                resumed = framework(script, restarted, pause_after=0).resume(paused.checkpoint)
+            assert (resumed.notices, resumed.told[0].startswith(told), len(supervisor.grants)) == ([], True, 1)
 
-        # A new worker, since the old one remembers when each id was first proposed.
-        with BlockingWorker("support", connection=deployment.connection, key=KEYRING.issue("worker")) as restarted:
-            deployment.set_retention("1h")  # so that a proposal with a fresh time would certainly be taken
-            for framework, ending in paused.items():
-                resumed = framework(script, restarted, pause_after=0).resume(ending.checkpoint)
-                assert resumed.notices == [], framework
-                assert resumed.told[0].startswith("UNDETERMINED") and "Do not try again" in resumed.told[0]
-    finally:
-        deployment.processor.write_policy(policy())
-    assert len(ran) == len(FRAMEWORKS)
+
+@each_loop
+@pytest.mark.parametrize("framework", [LangChain, LangGraph])
+def test_a_call_is_not_proposed_until_a_crash_could_no_longer_lose_it(
+    framework, asynchronous, worker, ran, monkeypatch
+):
+    class LosingTheResponse(InMemorySaver):
+        def put(self, config, checkpoint, *rest):
+            has_response = len(checkpoint["channel_values"].get("messages", [])) > 1
+            return config if has_response else super().put(config, checkpoint, *rest)
+
+    monkeypatch.setattr("supervisor_stream.sdk.adapters.langchain_checkpoints.SAVE_TIMEOUT_S", 0.1)
+    graph = framework([[refund(10)]], worker).build(LosingTheResponse())
+    start = {"messages": ["Go."]}, {"configurable": {"thread_id": str(uuid.uuid4())}}
+    with pytest.raises(SupervisorError, match="was not saved"):
+        asyncio.run(graph.ainvoke(*start)) if asynchronous else graph.invoke(*start)
+    assert ran == []
 
 
 @each_framework

@@ -120,8 +120,8 @@ def test_a_draft_loads_whatever_the_schemas_and_descriptions_hold(tmp_path):
     assert state("other") == "blocked" and "\x1b" not in (tmp_path / "policy.yaml").read_text()
 
 
-def test_the_journal_keeps_a_call_through_its_review_and_a_doubt_for_an_hour():
-    calls = journal.Journal()
+def test_the_journal_keeps_a_call_through_its_review_and_a_doubt_for_an_hour(tmp_path):
+    calls = journal.Journal(tmp_path / "calls.db")
     reviewed, doubted = calls.enter("a", "run", NOW), calls.enter("b", "run", NOW)
     calls.waiting(reviewed.id, NOW + timedelta(days=7))
     calls.doubted(doubted.id, NOW)
@@ -130,9 +130,9 @@ def test_the_journal_keeps_a_call_through_its_review_and_a_doubt_for_an_hour():
     assert calls.enter("a", "run", NOW + timedelta(days=7, hours=23)).id == reviewed.id
 
 
-def test_a_full_journal_takes_no_new_call_and_drops_no_open_one(monkeypatch):
+def test_a_full_journal_takes_no_new_call_and_drops_no_open_one(monkeypatch, tmp_path):
     monkeypatch.setattr(journal, "MAX_CALLS", 1)
-    calls = journal.Journal()
+    calls = journal.Journal(tmp_path / "calls.db")
     calls.enter("a", "run", NOW)
     with pytest.raises(SupervisorError, match="no known ending"):
         calls.enter("b", "run", NOW)

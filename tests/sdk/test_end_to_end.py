@@ -177,7 +177,10 @@ async def test_a_worker_and_an_executor_ride_out_a_broker_restart(tmp_path):
             call = asyncio.create_task(worker.call("refund", timeout=120))
             await asyncio.to_thread(kafka.start)
 
-            sent = (await asyncio.to_thread(read, connection, topics.PROPOSALS, count=1))[0].json
+            written = await asyncio.to_thread(
+                read, connection, topics.PROPOSALS, until=lambda records: any("actions" in r.json for r in records)
+            )
+            sent = written[-1].json
             reply = sent | {"state": "succeeded", "reason": "", "findings": [], "results": []}
             await asyncio.to_thread(produce, connection, topics.REPLIES, reply, key="acme")
             assert (await call).ok

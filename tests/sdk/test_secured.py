@@ -23,7 +23,7 @@ async def test_the_generated_acls_are_enough_for_an_executor_and_a_worker(roles,
         await office.issue(grant("g"))
         assert await office.statuses(1) == [("g", "succeeded")]
         call = asyncio.create_task(worker.call("refund", id="p", timeout=120))
-        assert (await asyncio.to_thread(read, roles["processor"], "proposals", count=1))[0].json["id"] == "p"
+        assert (await asyncio.to_thread(read, roles["processor"], "proposals", count=2))[1].json["id"] == "p"
     with pytest.raises(Unavailable, match="closed"):
         await call
 

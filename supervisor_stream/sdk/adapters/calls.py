@@ -18,6 +18,7 @@ from supervisor_stream.sdk import values
 from supervisor_stream.sdk.adapters.feedback import describe, describe_unavailable, describe_unsent
 from supervisor_stream.sdk.adapters.stamps import Stamp
 from supervisor_stream.sdk.blocking import BlockingWorker
+from supervisor_stream.sdk.dates import as_undated
 from supervisor_stream.sdk.errors import Unavailable
 from supervisor_stream.sdk.worker import Worker
 
@@ -95,6 +96,9 @@ class Caller:
                 fix=f"replace it with a function tool, or accept that with `unsupervised=[{shown!r}]`",
             )
 
+    def new_stamp(self, run: object) -> Stamp:
+        return Stamp.new(run, self._worker._now())
+
     async def call(self, call: ToolCall, *, can_pause: bool) -> Answer | Pause:
         return await self._call(self._request, call, can_pause)
 
@@ -127,10 +131,9 @@ class Caller:
         except Unreadable as cause:
             return unsent(str(cause))
         try:
-            stamp = call.stamp
-            reply = await request(
-                self._worker.propose, [action], id=call.id, run=stamp.run, created_at=stamp.created_at
-            )
+            # A run that can pause may come back for its answer long after `retention`.
+            created_at = as_undated(call.stamp.created_at) if can_pause else call.stamp.created_at
+            reply = await request(self._worker.propose, [action], id=call.id, run=call.stamp.run, created_at=created_at)
             if reply.state == "escalated":
                 reply = await self._await_review(request, reply, self._pause_after if can_pause else None)
             if reply.state == "escalated":

@@ -11,6 +11,10 @@ from supervisor_stream.protocol.records import Action, Reply
 from supervisor_stream.sdk.errors import Unavailable
 
 _NO_RETRY = "Do not try again, and do not do it another way. Tell the user that a person must check proposal {id}."
+_RESULT_NOT_KEPT = (
+    "ALREADY DONE. This call ran earlier and succeeded, as proposed or as a reviewer changed it. "
+    "Its result is no longer kept. Do not make it again unless it only reads."
+)
 
 
 def describe(reply: Reply) -> str:
@@ -56,6 +60,8 @@ def _describe_state(reply: Reply) -> str:
     error = reply.results[-1].error if reply.results else None
     cause = _sentence(reply.reason if error is None else as_text(error))
     match reply.state:
+        case "succeeded" if not reply.results:
+            return _RESULT_NOT_KEPT
         case "succeeded":
             return f"Result: {as_text(reply.result)}" if reply.edited else as_text(reply.result)
         case "revise":

@@ -15,9 +15,9 @@ from langgraph.types import interrupt
 
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.sdk.adapters.calls import Answer, AnyWorker, Caller, Options, Pause, ToolCall
+from supervisor_stream.sdk.adapters.langchain_checkpoints import await_saved, checkpointer_of, wait_until_saved
 from supervisor_stream.sdk.adapters.stamps import KEY, Stamp
 
-_CHECKPOINTER = "__pregel_checkpointer"
 _NO_THREAD = "threadless"
 _AT_THE_PROVIDER = "the model's provider runs it"
 
@@ -98,17 +98,19 @@ class _Gate:
         if not message.tool_calls:
             return message
         thread = ensure_config().get("configurable", {}).get("thread_id")
-        saved = Stamp.new(thread).save() | {_NO_THREAD: thread is None}
+        saved = self.caller.new_stamp(thread).save() | {_NO_THREAD: thread is None}
         return message.model_copy(update={"response_metadata": message.response_metadata | {KEY: saved}})
 
     def call(self, request: ToolCallRequest, run_here: Callable[[ToolCallRequest], Any]) -> Any:
         if self._passes(request):
             return run_here(request)
+        wait_until_saved(request.runtime.config)
         return self._stand_in(request).invoke({**request.tool_call, "type": "tool_call"}, request.runtime.config)
 
     async def acall(self, request: ToolCallRequest, run_here: Callable[[ToolCallRequest], Any]) -> Any:
         if self._passes(request):
             return await run_here(request)
+        await await_saved(request.runtime.config)
         return await self._stand_in(request).ainvoke({**request.tool_call, "type": "tool_call"}, request.runtime.config)
 
     def _passes(self, request: ToolCallRequest) -> bool:
@@ -125,7 +127,7 @@ class _Gate:
             caller=self.caller,
             proposed=ToolCall(stamp.proposal_id(call["id"], position), stamp, call["name"], call["args"]),
             call_id=call["id"] or "",
-            can_pause=bool(request.runtime.config.get("configurable", {}).get(_CHECKPOINTER)),
+            can_pause=bool(checkpointer_of(request.runtime.config)),
         )
 
     def _messages(self, state: Any) -> Sequence[BaseMessage]:

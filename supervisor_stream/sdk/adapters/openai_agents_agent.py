@@ -100,7 +100,7 @@ class _Team:
         if (saved := notes.read(context, f"stamp/{call_id}")) is not None:
             return Stamp.load(saved)
         run = self._run(context.context) if callable(self._run) else self._run
-        stamp = Stamp.new(run or notes.read(context, "run"))
+        stamp = self.caller.new_stamp(run or notes.read(context, "run"))
         notes.write(context, agent, "run", stamp.run)
         notes.write(context, agent, f"stamp/{call_id}", stamp.save())
         return stamp

@@ -67,7 +67,8 @@ class Supervision(AbstractCapability[Any]):
     ) -> ModelResponse:
         if not response.tool_calls:
             return response
-        return replace(response, metadata=(response.metadata or {}) | {KEY: Stamp.new(ctx.conversation_id).save()})
+        stamp = self._caller.new_stamp(ctx.conversation_id)
+        return replace(response, metadata=(response.metadata or {}) | {KEY: stamp.save()})
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any], handler: Any
@@ -112,7 +113,7 @@ class _Proposing(WrapperToolset[Any]):
         if answer.reply is None or not answer.ok:
             # Not ModelRetry, which ends the run after a few refusals and tells the model to try again.
             raise ToolFailed(answer.text)
-        return answer.text if answer.reply.edited else with_floats(answer.reply.result)
+        return with_floats(answer.reply.result) if answer.reply.results and not answer.reply.edited else answer.text
 
 
 def _tool_call(name: str, tool_args: dict[str, Any], ctx: RunContext[Any]) -> ToolCall:

@@ -6,7 +6,7 @@ and time, with which a call that ran and was forgotten would pass for a new one.
 """
 
 import secrets
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Literal, Self
 
 import msgspec
@@ -27,13 +27,13 @@ class Stamp(msgspec.Struct, kw_only=True, frozen=True):
     created_at: Time
 
     @classmethod
-    def new(cls, run: object = None) -> Self:
+    def new(cls, run: object, now: datetime) -> Self:
         """With no `run`, a new one begins."""
         turn = secrets.token_hex(16)
         name = f"run-{turn}" if run is None or run == "" else str(run)
         if len(name) > MAX_NAME_LENGTH:
             name = f"run-{codec.fingerprint(name)}"
-        return cls(v=1, run=name, turn=turn, created_at=datetime.now(UTC))
+        return cls(v=1, run=name, turn=turn, created_at=now)
 
     @classmethod
     def load(cls, saved: Any) -> Self:

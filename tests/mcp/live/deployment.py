@@ -2,6 +2,7 @@
 
 import os
 import sys
+import uuid
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -42,6 +43,7 @@ class Site(Deployment):
         super().__init__(processor, None)
         self.folder, self.ledger, self.env = folder, folder / "ledger", self.connection.env()
         self.ledger.touch()
+        self.env["XDG_STATE_HOME"] = str(folder)
         for role in ("worker", "executor"):
             save(KEYRING.issue(role), folder / f"{role}.key")
             self.env[f"SUPERVISOR_{role.upper()}_KEY"] = str(folder / f"{role}.key")
@@ -69,7 +71,7 @@ class Site(Deployment):
         """Through a gateway in this process, which is quicker to start. `tools` is a path or a catalogue."""
         worker = worker or Worker("coder", connection=self.connection, key=KEYRING.issue("worker"), patience=120)
         offered = catalogue.load(tools) if isinstance(tools, Path) else tools
-        calls = Journal(journal)
+        calls = Journal(journal or self.folder / f"{uuid.uuid4()}.db")
         try:
             async with Client(Gateway(offered, worker, calls, wait_s=wait_s).server) as client:
                 yield client

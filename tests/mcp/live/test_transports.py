@@ -99,14 +99,15 @@ async def test_streamable_http_on_both_sides_through_a_restart_of_the_server(sit
     assert site.effects(customer) == [f"refund {customer} {amount}" for amount in (1.1, 2, 4)]
 
 
-async def test_an_older_client_on_stdio_and_a_journal_that_outlives_the_gateway(site, till, customer, tmp_path):
-    call, journal = ("refund", {"customer": customer, "amount": 5000}), tmp_path / "calls.db"
-    async with site.stdio_client(till, "--wait", 0.1, "--journal", journal, mode="legacy") as client:
+async def test_an_older_client_on_stdio_and_a_journal_that_outlives_the_gateway_unasked(site, till, customer):
+    call = ("refund", {"customer": customer, "amount": 5000})
+    async with site.stdio_client(till, "--wait", 0.1, mode="legacy") as client:
         assert client.instructions == "Amounts are in USD."
         assert text(await client.call_tool(*call)).startswith("PENDING")
 
     site.review(site.escalation(lambda each: customer in str(each))["id"])
-    async with site.client(till, journal=journal) as client:
+    async with site.stdio_client(till, "--wait", 60) as client:
         assert '"refunded":5000' in text(await client.call_tool(*call))
     assert site.effects(customer) == [f"refund {customer} 5000"]
+    (journal,) = (site.folder / "supervisor-stream").iterdir()
     assert journal.stat().st_mode & 0o077 == 0 and customer.encode() not in journal.read_bytes()

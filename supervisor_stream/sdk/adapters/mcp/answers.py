@@ -40,6 +40,8 @@ def answer(reply: Reply, action_prefix: str) -> CallToolResult:
         return refusal(f"PENDING. This call {state}\nDo not make it again, or another way. {how_to_ask(reply.id)}")
     if not reply.ok:
         return refusal(describe(reply))
+    if not reply.results:
+        return CallToolResult(content=[TextContent(text=describe(reply))])
     result = _result(reply.result)
     return noted(describe_edit(reply), result) if reply.edited else result
 

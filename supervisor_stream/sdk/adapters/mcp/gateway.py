@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from datetime import UTC, datetime
+from datetime import datetime
 from importlib.metadata import version
 from typing import Any
 
@@ -23,6 +23,7 @@ from supervisor_stream.sdk.adapters.mcp.answers import answer, how_to_ask, noted
 from supervisor_stream.sdk.adapters.mcp.catalogue import RESULT_TOOL, Catalogue, action_prefix
 from supervisor_stream.sdk.adapters.mcp.journal import ID_PREFIX, Journal
 from supervisor_stream.sdk.credentials import checked_name
+from supervisor_stream.sdk.dates import as_undated
 from supervisor_stream.sdk.errors import Unavailable
 from supervisor_stream.sdk.worker import Worker
 
@@ -79,12 +80,14 @@ class Gateway:
     async def _propose(self, action: Action) -> CallToolResult:
         fingerprint = codec.fingerprint([self.worker.tenant, self.worker.agent, action.name, action.args])
         try:
-            entry = self._journal.enter(fingerprint, self._run, datetime.now(UTC))
+            entry = self._journal.enter(fingerprint, self._run, self.worker._now())
         except SupervisorError as error:
             log.error("%s", visible(error.message))
             return refusal("NOT RUN. The gateway cannot keep track of this call. Tell the user to look at its log.")
         try:
-            reply = await self.worker.propose([action], id=entry.id, run=entry.run, created_at=entry.created_at)
+            # The journal keeps a call for longer than `retention`, and the processor must still know its ending.
+            created_at = as_undated(datetime.fromisoformat(entry.created_at))
+            reply = await self.worker.propose([action], id=entry.id, run=entry.run, created_at=created_at)
             result = await self._await_ending(reply)
         except Unavailable as error:
             result = self._undetermined(error)
@@ -134,7 +137,7 @@ class Gateway:
             if ended:
                 self._journal.ended(id)
             elif doubted:
-                self._journal.doubted(id, datetime.now(UTC))
+                self._journal.doubted(id, self.worker._now())
             elif deadline is not None:
                 self._journal.waiting(id, deadline)
         except SupervisorError as error:

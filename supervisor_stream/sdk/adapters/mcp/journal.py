@@ -8,10 +8,13 @@ import os
 import sqlite3
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import NamedTuple
 
+from supervisor_stream.protocol import codec
+from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 
 ID_PREFIX = "mcp-"
@@ -34,15 +37,24 @@ class Entry(NamedTuple):
     repeated: bool
 
 
-class Journal:
-    """In memory, or in a file that outlives the gateway and that several gateways may share."""
+def default_path(connection: Connection, tenant: str, agent: str) -> str:
+    """One for each agent of each deployment, in the user's state directory."""
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    name = codec.fingerprint([sorted(connection.broker.split(",")), connection.prefix, tenant, agent])
+    path = Path(state, "supervisor-stream", f"mcp-{name}.db")
+    with suppress(OSError):  # opening the journal then says what is wrong
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    return str(path)
 
-    def __init__(self, path: str | None = None) -> None:
+
+class Journal:
+    """A file, since clients restart a gateway as they please. Several gateways may share one."""
+
+    def __init__(self, path: str) -> None:
         self._path = path
         with self._errors():
-            if path is not None:
-                os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
-            self._db = sqlite3.connect(":memory:" if path is None else path, timeout=5)
+            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+            self._db = sqlite3.connect(path, timeout=5)
             if self._db.execute("pragma user_version").fetchone()[0] not in (0, _VERSION):
                 raise sqlite3.DatabaseError("another version of supervisor-stream wrote it")
             self._db.executescript(f"{_SCHEMA}; pragma user_version = {_VERSION}")
