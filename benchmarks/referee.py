@@ -1,5 +1,6 @@
 """What the verdicts should be, according to the core as `replay` runs it, and the check against that."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -10,7 +11,6 @@ from benchmarks.workload import Sent
 from supervisor_stream.authoring.simulation import Simulation
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
-from supervisor_stream.runtime.shared import now_ms
 
 
 class Wrong(Exception):
@@ -34,6 +34,10 @@ class _Decision(msgspec.Struct, gc=False):
 
 COPY = Answer("copy")
 _decode = msgspec.json.Decoder(_Decision).decode
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def answer_in(value: bytes) -> tuple[str, Answer]:

@@ -17,13 +17,12 @@ from benchmarks.areas import Stack
 from benchmarks.bench import Bench
 from benchmarks.processor import TENANTS, processor
 from benchmarks.programs import PATIENCE_S, Missing
-from benchmarks.referee import Referee, Wrong, answer_in, compare
+from benchmarks.referee import Referee, Wrong, answer_in, compare, now_ms
 from benchmarks.workload import POLICY, Workload, tenant_names
 from supervisor_stream.core import Engine, Input, Vault
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.signatures import Notary, sign_input
-from supervisor_stream.runtime.shared import now_ms
 
 _SPY_PER_S = 250
 # `Class.function (path:line)`, of which the function and the path are kept.
