@@ -121,8 +121,9 @@ def _rules(topic: Topic) -> Iterator[tuple[bool, _Flaw]]:
     if is_input:
         why = "the processor may be sent a record that is too large to forward"
         yield rule(number(setting) > MAX_INPUT_BYTES, "warning", "message_size", setting, MAX_INPUT_BYTES, why)
-        setting, why = "message.timestamp.type", f"with a sender's wrong clock, {_LOST_INPUT}"
-        yield rule(topic.settings.get(setting) == "CreateTime", "warning", "retention", setting, "LogAppendTime", why)
+        setting = "message.timestamp.type"
+        why = f"deadlines cannot go by the broker's time, and with a sender's wrong clock, {_LOST_INPUT}"
+        yield rule(topic.settings.get(setting) == "CreateTime", "problem", "timestamps", setting, "LogAppendTime", why)
         setting, why = "retention.ms", f"in an outage of under a day, {_LOST_INPUT}"
         yield rule(0 <= number(setting) < _DAY_MS, "warning", "retention", setting, 7 * _DAY_MS, why)
         setting, why = "retention.bytes", f"in a flood, {_LOST_INPUT}"

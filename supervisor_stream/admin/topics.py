@@ -60,7 +60,7 @@ def settings_for(topic: str, min_isr: int, audit_retention_ms: int = FOREVER) ->
         "max.message.bytes": MAX_OUTPUT_BYTES,
     }
     if topic in topics.INPUTS:
-        # Retention goes by timestamps. A sender with a wrong clock must not get unread input deleted.
+        # Deadlines and retention go by timestamps, which must not depend on a sender's clock.
         settings |= {"max.message.bytes": MAX_INPUT_BYTES, "message.timestamp.type": "LogAppendTime"}
     elif topic == topics.CHANGELOG:
         settings |= {"cleanup.policy": "compact", "segment.bytes": _CHANGELOG_SEGMENT_BYTES}

@@ -2,9 +2,6 @@
 
 import time
 
-# A slower answer says little about when the broker stamped the record.
-_TRUSTED_ROUND_TRIP_MS = 1_000
-
 
 def steady_ms() -> int:
     """A clock that nobody can set. Where the system has one that runs on through a suspend, that one."""
@@ -18,7 +15,7 @@ class BrokerClock:
 
     def __init__(self) -> None:
         self._ahead_ms: int | None = None
-        self._round_trip_ms = 0
+        self._heard_ms = 0
 
     @property
     def known(self) -> bool:
@@ -26,10 +23,13 @@ class BrokerClock:
 
     def observe(self, stamped_ms: int, sent_ms: int) -> None:
         """The broker stamped a record between `sent_ms`, by `steady_ms`, and now. Never pass a sender's timestamp."""
-        answered_ms = steady_ms()
-        round_trip_ms = answered_ms - sent_ms
-        if self._ahead_ms is None or round_trip_ms <= max(_TRUSTED_ROUND_TRIP_MS, self._round_trip_ms):
-            self._ahead_ms, self._round_trip_ms = stamped_ms - answered_ms, round_trip_ms
+        self._heard_ms = steady_ms()
+        # The clock moves no further than this answer proves it wrong, so a slow answer does no harm.
+        least_ms, most_ms = stamped_ms - self._heard_ms, stamped_ms - sent_ms
+        self._ahead_ms = least_ms if self._ahead_ms is None else max(least_ms, min(self._ahead_ms, most_ms))
+
+    def heard_within(self, interval_ms: int) -> bool:
+        return self.known and steady_ms() - self._heard_ms < interval_ms
 
     def now_ms(self) -> int:
         assert self._ahead_ms is not None, "the broker has not been heard yet"

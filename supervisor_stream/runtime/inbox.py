@@ -3,11 +3,13 @@
 from collections import deque
 from typing import Any
 
+from supervisor_stream.core.messages import Input
 from supervisor_stream.runtime.feed import Feed
 
 # Fetching stops at either mark, so an inbox holds at most this and one more fetch.
 FULL_RECORDS = 4_000
 FULL_BYTES = 2 * 1024 * 1024
+_LOG_APPEND_TIME = 1
 
 
 def _size(record: Any) -> int:
@@ -21,7 +23,7 @@ class Inbox:
     def __init__(self, feed: Feed, topic: str, partition: int) -> None:
         self.topic = topic
         self.place = feed.place(topic, partition)
-        self.records: deque[Any] = deque()
+        self.records: deque[Input] = deque()
         self._feed = feed
         self._progress = feed.progress(self.place)
         self._sizes: deque[int] = deque()
@@ -40,15 +42,20 @@ class Inbox:
 
     def add(self, records: list[Any]) -> None:
         sizes = [_size(record) for record in records]
-        self.records += records
+        self.records += [
+            Input(
+                self.topic, r.value, r.headers, r.offset, r.timestamp if r.timestamp_type == _LOG_APPEND_TIME else None
+            )
+            for r in records
+        ]
         self._sizes += sizes
         self._bytes += sum(sizes)
         if not self._full and (len(self.records) >= FULL_RECORDS or self._bytes >= FULL_BYTES):
             self._throttle(True)
 
-    def take(self, max_records: int, max_bytes: int) -> list[Any]:
+    def take(self, max_records: int, max_bytes: int) -> list[Input]:
         """At least one record, however large."""
-        taken: list[Any] = []
+        taken: list[Input] = []
         floor_bytes = self._bytes - max_bytes
         while self.records and len(taken) < max_records and self._bytes > floor_bytes:
             taken.append(self.records.popleft())

@@ -19,7 +19,7 @@ from supervisor_stream.runtime.checkpoint import Checkpoint
 from supervisor_stream.runtime.feed import NotOwner, Route
 from supervisor_stream.runtime.restore import History, Loss, Restored, check_inputs, check_partition_counts, check_state
 from supervisor_stream.runtime.session import Pending, Session
-from supervisor_stream.runtime.shared import Shared, now_ms
+from supervisor_stream.runtime.shared import Shared
 from supervisor_stream.runtime.writer import DEADLINE_S, ChangelogMoved, Writer, follows
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ class Partition:
 
     async def _serve(self) -> None:
         shared = self._shared
-        writer = Writer(shared.connection, self.number)
+        writer = Writer(shared.connection, self.number, shared.clock)
         try:
             shared.feed.hurry(self, True)
             engine, checkpoint = await self.open(writer)
@@ -129,7 +129,7 @@ class Partition:
             shared.telemetry.restored(self.number, time.monotonic() - began, len(data))
         details = {"partition": self.number, "keys": len(data), "restored": engine is not self._engine}
         self._engine = None  # from here on it may be ahead of the log
-        await shared.policies.load_first(engine, self.number, now_ms)
+        await shared.policies.load_first(engine, self.number, shared.clock.now_ms)
         log.info("The partition is open", extra=details)
         return engine, checkpoint
 

@@ -10,6 +10,7 @@ from typing import Any
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
+from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
 from supervisor_stream.protocol.errors import SupervisorError
@@ -45,7 +46,8 @@ class Settings:
 
 class Processor:
     def __init__(self, settings: Settings) -> None:
-        self.telemetry = Telemetry(self._statuses, prefix=settings.connection.prefix)
+        self._clock = BrokerClock()
+        self.telemetry = Telemetry(self._statuses, prefix=settings.connection.prefix, clock=self._clock)
         self.partitions: dict[int, Partition] = {}
         self.vitals = Vitals(self.partitions)
         self._settings = settings
@@ -81,7 +83,7 @@ class Processor:
         count = await self._check_cluster(logs)
         group = Group(connection, count, self._settings.session_timeout_s)
         feed = Feed(group.consumer, connection.names)
-        self._shared = Shared(connection, count, feed, logs, self._policies, self._keys, self.telemetry)
+        self._shared = Shared(connection, count, feed, logs, self._policies, self._keys, self.telemetry, self._clock)
         self._spawn(group.watch())
         await group.join(self._on_revoked, self._on_assigned)
         self._joined = True

@@ -17,14 +17,14 @@ from functools import partial
 from typing import Any
 
 from supervisor_stream.core.engine import Engine
-from supervisor_stream.core.messages import Batch, Input
+from supervisor_stream.core.messages import Batch
 from supervisor_stream.protocol import topics
 from supervisor_stream.runtime.background import cancel, let_others_run, wait_for_event
 from supervisor_stream.runtime.checkpoint import Checkpoint
 from supervisor_stream.runtime.feed import Route
 from supervisor_stream.runtime.horizon import Horizon
 from supervisor_stream.runtime.inbox import Inbox
-from supervisor_stream.runtime.shared import Shared, now_ms
+from supervisor_stream.runtime.shared import Shared
 from supervisor_stream.runtime.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,8 @@ _HORIZON_SLACK_MS = 500
 # A position that passes only a marker wakes nobody.
 _HORIZON_POLL_S = 0.05
 IDLE_CHECKPOINT_S = 5.0
+# Only a commit tells the broker's time. A steady clock drifts by some tens of milliseconds in this long.
+IDLE_CLOCK_MS = 600_000
 
 
 @dataclass(slots=True)
@@ -80,6 +82,7 @@ class Session:
         """The last one committed."""
         self.commits = 0
         self._shared, self._writer, self._number = shared, writer, writer.partition
+        self._now_ms = shared.clock.now_ms
         self._inboxes = {topic: Inbox(shared.feed, topic, self._number) for topic in topics.INPUTS}
         self._pending = Pending()
         self._committing: asyncio.Task[None] | None = None
@@ -100,7 +103,8 @@ class Session:
 
     @property
     def busy(self) -> bool:
-        return bool(self._committing or self._proposals_horizon or self._timer_due(now_ms()) or any(self.lag.values()))
+        due = self._timer_due(self._now_ms())
+        return bool(self._committing or self._proposals_horizon or due or any(self.lag.values()))
 
     def wake(self) -> None:
         self._wake.set()
@@ -146,7 +150,7 @@ class Session:
 
     def judge(self) -> bool:
         """One slice: commands or outcomes, timers, and proposals once nothing else waits. True if it did anything."""
-        now = now_ms()
+        now = self._now_ms()
         self._follow_files(now)
         commands, outcomes, proposals = (self._inboxes[topic] for topic in topics.INPUTS)
         urgent = commands if commands.records or not self._commands_caught_up(now) else outcomes
@@ -191,7 +195,7 @@ class Session:
     def _handle(self, inbox: Inbox, now: int) -> None:
         records = inbox.take(self._slice_inputs, _SLICE_BYTES)
         began = time.thread_time()
-        self.engine.handle([Input(inbox.topic, r.value, r.headers, r.offset) for r in records], now)
+        self.engine.handle(records, now)
         took_s = max(time.thread_time() - began, 1e-6)
         give_way = len(inbox.records) >= _SLICE_INPUTS and self._shared.light_commits - {self._number}
         fit = int(len(records) * (_GIVING_WAY_SLICE_S if give_way else _SLICE_S) / took_s)
@@ -199,7 +203,7 @@ class Session:
         self._pending.inputs += len(records)
         self._pending.judging_s += took_s
         if inbox.topic == topics.PROPOSALS:
-            self._pending.proposal_times_ms += [record.timestamp for record in records]
+            self._pending.proposal_times_ms += [record.written_ms for record in records if record.written_ms]
 
     def _collect(self) -> None:
         batch = self.engine.take()
@@ -265,7 +269,7 @@ class Session:
         if self._proposals_horizon or self._timers_horizon:
             return _HORIZON_POLL_S
         due_ms = self.engine.next_due_ms
-        return IDLE_CHECKPOINT_S if due_ms is None else min(IDLE_CHECKPOINT_S, max(due_ms - now_ms(), 1) / 1000)
+        return IDLE_CHECKPOINT_S if due_ms is None else min(IDLE_CHECKPOINT_S, max(due_ms - self._now_ms(), 1) / 1000)
 
     def _offsets(self) -> dict[str, int]:
         return {topic: inbox.offset for topic, inbox in self._inboxes.items()}
@@ -275,7 +279,8 @@ class Session:
             return True
         # A marker after the checkpoint, once retention has deleted it, would look like lost input.
         idle = self._closing or time.monotonic() - self._committed_at >= IDLE_CHECKPOINT_S
-        return idle and self._offsets() != self.checkpoint.offsets
+        drifting = not (self._closing or self._shared.clock.heard_within(IDLE_CLOCK_MS))
+        return idle and (drifting or self._offsets() != self.checkpoint.offsets)
 
     def _start_commit(self) -> None:
         pending, self._pending = self._pending, Pending()

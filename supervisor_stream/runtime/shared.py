@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
+from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.runtime.feed import Feed
 from supervisor_stream.runtime.logs import Logs
@@ -19,6 +20,8 @@ class Shared:
     policies: Policies
     keys: Keys
     telemetry: Telemetry
+    clock: BrokerClock
+    """Known by the time that any partition is open."""
     light_commits: set[int] = field(default_factory=set)
     """The partitions that are committing less than a full batch. Those with a backlog give way to them."""
 

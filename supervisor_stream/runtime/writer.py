@@ -2,6 +2,8 @@
 
 `fence`, then `barrier`, then `write` any number of times, then `close`. After any exception the outcome is
 unknown: close the writer, and trust nothing but the changelog.
+
+Records carry the broker's time, which `clock` learns from the markers of our own commits, the barrier's first.
 """
 
 import asyncio
@@ -15,8 +17,11 @@ from aiokafka.producer import sender
 from aiokafka.protocol.transaction import EndTxnRequest
 
 from supervisor_stream.core.messages import Batch, Output
+from supervisor_stream.kafka.clock import BrokerClock, steady_ms
+from supervisor_stream.kafka.markers import marker_time_ms
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.runtime.background import without_stray_cancellation
 from supervisor_stream.runtime.checkpoint import BARRIER_KEY, BARRIER_VALUE, CHECKPOINT_KEY, Checkpoint
 
 DEADLINE_S = 10.0
@@ -27,6 +32,9 @@ _TRANSACTION_TIMEOUT_MS = 15_000
 _RECORD_BATCH_BYTES = 512 * 1024
 # Sequence numbers overflow at 2^31, and aiokafka does not wrap them.
 RENEW_AFTER_RECORDS = 2**30
+SET_CLOCK_EVERY_MS = 5_000
+# Kafka's own value for a record with no time. A broker accepts it whatever its limits on timestamps.
+_NO_TIMESTAMP = -1
 
 # The broker asks a transaction to wait while it finishes the one before. aiokafka's 20 ms would show in p99.
 sender.BACKOFF_OVERRIDE = 0.001
@@ -47,8 +55,10 @@ class RecordBatch(NamedTuple):
 
 
 class Writer:
-    def __init__(self, connection: Connection, partition: int) -> None:
+    def __init__(self, connection: Connection, partition: int, clock: BrokerClock | None = None) -> None:
         self.partition = partition
+        self.clock = clock or BrokerClock()
+        """Known once there has been a barrier."""
         self.last_offset = -1
         """Of the last changelog record that this writer committed."""
         self._connection = connection
@@ -81,11 +91,14 @@ class Writer:
 
     async def write(self, batch: Batch, checkpoint: Checkpoint) -> None:
         """Commit the outputs, the changes and the checkpoint, all or nothing."""
+        if not self.clock.known:
+            await self.barrier()
         changes = self._changelog_records(batch.changes | {CHECKPOINT_KEY: checkpoint.encode()})
         await self.transact(batch.outputs + changes)
 
     async def transact(self, outputs: Iterable[Output]) -> None:
         self.check_commits_answered()
+        began_ms = steady_ms()
         async with asyncio.timeout(DEADLINE_S):
             batches = self.pack(outputs)
             await self.begin()
@@ -94,6 +107,8 @@ class Writer:
             last_offset = self.check_offsets(batches, receipts)
             await self.commit()
         self.last_offset = last_offset
+        if not self.clock.heard_within(SET_CLOCK_EVERY_MS):
+            await self._set_clock(began_ms)
 
     def check_commits_answered(self) -> None:
         # A commit names the producer's epoch but no transaction (KIP-890), and aiokafka resends one in silence.
@@ -106,14 +121,15 @@ class Writer:
         filling: dict[tuple[str, int], Any] = {}
         first: list[RecordBatch] = []
         further: list[RecordBatch] = []
+        at_ms = self.clock.now_ms() if self.clock.known else _NO_TIMESTAMP
         for output in outputs:
             place = (output.topic, output.partition)
             key, value, headers = output.key, output.value, list(output.headers)
             builder = filling.get(place)
-            if builder is None or builder.append(timestamp=None, key=key, value=value, headers=headers) is None:
+            if builder is None or builder.append(timestamp=at_ms, key=key, value=value, headers=headers) is None:
                 batches = first if builder is None else further
                 builder = filling[place] = self._producer.create_batch()
-                if builder.append(timestamp=None, key=key, value=value, headers=headers) is None:
+                if builder.append(timestamp=at_ms, key=key, value=value, headers=headers) is None:
                     raise RuntimeError("an empty batch refused a record")
                 batches.append(RecordBatch(self._connection.names.topic(output.topic), output.partition, builder))
         return first + further
@@ -159,6 +175,20 @@ class Writer:
         while task is not None and not task.done():
             task.cancel()
             await asyncio.wait([task], timeout=0.05)
+
+    async def _set_clock(self, began_ms: int) -> None:
+        """The commit has succeeded, so this fails only if there is no time at all to go by."""
+        try:
+            async with asyncio.timeout(DEADLINE_S):
+                while True:
+                    reading = marker_time_ms(self._producer.client, self._changelog, self.last_offset + 1)
+                    if (stamped_ms := await without_stray_cancellation(reading)) is not None:
+                        self.clock.observe(stamped_ms, began_ms)
+                    if self.clock.known:
+                        return
+        except (KafkaError, OSError):
+            if not self.clock.known:
+                raise
 
     async def _send_watching_commits(self, node_id: int, request: Any, **options: Any) -> Any:
         try:

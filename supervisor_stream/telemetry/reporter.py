@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal
 
 from supervisor_stream.core.engine import Tracer
+from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.topics import Names
 from supervisor_stream.telemetry import catalog, exposition, settings
@@ -36,17 +37,15 @@ _log = logging.getLogger(__name__)
 _decisions = logging.getLogger("supervisor_stream.decisions")
 
 
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
-
-
 class Telemetry:
     """No method raises, and only `shutdown` waits for anything."""
 
-    def __init__(self, status: Callable[[], Iterable[PartitionStatus]], *, prefix: str = "") -> None:
+    def __init__(
+        self, status: Callable[[], Iterable[PartitionStatus]], *, prefix: str = "", clock: BrokerClock | None = None
+    ) -> None:
         self.tracer: Tracer | None = None
         """For `Engine`. None unless an endpoint for traces is configured."""
-        self._status = status
+        self._status, self._clock = status, clock or BrokerClock()
         self._tally, self._gauges = Tally(), Gauges()
         self._spans: Spans | None = None
         self._closers: list[Callable[[], object]] = []
@@ -58,15 +57,15 @@ class Telemetry:
             self._start_exporters(prefix)
 
     def committed(self, partition: int, records: Sequence[AuditRecord], input_times_ms: Iterable[int]) -> None:
-        """Report a batch once its transaction has committed, with the Kafka timestamps of its proposals."""
+        """Report a batch once its transaction has committed, with the broker's timestamps of its proposals."""
         with self._guard():
-            now_ns = time.time_ns()
+            now_ms = self._now_ms()
             self._tally.count(records)
-            self._tally.time(input_times_ms, now_ns // 1_000_000)
+            self._tally.time(input_times_ms, now_ms)
             self._gauges.note(partition, records)
             _log_decisions(records)
             if self._spans is not None:
-                self._spans.send(records, now_ns)
+                self._spans.send(records, now_ms * 1_000_000)
 
     def restored(self, partition: int, seconds: float, keys: int) -> None:
         with self._guard():
@@ -108,6 +107,9 @@ class Telemetry:
             for handler in logging.getLogger().handlers:
                 handler.flush()
 
+    def _now_ms(self) -> int:
+        return self._clock.now_ms() if self._clock.known else time.time_ns() // 1_000_000
+
     def _start_exporters(self, prefix: str) -> None:
         traces, metrics = settings.protocol_of("TRACES"), settings.protocol_of("METRICS")
         if not (traces or metrics):
@@ -133,7 +135,7 @@ class Telemetry:
     def _snapshot(self) -> Snapshot:
         values: dict[Metric, dict[Labels, float]] = {}
         with self._guard():  # the counters are worth having without the gauges
-            values.update(self._gauges.read(self._status(), _now_ms()))
+            values.update(self._gauges.read(self._status(), self._now_ms()))
             if self._survey is None and self._loop is not None:
                 self._survey = self._loop.call_later(_SURVEY_PAUSE_SECONDS, self._continue_survey)
         tally = self._tally
@@ -145,7 +147,7 @@ class Telemetry:
     def _continue_survey(self) -> None:
         self._survey = None
         with self._guard():
-            if self._gauges.survey(_now_ms()) and self._loop is not None:
+            if self._gauges.survey(self._now_ms()) and self._loop is not None:
                 self._survey = self._loop.call_later(_SURVEY_PAUSE_SECONDS, self._continue_survey)
 
     def _snapshot_for_reader(self) -> Snapshot | None:

@@ -3,7 +3,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from supervisor_stream.core import Vault
-from supervisor_stream.telemetry import PartitionStatus, Telemetry, reporter
+from supervisor_stream.telemetry import PartitionStatus, Telemetry
 from tests.support.desk import Desk
 
 POLICY = """
@@ -33,7 +33,7 @@ class WatchedDesk(Desk):
         self.telemetry = Telemetry(self.status)
         self.reporting = True
         super().__init__(policy, tracer=self.telemetry.tracer, vault=Vault(b"k" * 32))
-        monkeypatch.setattr(reporter, "_now_ms", lambda: self.now_ms)
+        monkeypatch.setattr(self.telemetry, "_now_ms", lambda: self.now_ms)
 
     def status(self):
         return [PartitionStatus(0, True, {"proposals": 7}, self.engine)]
