@@ -23,7 +23,15 @@ class _Version(msgspec.Struct):
     v: int
 
 
-class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
+class Revocations(msgspec.Struct, frozen=True):
+    """The keys that the newest keyring to reach a partition shuts out."""
+
+    written_ms: int
+    revoked: frozenset[str]
+    oldest_generation: int
+
+
+class Checkpoint(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Which input the state reflects. It is the last changelog record of every transaction that changes the state."""
 
     v: int
@@ -36,6 +44,7 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     """The broker's id for each input, which changes if the topic is created again."""
     keys: int
     """How many entries the core has. A restore must end with exactly as many."""
+    revocations: Revocations | None = None
 
     @classmethod
     def fresh(cls, partitions: int, offsets: Mapping[str, int], topic_ids: Mapping[str, str], keys: int = 0) -> Self:

@@ -1,6 +1,8 @@
 """One input of one partition: the records that are fetched and not yet judged."""
 
+from bisect import bisect_left
 from collections import deque
+from itertools import accumulate, islice
 from typing import Any
 
 from supervisor_stream.core.messages import Input
@@ -32,7 +34,7 @@ class Inbox:
 
     @property
     def offset(self) -> int:
-        """Everything before this has been taken."""
+        """Everything before this has been judged."""
         return int(self.records[0].offset if self.records else self._progress.position)
 
     @property
@@ -53,16 +55,18 @@ class Inbox:
         if not self._full and (len(self.records) >= FULL_RECORDS or self._bytes >= FULL_BYTES):
             self._throttle(True)
 
-    def take(self, max_records: int, max_bytes: int) -> list[Input]:
+    def peek(self, max_records: int, max_bytes: int) -> list[Input]:
         """At least one record, however large."""
-        taken: list[Input] = []
-        floor_bytes = self._bytes - max_bytes
-        while self.records and len(taken) < max_records and self._bytes > floor_bytes:
-            taken.append(self.records.popleft())
+        fit = bisect_left(list(accumulate(islice(self._sizes, max_records))), max_bytes) + 1
+        return list(islice(self.records, min(fit, max_records)))
+
+    def drop(self, count: int) -> None:
+        """These have been judged."""
+        for _ in range(count):
+            self.records.popleft()
             self._bytes -= self._sizes.popleft()
         if self._full and len(self.records) < FULL_RECORDS // 2 and self._bytes < FULL_BYTES // 2:
             self._throttle(False)
-        return taken
 
     def _throttle(self, full: bool) -> None:
         self._full = full

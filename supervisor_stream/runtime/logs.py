@@ -16,8 +16,8 @@ from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import Connection, NotAuthorized
 from supervisor_stream.protocol.connection_failures import not_authorized, topics_missing, unreachable
 from supervisor_stream.protocol.topics import Names
-from supervisor_stream.runtime.background import off_loop
 from supervisor_stream.runtime.checkpoint import LINEAGE_LABEL
+from supervisor_stream.service.background import off_loop
 
 _TIMEOUT_S = 10
 _READ = (*topics.INPUTS, topics.CHANGELOG)

@@ -14,13 +14,13 @@ from supervisor_stream.core.engine import Engine
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import BrokerUnreachable, NotAuthorized
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.runtime.background import cancel, off_loop, wait_for_event, without_stray_cancellation
 from supervisor_stream.runtime.checkpoint import Checkpoint
 from supervisor_stream.runtime.feed import NotOwner, Route
 from supervisor_stream.runtime.restore import History, Loss, Restored, check_inputs, check_partition_counts, check_state
 from supervisor_stream.runtime.session import Pending, Session
 from supervisor_stream.runtime.shared import Shared
 from supervisor_stream.runtime.writer import DEADLINE_S, ChangelogMoved, Writer, follows
+from supervisor_stream.service.background import cancel, off_loop, wait_for_event, without_stray_cancellation
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ class Partition:
             shared.telemetry.restored(self.number, time.monotonic() - began, len(data))
         details = {"partition": self.number, "keys": len(data), "restored": engine is not self._engine}
         self._engine = None  # from here on it may be ahead of the log
-        await shared.policies.load_first(engine, self.number, shared.clock.now_ms)
+        await shared.policies.load_first(engine, self.number)
         log.info("The partition is open", extra=details)
         return engine, checkpoint
 
@@ -202,7 +202,6 @@ class Partition:
                 data,
                 partition=self.number,
                 partitions=shared.partitions,
-                notary=shared.keys.notary,
                 vault=shared.keys.vault,
                 tracer=shared.telemetry.tracer,
             )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 from collections.abc import Awaitable, Coroutine, Iterator
 from dataclasses import dataclass
@@ -14,7 +15,6 @@ from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.runtime.background import cancel, wait_for_event, without_stray_cancellation
 from supervisor_stream.runtime.faust_app import Group
 from supervisor_stream.runtime.feed import Feed, NotOwner
 from supervisor_stream.runtime.logs import Logs
@@ -23,6 +23,7 @@ from supervisor_stream.runtime.reload import Keys, Policies
 from supervisor_stream.runtime.restore import check_partition_counts
 from supervisor_stream.runtime.shared import Shared
 from supervisor_stream.runtime.vitals import Vitals
+from supervisor_stream.service.background import cancel, wait_for_event, without_stray_cancellation
 from supervisor_stream.telemetry import PartitionStatus, Telemetry
 
 log = logging.getLogger(__name__)
@@ -51,8 +52,10 @@ class Processor:
         self.partitions: dict[int, Partition] = {}
         self.vitals = Vitals(self.partitions)
         self._settings = settings
-        self._keys = Keys(settings.keyring, settings.connection.prefix, self.telemetry, unsigned=settings.unsigned)
-        self._policies = Policies(settings.policy, self.telemetry, hides_secrets=bool(settings.keyring))
+        self._keys = Keys(
+            settings.keyring, settings.connection.prefix, self.telemetry, self._clock, unsigned=settings.unsigned
+        )
+        self._policies = Policies(settings.policy, self.telemetry, self._clock, hides_secrets=bool(settings.keyring))
         self._shared: Shared
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -79,17 +82,22 @@ class Processor:
 
     async def _start(self) -> None:
         connection = self._settings.connection
+        await self._keys.load_first()
+        self._spawn(self._keys.follow(self._wake_sessions))
+        self._spawn(self._policies.follow(self._wake_sessions))
+        await self._policies.looked.wait()
+        gc.freeze()  # modules and the policy need not be walked by every full collection
         logs = Logs(connection)
         count = await self._check_cluster(logs)
+        self._policies.report_error()
         group = Group(connection, count, self._settings.session_timeout_s)
         feed = Feed(group.consumer, connection.names)
         self._shared = Shared(connection, count, feed, logs, self._policies, self._keys, self.telemetry, self._clock)
         self._spawn(group.watch())
         await group.join(self._on_revoked, self._on_assigned)
         self._joined = True
-        for work in (feed.run(), self._pulse(), self._watch_topics(), self._keys.follow()):
+        for work in (feed.run(), self._pulse(), self._watch_topics()):
             self._spawn(work)
-        self._spawn(self._policies.follow(self._wake_sessions))
 
     async def _check_cluster(self, logs: Logs) -> int:
         """Returns the partition count."""
@@ -104,9 +112,9 @@ class Processor:
             await logs.facts()
             await logs.start()
             # Before joining, so that a processor which cannot serve does not disturb those that do.
-            for number in range(count if bad_policy else 0):
-                if bad_policy and not any((await logs.ends([topics.AUDIT], number)).values()):
-                    raise bad_policy
+            for number in range(0 if self._policies.version else count):
+                if not any((await logs.ends([topics.AUDIT], number)).values()):
+                    await self._policies.require_file()
         return count
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:

@@ -16,7 +16,7 @@ from supervisor_stream.telemetry import configure_logging
 
 log = logging.getLogger(__name__)
 
-# While a thread indexes a restored state, the event loop waits this long for its turn after each system call.
+# While a thread indexes a state or judges a slow input, the loop waits this long for its turn after each system call.
 _SWITCH_INTERVAL_S = 0.0005
 # Judging makes no cycles, so at the default of 700 the collector would walk every batch many times for nothing.
 _YOUNG_OBJECTS = 50_000
@@ -69,7 +69,6 @@ async def _serve(settings: Settings, web_host: str, web_port: int | None) -> Non
                 "/metrics": lambda: (200, *telemetry.render()),
             }
             await health.serve(web_host, web_port, routes)
-        gc.freeze()  # modules and the policy need not be walked by every full collection
         await processor.run()
         log.info("The processor has stopped")
     finally:

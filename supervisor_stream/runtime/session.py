@@ -2,10 +2,6 @@
 
 The next batch is judged while one commits, but nothing of it is sent until that commit is known to be good.
 Any failure ends the session, and the engine, which is then ahead of the log, must be thrown away.
-
-Partitions share one event loop with fetching and heartbeats, so judging comes in short slices.
-Slices and batches are measured in CPU time. By the clock, a process short of CPU would shrink its batches just
-when transactions are slowest, and fall far behind.
 """
 
 import asyncio
@@ -16,16 +12,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.messages import Batch
 from supervisor_stream.protocol import topics
-from supervisor_stream.runtime.background import cancel, let_others_run, wait_for_event
 from supervisor_stream.runtime.checkpoint import Checkpoint
 from supervisor_stream.runtime.feed import Route
 from supervisor_stream.runtime.horizon import Horizon
 from supervisor_stream.runtime.inbox import Inbox
 from supervisor_stream.runtime.shared import Shared
+from supervisor_stream.runtime.slices import Slicer
 from supervisor_stream.runtime.writer import Writer
+from supervisor_stream.service.background import cancel, let_others_run, wait_for_event
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +33,6 @@ BATCH_BYTES = 4 * 1024 * 1024
 BATCH_JUDGING_S = 0.12
 _SLICE_INPUTS = 100
 _SLICE_BYTES = 256 * 1024
-_SLICE_S = 0.01
-# A transaction waits behind about eight slices of a partition that has a backlog.
-_GIVING_WAY_SLICE_S = 0.001
 # A proposal leaves up to a few entries to forget, and sweeps must keep up.
 _TIMERS_PER_TICK = 64
 _TICKS_PER_SLICE = 6
@@ -90,8 +86,9 @@ class Session:
         self._wake = asyncio.Event()
         self._closing = False
         self._failure: Exception | None = None
-        self._slice_inputs = 1
-        self._policy_version = -1
+        self._slicer = Slicer(shared.turns, self._number)
+        self._revocations = checkpoint.revocations
+        self._policy_version = self._keys_version = -1
         self._pauses = -1
         self._proposals_horizon: Horizon | None = None
         self._timers_horizon: Horizon | None = None
@@ -125,7 +122,7 @@ class Session:
             while not (self._closing or self._writer.worn_out):
                 self._wake.clear()
                 self._reap()
-                judged = not self._pending.full and self.judge()
+                judged = not self._pending.full and await self.judge()
                 # A backlog fills a batch first; a lone input goes out at once.
                 more = judged and not self._pending.full and self._has_work()
                 if self._committing is None and not more and self._worth_committing():
@@ -148,32 +145,34 @@ class Session:
             route = Route(partial(self._deliver, inbox), self.fail)
             self._shared.feed.follow(inbox.place, self.checkpoint.offsets[topic], route)
 
-    def judge(self) -> bool:
+    async def judge(self) -> bool:
         """One slice: commands or outcomes, timers, and proposals once nothing else waits. True if it did anything."""
-        now = self._now_ms()
-        self._follow_files(now)
         commands, outcomes, proposals = (self._inboxes[topic] for topic in topics.INPUTS)
-        urgent = commands if commands.records or not self._commands_caught_up(now) else outcomes
-        if worked := bool(urgent.records):
-            self._handle(urgent, now)
-        if self._caught_up(now):
-            worked |= self._fire_timers(now)
-            if proposals.records and not (commands.records or outcomes.records):
-                self._handle(proposals, now)
-                worked = True
+        async with self._slicer.turn():
+            self._raise_failure()
+            now = self._now_ms()
+            self._follow_files()
+            urgent = commands if commands.records or not self._commands_caught_up(now) else outcomes
+            if worked := bool(urgent.records):
+                await self._handle(urgent, now)
+            if self._caught_up(now):
+                worked |= self._fire_timers(now)
+                if proposals.records and not (commands.records or outcomes.records):
+                    await self._handle(proposals, now)
+                    worked = True
         self._collect()
         return worked
 
     async def commit(self, pending: Pending, checkpoint: Checkpoint) -> None:
-        if pending.inputs and not pending.full:
-            self._shared.light_commits.add(self._number)
+        if pending.inputs and not (pending.full or self._slicer.slow):
+            self._shared.turns.light_commits.add(self._number)
         try:
             await self._writer.write(pending.batch, checkpoint)
         except Exception:
             self._shared.telemetry.transaction_failed(self._number)
             raise
         finally:
-            self._shared.light_commits.discard(self._number)
+            self._shared.turns.light_commits.discard(self._number)
         self.checkpoint, self._committed_at = checkpoint, time.monotonic()
         self.commits += 1
         if pending.batch.records:
@@ -186,24 +185,24 @@ class Session:
     def _has_work(self) -> bool:
         return self._timers_horizon is not None or any(inbox.records for inbox in self._inboxes.values())
 
-    def _follow_files(self, now: int) -> None:
-        self.engine.notary = self._shared.keys.notary
-        if self._policy_version != self._shared.policies.version:
-            self._policy_version = self._shared.policies.version
-            self._shared.policies.offer(self.engine, self._number, now)
+    def _follow_files(self) -> None:
+        keys, policies = self._shared.keys, self._shared.policies
+        if self._keys_version != keys.version:
+            self._keys_version = keys.version
+            self.engine.notary, self._revocations = keys.offer(self._revocations, self._number)
+        if self._policy_version != policies.version:
+            self._policy_version = policies.version
+            policies.offer(self.engine, self._number)
 
-    def _handle(self, inbox: Inbox, now: int) -> None:
-        records = inbox.take(self._slice_inputs, _SLICE_BYTES)
-        began = time.thread_time()
-        self.engine.handle(records, now)
-        took_s = max(time.thread_time() - began, 1e-6)
-        give_way = len(inbox.records) >= _SLICE_INPUTS and self._shared.light_commits - {self._number}
-        fit = int(len(records) * (_GIVING_WAY_SLICE_S if give_way else _SLICE_S) / took_s)
-        self._slice_inputs = max(1, min(fit, 2 * self._slice_inputs, _SLICE_INPUTS))
-        self._pending.inputs += len(records)
+    async def _handle(self, inbox: Inbox, now: int) -> None:
+        inputs, backlog = inbox.peek(_SLICE_INPUTS, _SLICE_BYTES), len(inbox.records) >= 2 * _SLICE_INPUTS
+        count, took_s = await self._slicer.judge(inputs, lambda some: self.engine.handle(some, now), backlog=backlog)
+        self._raise_failure()
+        inbox.drop(count)
+        self._pending.inputs += count
         self._pending.judging_s += took_s
         if inbox.topic == topics.PROPOSALS:
-            self._pending.proposal_times_ms += [record.written_ms for record in records if record.written_ms]
+            self._pending.proposal_times_ms += [item.written_ms for item in inputs[:count] if item.written_ms]
 
     def _collect(self) -> None:
         batch = self.engine.take()
@@ -275,7 +274,7 @@ class Session:
         return {topic: inbox.offset for topic, inbox in self._inboxes.items()}
 
     def _worth_committing(self) -> bool:
-        if not self._pending.empty:
+        if not self._pending.empty or self._revocations != self.checkpoint.revocations:
             return True
         # A marker after the checkpoint, once retention has deleted it, would look like lost input.
         idle = self._closing or time.monotonic() - self._committed_at >= IDLE_CHECKPOINT_S
@@ -285,22 +284,29 @@ class Session:
     def _start_commit(self) -> None:
         pending, self._pending = self._pending, Pending()
         checkpoint = self.checkpoint.moved(self._offsets(), len(self.engine.state.data))
+        checkpoint = replace(checkpoint, revocations=self._revocations)
         self._committing = asyncio.create_task(self.commit(pending, checkpoint))
         self._committing.add_done_callback(lambda _: self.wake())
         if self._has_work():
             self.wake()
 
-    def _reap(self) -> None:
+    def _raise_failure(self) -> None:
+        """Call it after every wait: a failed fetch parks the inputs, and their positions then mean nothing."""
         if self._failure is not None:
             raise self._failure
+
+    def _reap(self) -> None:
+        self._raise_failure()
         if self._committing is not None and self._committing.done():
             self._committing.result()
             self._committing = None
 
     async def _drain(self) -> None:
+        self._follow_files()  # `load` may have left a record that waits for the notary
         self._collect()
         if self._committing is not None:
             await self._committing
+        self._raise_failure()
         if self._worth_committing():
             self._start_commit()
             assert self._committing is not None

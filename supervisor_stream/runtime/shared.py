@@ -8,6 +8,7 @@ from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.runtime.feed import Feed
 from supervisor_stream.runtime.logs import Logs
 from supervisor_stream.runtime.reload import Keys, Policies
+from supervisor_stream.runtime.slices import Turns
 from supervisor_stream.telemetry import Telemetry
 
 
@@ -22,8 +23,7 @@ class Shared:
     telemetry: Telemetry
     clock: BrokerClock
     """Known by the time that any partition is open."""
-    light_commits: set[int] = field(default_factory=set)
-    """The partitions that are committing less than a full batch. Those with a backlog give way to them."""
+    turns: Turns = field(default_factory=Turns)
 
 
 def now_ms() -> int:

@@ -21,8 +21,8 @@ from supervisor_stream.kafka.clock import BrokerClock, steady_ms
 from supervisor_stream.kafka.markers import marker_time_ms
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.connection import Connection
-from supervisor_stream.runtime.background import without_stray_cancellation
 from supervisor_stream.runtime.checkpoint import BARRIER_KEY, BARRIER_VALUE, CHECKPOINT_KEY, Checkpoint
+from supervisor_stream.service.background import without_stray_cancellation
 
 DEADLINE_S = 10.0
 """For a fence or a transaction. Left alone, a producer retries for ever."""

@@ -52,7 +52,7 @@ class _Shortlist:
 
     def refresh(self, data: dict[bytes, bytes], now_ms: int) -> float:
         """Read the listed keys again. Returns the fullest one's ratio."""
-        self.ratios = {key: _read(data[key], now_ms)[1] for key in self.ratios if key in data}
+        self.ratios = {key: _read(data.get(key), now_ms)[1] for key in self.ratios if key in data}
         self.floor = min(self.floor, min(self.ratios.values(), default=0.0))
         return max(self.ratios.values(), default=0.0)
 

@@ -57,7 +57,9 @@ ESCALATION_AGE = _metric(
     "oldest_escalation_age_seconds", "gauge", "partition", "How long the oldest has waited; 0 if none is open."
 )
 UNKNOWN_STEPS = _metric("unknown_steps", "gauge", "partition", "Steps that may have had an effect, not yet resolved.")
-HALTS = _metric("halts", "gauge", "partition scope", "Halts in force, for one `tenant` or for `all`.")
+HALTS = _metric(
+    "halts", "gauge", "partition scope", "Halts in force, for one `tenant`, or for `all` that a glob selects."
+)
 PARTITION_OPEN = _metric("partition_open", "gauge", "partition", "1 if an assigned partition is being judged, else 0.")
 LAG = _metric("input_lag_records", "gauge", "partition topic", "Offsets of an input topic that are still to be judged.")
 STATE_KEYS = _metric("state_keys", "gauge", "partition", "Entries in a partition's state.")
@@ -68,7 +70,9 @@ TRANSACTION_FAILURES = _metric(
     "transaction_failures_total", "counter", "partition", "Transactions that failed, or whose result was not known."
 )
 RELOADS = _metric("reloads_total", "counter", "what result", "Attempts to load a changed `policy` or `keyring`.")
-RELOAD_OK = _metric("last_reload_ok", "gauge", "what", "0 while the latest `policy` or `keyring` is refused, else 1.")
+RELOAD_OK = _metric(
+    "last_reload_ok", "gauge", "what", "0 while the latest `policy` or `keyring` is not in force, else 1."
+)
 POLICY = _metric("policy_info", "gauge", "hash mode", "1 for each policy by which an open partition is judged.")
 SPANS = _metric("spans_total", "counter", "result", "Spans `exported`, `failed` at the collector, or `dropped` unsent.")
 TELEMETRY_ERRORS = _metric("telemetry_errors_total", "counter", "", "Failures of telemetry itself, each one ignored.")

@@ -38,7 +38,7 @@ class _Watch:
     def __init__(self, engine: Engine) -> None:
         self.engine = weakref.ref(engine)  # a revoked partition's state must not stay in memory for our sake
         self.budgets = BudgetUse()
-        self.tenants = {tenant for what, tenant in engine.state.counts if what in ("unknown", HALTS)}
+        self.tenants = {tenant for what, tenant in list(engine.state.counts) if what in ("unknown", HALTS)}
         """Those that may have unknown steps or halts."""
 
 

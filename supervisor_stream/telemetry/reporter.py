@@ -1,7 +1,8 @@
 """All that the processor knows of telemetry.
 
 Everything here runs on the processor's event loop. The one exception is OTLP's metric reader, whose thread asks
-that loop for a snapshot, so it never sees an engine in the middle of a batch.
+that loop for a snapshot. A slow partition's engine may be at work on another thread meanwhile, so whatever walks
+one of its dicts does so in one call, which the interpreter does not interrupt.
 """
 
 import asyncio
@@ -82,6 +83,10 @@ class Telemetry:
         with self._guard():
             self._tally.add(catalog.RELOADS, (what, "ok" if ok else "failed"))
             self._tally.values[catalog.RELOAD_OK][what,] = int(ok)
+
+    def reload_waits(self, what: Literal["policy", "keyring"]) -> None:
+        """The file has changed, and its writer has not closed it."""
+        self._tally.values[catalog.RELOAD_OK][what,] = 0
 
     def render(self) -> tuple[str, bytes]:
         """The content type and body of `/metrics`."""

@@ -335,3 +335,32 @@ def test_the_groups_offsets_follow_the_checkpoint_and_are_never_trusted(make_con
     assert run(group_offset(reset_to=2)) == 2
     processor.start()
     assert_one_verdict_each(verdicts(connection, 2), ["first", "skipped"])
+
+
+# Each of the tenant's costly proposals takes a tenth of a second, and the second never ends.
+COSTLY = """
+import time
+from supervisor_stream.core import intake
+admit, costly = intake.admit, []
+
+def slow(ctx, item, *rest):
+    if b"costly" in item.value:
+        costly.append(print("costly", len(costly), flush=True))
+        until = time.thread_time() + (0.1 if len(costly) == 1 else 3600)
+        while time.thread_time() < until:
+            pass
+    return admit(ctx, item, *rest)
+
+intake.admit = slow
+"""
+
+
+def test_other_partitions_are_served_while_one_tenants_costly_proposal_is_judged(make_connection, start_processor):
+    connection = make_connection(partitions=2)
+    hog, neighbour = tenant_on(0, 2), tenant_on(1, 2)
+    # The cheap ones come first, so that nothing warns of the others.
+    cheap = [proposal(f"cheap{n}", 0, hog) for n in range(300)]
+    send(connection, *cheap, *(proposal(f"costly{n}", 0, hog) for n in range(100)))
+    start_processor(connection, policy(), prelude=COSTLY, wait=False).wait_log("costly 1")
+
+    assert ask(connection, proposal("bystander", 1, neighbour)) == "approved"

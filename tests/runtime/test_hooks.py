@@ -17,10 +17,10 @@ from faust.transport.drivers import aiokafka as driver
 from supervisor_stream.core.messages import Batch, Output
 from supervisor_stream.protocol import topics
 from supervisor_stream.runtime import faust_app
-from supervisor_stream.runtime.background import cancel
 from supervisor_stream.runtime.checkpoint import Checkpoint
 from supervisor_stream.runtime.feed import Feed, NotOwner, Route
 from supervisor_stream.runtime.writer import ChangelogMoved, Writer
+from supervisor_stream.service.background import cancel
 from tests.support.kafka import Record, produce, produce_all, read
 from tests.support.tools import ROOT
 

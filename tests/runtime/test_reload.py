@@ -1,18 +1,20 @@
 """The policy and the keyring change under a running processor, and a bad file changes nothing."""
 
-import asyncio
 import json
+import os
+import time
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from supervisor_stream.protocol.keys import Keyring, save
 from supervisor_stream.protocol.signatures import sign_input, verify_output
-from supervisor_stream.runtime import reload
-from tests.runtime.story import ask, audited, policy, proposal
+from tests.runtime.story import ask, audited, policy, proposal, reply_to, send
 from tests.support.kafka import produce, read
 
 KEPT = "the last good policy stays in force"
+OPEN = "is open for writing"
 
 
 def test_p2_a_running_processor_keeps_its_policy_through_a_bad_file_and_a_restart(make_connection, start_processor):
@@ -59,37 +61,56 @@ def test_a_change_that_would_forget_spend_is_refused_while_running_and_at_a_star
     assert ask(connection, proposal("c")) == "blocked"
 
 
-async def test_a_file_is_loaded_only_once_it_stands_still_also_behind_a_swapped_symlink(tmp_path, monkeypatch):
-    for version, text in {"old": "before", "new": "ha"}.items():
-        (tmp_path / version).mkdir()
-        (tmp_path / version / "policy.yaml").write_text(text)
-    (tmp_path / "..data").symlink_to("old")
-    (path := tmp_path / "policy.yaml").symlink_to("..data/policy.yaml")
-    watched, loaded, done = reload.WatchedFile(str(path)), [], asyncio.Event()
-    (tmp_path / "..next").symlink_to("new")
-    (tmp_path / "..next").replace(tmp_path / "..data")
+def test_a_takeover_keeps_the_stricter_policy_until_the_old_text_is_written_again(make_connection, start_processor):
+    connection = make_connection(partitions=1)
+    first = start_processor(connection, policy(limit=100))
+    second = start_processor(connection, policy(limit=100))
+    # A time in the future counts as when it was first seen, so this file does not win every later takeover.
+    os.utime(second.policy_path, (time.time() + 86_400,) * 2)
+    second.wait_log("The policy was reloaded")
+    first.write_policy(policy(limit=10))
+    first.wait_log("The policy was reloaded")
+    assert ask(connection, proposal("a", 50)) == "blocked"
 
-    # Someone is still writing at each of the first two looks.
-    rest, read_now = ["lf", " and the rest"], watched.read
+    first.stop()
+    assert ask(connection, proposal("b", 50)) == "blocked"
+    second.wait_log("before the policy in force")
+    assert 'last_reload_ok{what="policy"} 0' in second.get("/metrics")[1]
 
-    def look():
-        content = read_now()
-        if rest:
-            path.write_bytes(content + rest.pop(0).encode())
-        return content
+    second.write_policy(policy(limit=100))
+    second.wait_log("The policy was reloaded", count=2)
+    assert ask(connection, proposal("c", 50)) == "approved"
+    assert 'last_reload_ok{what="policy"} 1' in second.get("/metrics")[1]
 
-    async def load(unchanged):
-        loaded.append(path.read_text())
-        done.set()
-        return unchanged()
 
-    monkeypatch.setattr(reload, "_POLL_S", 0.001)
-    watched.read = look
-    following = asyncio.create_task(watched.follow(load))
-    await asyncio.wait_for(done.wait(), 30)
-    await asyncio.sleep(0.05)
-    following.cancel()
-    assert loaded == ["half and the rest"]
+def test_half_a_policy_is_never_loaded_while_running_or_at_a_start(make_connection, start_processor, tmp_path):
+    connection, path = make_connection(partitions=1), tmp_path / "policy.yaml"
+    rules = "rules: [{id: never, action: pay, when: 'true', then: block}]"
+
+    @contextmanager
+    def stalled_before_the_rules(limit):
+        with path.open("w") as file:
+            print(policy(limit), file=file, flush=True)
+            yield
+            file.write(rules)
+
+    # With no stored policy, the first start has to wait.
+    with stalled_before_the_rules(100):
+        processor = start_processor(connection, path, wait=False)
+        send(connection, proposal("a"))
+        processor.wait_for(lambda: OPEN in processor.log or processor.ready)
+    assert reply_to(connection, "a")["state"] == "blocked"
+
+    with stalled_before_the_rules(200):
+        processor.wait_log(OPEN, count=2)
+        assert ask(connection, proposal("b")) == "blocked"
+        processor.stop()
+        processor.start()
+        assert ask(connection, proposal("c")) == "blocked"
+    processor.wait_log("The policy was reloaded", count=2)
+    assert ask(connection, proposal("d")) == "blocked"
+    texts = [record["input"]["text"] for record in audited(connection) if record["kind"] == "policy"]
+    assert texts == [f"{policy(limit)}\n{rules}" for limit in (100, 200)]
 
 
 def test_a_key_is_revoked_without_a_restart_and_a_bad_keyring_changes_nothing(make_connection, start_processor):
@@ -117,3 +138,11 @@ def test_a_key_is_revoked_without_a_restart_and_a_bad_keyring_changes_nothing(ma
     propose("unaffected", kept)
     assert "revoked" in read(connection, "blocked", count=1)[0].json["reason"]
     assert [grant.json["id"] for grant in read(connection, "approved", count=2)] == ["before", "unaffected"]
+
+    # The next owner still has the keyring from before the revocation.
+    processor.stop()
+    save(keyring, processor.keyring_path)
+    os.utime(processor.keyring_path, (time.time() - 3_600,) * 2)
+    processor.start().wait_log("revoked keys stay so")
+    propose("after-a-takeover", stolen)
+    assert "revoked" in read(connection, "blocked", count=2)[1].json["reason"]

@@ -1,0 +1,104 @@
+"""How partitions share one event loop: in short slices, and off the loop where a single input outlasts a slice.
+
+Everything is measured in CPU time. By the clock, a process short of CPU would shrink its slices and batches just
+when transactions are slowest, and fall far behind.
+"""
+
+import asyncio
+import contextlib
+import gc
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from supervisor_stream.core.messages import Input
+from supervisor_stream.service.background import off_loop
+
+_SLICE_S = 0.01
+# A transaction waits behind about eight slices of a partition that has a backlog.
+_GIVING_WAY_SLICE_S = 0.001
+_SLOW_SLICE_S = 2.5 * _SLICE_S
+# After a slow slice a partition stays off the loop for this many times as long, so it blocks the loop 1% of the time.
+_SLOW_FOR = 100
+_SLOW_FOR_AT_MOST_S = 60.0
+_GIVING_WAY_POLL_S = 0.002
+
+
+class Slice(list[Input]):
+    """Inputs that end, as they are read, when the time is up. Those that are left in it have been read.
+
+    What an input costs is known only afterwards, and handing the engine one at a time would cost throughput.
+    """
+
+    def __init__(self, inputs: Iterable[Input], length_s: float) -> None:
+        super().__init__(inputs)
+        self._length_s = length_s
+
+    def __iter__(self) -> Iterator[Input]:
+        ends_at = time.thread_time() + self._length_s
+        for count, item in enumerate(super().__iter__(), 1):
+            yield item
+            if time.thread_time() >= ends_at:
+                del self[count:]
+
+
+@dataclass(frozen=True, slots=True)
+class Turns:
+    """What a processor's partitions know of each other."""
+
+    light_commits: set[int] = field(default_factory=set)
+    """The partitions that are committing less than a full batch. Slow ones and those with a backlog give way."""
+    thread: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Slow partitions take turns, since each further thread would make the loop wait longer for the interpreter."""
+
+
+class Slicer:
+    """One partition's."""
+
+    def __init__(self, turns: Turns, partition: int) -> None:
+        self._turns, self._partition = turns, partition
+        self._slow_until = 0.0
+        self._last_s = 0.0
+        self._has_thread = False
+
+    @property
+    def slow(self) -> bool:
+        return time.monotonic() < self._slow_until
+
+    @contextlib.asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Waits only if the partition is slow."""
+        if not self.slow:
+            yield
+            return
+        async with self._turns.thread:
+            # Compiled code can keep the interpreter for a whole input. Slow partitions still get half of the time.
+            gives_way_until = time.monotonic() + self._last_s
+            while self._others_commit and time.monotonic() < gives_way_until:
+                await asyncio.sleep(_GIVING_WAY_POLL_S)
+            self._has_thread = True
+            try:
+                yield
+            finally:
+                self._has_thread = False
+
+    async def judge(self, inputs: list[Input], handle: Callable[[Slice], None], *, backlog: bool) -> tuple[int, float]:
+        """Within a `turn`, `handle` the first of `inputs`, at least one. Returns how many, and their CPU time."""
+        some = Slice(inputs, _GIVING_WAY_SLICE_S if backlog and self._others_commit else _SLICE_S)
+
+        def timed() -> float:
+            began = time.thread_time()
+            handle(some)
+            return time.thread_time() - began
+
+        collections = gc.get_count()[1:]
+        self._last_s = took_s = await off_loop(timed) if self._has_thread else timed()
+        # Collecting garbage takes long in a large state, and is no input's doing.
+        if took_s >= _SLOW_SLICE_S and collections == gc.get_count()[1:]:
+            slow_until = time.monotonic() + min(_SLOW_FOR * took_s, _SLOW_FOR_AT_MOST_S)
+            self._slow_until = max(self._slow_until, slow_until)
+        return len(some), took_s
+
+    @property
+    def _others_commit(self) -> bool:
+        return bool(self._turns.light_commits - {self._partition})
