@@ -7,6 +7,7 @@ in a reserve beyond the cap. When that is full too, one entry refuses whatever w
 from supervisor_stream.core import endings
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import PROPOSAL, REFUSALS, STATE_FORMAT, Ending, RefusalsEntry, forget_at, key_of
+from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS
 from supervisor_stream.protocol.records import EVERY_TENANT, Finding
 
 _RESERVE_BYTES = 4 * 1024 * 1024
@@ -43,7 +44,8 @@ def keep_refusal(ctx: Context, tenant: str, id: str, ending: Ending, created_ms:
     if state.size_bytes(owner) < _RESERVE_BYTES + (caps.bytes if owner == tenant else 0):
         endings.keep(ctx, tenant, id, ending, owner)
     elif created_ms is not None:
-        _refuse_up_to(ctx, owner, created_ms)
+        # One broken clock must not shut out the proposals of days to come.
+        _refuse_up_to(ctx, owner, min(created_ms, ctx.now_ms + MAX_CLOCK_SKEW_MS))
 
 
 def _may_have_been_refused(ctx: Context, tenant: str, created_ms: int | None, *, is_new: bool) -> bool:

@@ -101,6 +101,8 @@ class PolicyEntry(Entry, kw_only=True):
     retention_ms: int
     forgotten_before_ms: int = 0
     """Ids created before this may be gone, even if `retention` has since grown."""
+    shorter_retention: tuple[int, int] | None = None
+    """Until when a `created_at` goes by an earlier, shorter `retention`, and that length."""
     budgets: dict[str, WindowShape] = {}
     written_ms: int = 0
     """When its file was last written, as far as any processor has seen."""

@@ -3,7 +3,7 @@
 from msgspec import Raw
 from msgspec.structs import replace
 
-from supervisor_stream.core import answers, capacity, endings, halts, lifecycle, runs
+from supervisor_stream.core import answers, capacity, endings, halts, lifecycle, reloads, runs
 from supervisor_stream.core.check import Check
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import PROPOSAL, STATE_FORMAT, Ending, ProposalEntry, forget_at, key_of
@@ -147,12 +147,12 @@ def _refuse_for_room(ctx: Context, proposal: Proposal, plan: Plan, finding: Find
         until_ms = max(ctx.now_ms, from_ms) + max(policy.retention_ms, policy.undated_retention_ms if undated else 0)
         content = _content(proposal, plan.shown)
         ending = endings.new(until_ms, "blocked", proposal.agent, content, finding.rule, plan.hidden)
-        capacity.keep_refusal(ctx, proposal.tenant, proposal.id, ending, created_ms and from_ms)
+        capacity.keep_refusal(ctx, proposal.tenant, proposal.id, ending, created_ms)
 
 
 def _copies_from_ms(ctx: Context, created_ms: int | None) -> int:
-    """The time from which `retention` makes a copy too old. One from the far future is refused for that."""
-    return ctx.now_ms if created_ms is None else min(created_ms, ctx.now_ms + MAX_CLOCK_SKEW_MS)
+    """The time from which `retention` makes a copy too old."""
+    return ctx.now_ms if created_ms is None else min(created_ms, ctx.now_ms + _MAX_AHEAD_MS)
 
 
 def _turn_away(ctx: Context, proposal: Proposal, plan: Plan, finding: Finding, *, forgotten: bool = False) -> None:
@@ -161,7 +161,7 @@ def _turn_away(ctx: Context, proposal: Proposal, plan: Plan, finding: Finding, *
 
 
 def _too_old(ctx: Context, created_ms: int) -> bool:
-    return created_ms <= max(ctx.now_ms - ctx.policy.retention_ms, ctx.stored_policy.forgotten_before_ms)
+    return created_ms <= reloads.too_old_ms(ctx.stored_policy, ctx.now_ms)
 
 
 def _expiry(ctx: Context, proposal: Proposal, entry: ProposalEntry, created_ms: int | None) -> str | None:

@@ -4,7 +4,7 @@ from supervisor_stream.core.entries import STATE_FORMAT, PolicyEntry, WindowShap
 from supervisor_stream.policy.model import Budget, Policy
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
+from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS, MAX_RECORD_BYTES
 from supervisor_stream.protocol.times import spell
 
 _MAX_FORMER_BUDGETS = 1_000
@@ -36,13 +36,33 @@ def next_entry(stored: PolicyEntry | None, policy: Policy, now_ms: int, written_
         hash=policy.hash,
         text=policy.text,
         retention_ms=policy.retention_ms,
-        forgotten_before_ms=max(stored.forgotten_before_ms, now_ms - stored.retention_ms) if stored else 0,
+        forgotten_before_ms=too_old_ms(stored, now_ms) if stored else 0,
+        shorter_retention=_shorter_retention(stored, policy, now_ms) if stored else None,
         budgets=dict(former) | {budget.id: _shape(budget) for budget in policy.budgets.values()},
         written_ms=written_ms or (stored.written_ms if stored else 0),
     )
     if len(encode(entry)) > MAX_RECORD_BYTES - 4_096:
         raise SupervisorError("The policy is too large to be stored in one Kafka record.", fix="shorten it")
     return entry
+
+
+def too_old_ms(stored: PolicyEntry, now_ms: int) -> int:
+    """An id that was created by this time may have been answered and forgotten."""
+    too_old = max(now_ms - stored.retention_ms, stored.forgotten_before_ms)
+    if stored.shorter_retention is not None:
+        until_ms, retention_ms = stored.shorter_retention
+        return max(too_old, min(until_ms, now_ms - retention_ms))
+    return too_old
+
+
+def _shorter_retention(stored: PolicyEntry, policy: Policy, now_ms: int) -> tuple[int, int] | None:
+    """An id that was refused at a cap is kept only for the `retention` of that moment."""
+    earlier = stored.shorter_retention
+    if earlier is not None and sum(earlier) <= now_ms:
+        earlier = None
+    if policy.retention_ms <= stored.retention_ms:
+        return earlier
+    return now_ms + MAX_CLOCK_SKEW_MS, min(stored.retention_ms, earlier[1]) if earlier else stored.retention_ms
 
 
 def _shape(budget: Budget) -> WindowShape:

@@ -42,6 +42,18 @@ def test_what_was_blocked_at_a_cap_never_runs_once_there_is_room(cap, tenant, re
     assert desk.kinds_stored() == set()
 
 
+@pytest.mark.parametrize(("ahead_minutes", "retention"), [(0, "2h"), (20, "2m")])
+def test_nor_does_it_run_when_retention_grows_or_its_own_time_comes(ahead_minutes, retention):
+    desk = Desk("default: approve\nretention: 2m\ncapacity: {proposals: 1}")
+    finished(desk)
+    copy = {"id": "late", "created_at": desk.time(minutes=ahead_minutes)}
+    assert rules(desk.propose(PAY, **copy)) == ["capacity"]
+    desk.load(f"default: approve\nretention: {retention}")
+    desk.wait(minutes=18)
+    assert desk.propose(PAY, **copy).state == "blocked"
+    assert finished(desk).state == "approved"
+
+
 def test_what_was_blocked_by_an_error_never_runs_when_the_error_has_passed(monkeypatch):
     desk = Desk("default: approve")
     desk.errors_expected = True
