@@ -3,25 +3,28 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Any, Self, TypeVar
 
 from supervisor_stream.protocol import health
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import RESERVED_GROUPS
 from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_name
 from supervisor_stream.sdk.dispatcher import Dispatcher
+from supervisor_stream.sdk.joins import Joins
 from supervisor_stream.sdk.kafka import KafkaTransport
 from supervisor_stream.sdk.runner import LAST_REPORT_S, Handler, Runner
 from supervisor_stream.sdk.signals import on_stop_signal
+from supervisor_stream.sdk.threads import DaemonThreads
 from supervisor_stream.sdk.transport import ExecutorLink, Transport
 
 H = TypeVar("H", bound=Handler)
 
 # Longer than a rebalance that has to wait for a dead member.
 _JOIN_TIMEOUT_S = 90
+_RETRY_S = 0.5
+_STUCK_PER_SLOT = 4
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +66,7 @@ class Executor:
         self._serving: asyncio.Task[None] | None = None
         self._link: ExecutorLink | None = None
         self._dispatcher: Dispatcher | None = None
+        self._runner: Runner | None = None
 
     def action(self, name: str) -> Callable[[H], H]:
         """Decorates the handler of one action. It takes the `Grant`; one that is not async runs in a thread."""
@@ -77,6 +81,10 @@ class Executor:
     def ready(self) -> bool:
         """Whether it has joined its group, is in touch with it, and is not stopping."""
         return self._link is not None and self._link.connected and not self._stopping.done()
+
+    @property
+    def _healthy(self) -> bool:
+        return self._failure is None and (self._runner is None or self._runner.healthy)
 
     async def run(self) -> None:
         """Serve until SIGTERM, Ctrl-C or `stop`, then finish what is running. A second signal interrupts that."""
@@ -132,32 +140,48 @@ class Executor:
     async def _serve(self) -> None:
         async with AsyncExitStack() as stack:
             if self._health_port is not None:
-                routes = {"/healthz": lambda: _probe(self._failure is None), "/readyz": lambda: _probe(self.ready)}
+                routes = {"/healthz": lambda: _probe(self._healthy), "/readyz": lambda: _probe(self.ready)}
                 stack.callback((await health.serve(self._health_host, self._health_port, routes)).close)
             link = await self._transport.open_executor(self.name, self._fail)
             stack.push_async_callback(link.close)
-            threads = ThreadPoolExecutor(self._concurrency, f"executor-{self.name}")
-            stack.callback(threads.shutdown, wait=False)
-            now_ms = self._transport.now_ms
-            runner = Runner(self.name, self._handlers, self._credentials, link, now_ms, threads)
+            threads = DaemonThreads(f"executor-{self.name}")
+            stack.callback(threads.shutdown)
+            now_ms, slots = self._transport.now_ms, self._concurrency
+            runner = Runner(
+                self.name,
+                self._handlers,
+                self._credentials,
+                link,
+                threads,
+                self._fail,
+                max_stuck=_STUCK_PER_SLOT * slots,
+            )
+            stack.callback(runner.abandon)
+            joins = Joins(self.name, self._credentials, link, now_ms)
             dispatcher = Dispatcher(
-                link, runner, now_ms, self._fail, concurrency=self._concurrency, at_least_once=self._at_least_once
+                link, runner, joins, now_ms, self._fail, concurrency=slots, at_least_once=self._at_least_once
             )
             dispatcher.stopping = self._stopping.done()
-            self._link, self._dispatcher = link, dispatcher
-            for work in (dispatcher.dispatch(), self._join(link, dispatcher)):
-                stack.callback(self._spawn(work).cancel)
+            self._link, self._dispatcher, self._runner = link, dispatcher, runner
+            stack.callback(self._spawn(dispatcher.dispatch()).cancel)
+            joining = self._spawn(self._join(link, dispatcher, joins))
             try:
                 await asyncio.shield(self._stopping)
             finally:
+                joining.cancel()
                 self._request_stop()
-                await self._drain(link, dispatcher)
+                await self._drain(link, dispatcher, runner)
         if self._failure is not None:
             raise self._failure
 
-    async def _join(self, link: ExecutorLink, dispatcher: Dispatcher) -> None:
+    async def _join(self, link: ExecutorLink, dispatcher: Dispatcher, joins: Joins) -> None:
         try:
             async with asyncio.timeout(_JOIN_TIMEOUT_S):
+                while not self._transport.knows_time:
+                    try:
+                        await joins.ask_the_time()
+                    except BrokerUnreachable:
+                        await asyncio.sleep(_RETRY_S)
                 await link.join(dispatcher)
         except TimeoutError:
             raise SupervisorError(
@@ -167,20 +191,22 @@ class Executor:
         log.info("The executor `%s` is ready.", self.name)
         self._joined.set_result(None)
 
-    async def _drain(self, link: ExecutorLink, dispatcher: Dispatcher) -> None:
+    async def _drain(self, link: ExecutorLink, dispatcher: Dispatcher, runner: Runner) -> None:
         overdue = asyncio.get_running_loop().call_later(self._drain_timeout, self._interrupt)
         try:
             # The partitions are handed on soon, so that one slow handler does not hold up their other grants.
             await dispatcher.revoke()
             await link.leave()
-            if dispatcher.running:
-                await asyncio.wait(dispatcher.running.values(), timeout=self._drain_timeout + LAST_REPORT_S)
+            if tasks := dispatcher.tasks:
+                await asyncio.wait(tasks, timeout=self._drain_timeout + LAST_REPORT_S)
+            if runner.late_reports:
+                await asyncio.wait(runner.late_reports, timeout=LAST_REPORT_S)
         finally:
             overdue.cancel()
 
     def _interrupt(self) -> None:
         """Cancel the handlers, which are then reported as `unknown`."""
-        for task in self._dispatcher.running.values() if self._dispatcher else ():
+        for task in self._dispatcher.tasks if self._dispatcher else ():
             task.cancel()
 
     def _signalled(self) -> None:

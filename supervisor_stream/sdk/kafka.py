@@ -51,4 +51,5 @@ class KafkaTransport:
         partitions = await self._connection.partition_count([topics.APPROVED, topics.OUTCOMES])
         link = GroupLink(self._connection, partitions, self._clock, on_failure, name)
         async with link.opening():
+            await link.lookahead.consumer.start()
             return link

@@ -118,10 +118,10 @@ class KafkaLink:
     async def leave(self) -> None:
         if self._reader is not None:
             self._reader.cancel()
-        await _stop(self.consumer.stop(), self.consumer._client)
+        await stop_client(self.consumer.stop(), self.consumer._client)
 
     async def close(self) -> None:
-        await asyncio.gather(self.leave(), _stop(self._producer.stop(), self._producer.client))
+        await asyncio.gather(self.leave(), stop_client(self._producer.stop(), self._producer.client))
 
     def _explain_send(self, error: Exception, topic: str) -> SupervisorError:
         # aiokafka does not say which topic refused a write.
@@ -129,7 +129,7 @@ class KafkaLink:
         return self.connection.explain(error)
 
 
-async def _stop(stopping: Awaitable[None], client: Any) -> None:
+async def stop_client(stopping: Awaitable[None], client: Any) -> None:
     """aiokafka's `stop` waits for a dead broker, and can leak the cancellation of one of its own tasks."""
     task = asyncio.ensure_future(stopping)
     await asyncio.wait([task], timeout=_CLOSE_TIMEOUT_S)

@@ -2,22 +2,29 @@
 
 import logging
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice, takewhile
+
+from msgspec.structs import replace
 
 from supervisor_stream.protocol import headers
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Grant
+from supervisor_stream.protocol.records import Grant, Joined, Recall
 from supervisor_stream.protocol.times import to_ms
-from supervisor_stream.sdk.marks import MARK_FORMAT, Mark
+from supervisor_stream.sdk.marks import EACH_GRANT, EACH_RUN, Mark
 from supervisor_stream.sdk.transport import Commit, Delivery
 
-# Each takes a few bytes of the mark, and a broker allows 4,096 by default.
-MAX_OPEN = 200
+# Each run takes up to two numbers in the mark, and a broker allows 4,096 bytes by default.
+MAX_RUNS = 200
+MAX_LISTED = 2 * MAX_RUNS
 MAX_BACKLOG_BYTES = 1024 * 1024
 MAX_RECENT = 50_000
 # Grants from different processors may be this far out of order and still not be mistaken for copies.
 _DISORDER_MS = 60_000
+
+Run = tuple[str, str]
+"""A tenant, and its run."""
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +36,9 @@ class Ticket:
     offset: int
     grant: Grant
     traceparent: str | None
+    size_bytes: int
+    recent: tuple[int, int]
+    """A mark's `recent` and `forgotten_ms`, as they were when it was found to be no copy."""
     redelivered: bool
     """An at-least-once executor took it before, and did not report."""
     doubtful: bool
@@ -36,7 +46,7 @@ class Ticket:
     running: bool = False
 
     @property
-    def run(self) -> tuple[str, str]:
+    def run(self) -> Run:
         return self.grant.tenant, self.grant.run
 
 
@@ -45,31 +55,46 @@ class Lane:
         self,
         partition: int,
         mark: Mark,
-        read: Callable[[int, Delivery, bool], Grant | None],
+        read: Callable[[int, Delivery, bool], Grant | Recall | Joined | None],
         *,
         at_least_once: bool,
     ) -> None:
-        self.partition = partition
+        self.partition, self.group, self.past = partition, mark.group, mark.past
         self.position = mark.recent
         """The next offset to look at."""
-        self.open: dict[int, Ticket] = {}
+        self.open: OrderedDict[int, Ticket] = OrderedDict()
+        self.open_bytes = 0
+        self.barred: dict[Ticket, None] = {}
+        """The open tickets that will never start, and are only to be reported."""
         self.committed: Commit | None = None
         self.paused = False
+        self.joined_ms: int | None = None
+        self.echoed = self.expects_echo = False
         self._start, self._read, self._at_least_once = mark, read, at_least_once
+        self._frontier = mark.frontier
+        self._runs: dict[Run, OrderedDict[int, Ticket]] = {}
         self._inherited = {mark.offset + n: False for n in mark.waiting}
         if at_least_once:
             self._inherited |= {mark.offset + n: True for n in mark.started}
+        self._inherited_runs: set[Run] = set()
         self._backlog: deque[Delivery] = deque()
         self._backlog_bytes = 0
         self._fetched = self.position
         self._recent: OrderedDict[str, tuple[int, int, int]] = OrderedDict()
         """By idempotency key: offset, `decided_at` and `expires_at`."""
+        self._recalls: OrderedDict[str, Recall] = OrderedDict()
+        """By idempotency key."""
         self._forgotten_ms = mark.forgotten_ms
         self._newest_ms = self._active_ms = 0
 
     @property
     def full(self) -> bool:
         return self._backlog_bytes >= MAX_BACKLOG_BYTES
+
+    @property
+    def restored(self) -> bool:
+        """Whether all that the last owner left waiting has been read again. Nothing is taken before that."""
+        return self.position >= self._start.frontier
 
     def feed(self, deliveries: Sequence[Delivery], position: int) -> None:
         if deliveries and deliveries[0].offset < self._fetched:
@@ -81,60 +106,158 @@ class Lane:
         self._backlog_bytes += sum(map(_size_bytes, deliveries))
         self._fetched = position
 
-    def admit(self, now_ms: int) -> None:
-        """Turn records into tickets while there is room."""
-        while self._backlog and len(self.open) < MAX_OPEN:
+    def admit(self, now_ms: int, spare_bytes: int) -> None:
+        """Turn records into tickets while there is room. The first few need none of `spare_bytes`."""
+        limit_bytes = self.open_bytes + spare_bytes
+        while self._backlog and (
+            len(self.open) < MAX_RUNS
+            or (len(self._runs) < MAX_RUNS and self.open_bytes < limit_bytes)
+            or self._backlog[0].offset < self._start.frontier
+        ):
             delivery = self._backlog.popleft()
             self._backlog_bytes -= _size_bytes(delivery)
             self._admit(delivery, now_ms)
         self.position = self._backlog[0].offset if self._backlog else self._fetched
-        if self._inherited:
-            self._inherited = {at: started for at, started in self._inherited.items() if at >= self.position}
         self._forget(now_ms)
+
+    def notice(self, record: Recall | Joined, now_ms: int) -> None:
+        """Take in a record from anywhere ahead. Echoes must come in the log's order."""
+        if isinstance(record, Joined):
+            self.echoed |= record.group == self.group
+            if self.past != "asking":
+                return
+            self.past = "none" if record.group == self.group else "some"
+            if self.past == "some":
+                log.warning(
+                    "The executor's offset on partition %d was deleted, so no grant that is already there will be "
+                    "run. Any that has no outcome ends as `unknown`.",
+                    self.partition,
+                )
+        elif to_ms(record.expires_at) > now_ms:
+            self._recalls.update(dict.fromkeys(record.recalled, record))
+        else:
+            return
+        self.barred.update((each, None) for each in self.open.values() if not each.running and self._bars(each))
+
+    def recall_of(self, ticket: Ticket) -> Recall | None:
+        return self._recalls.get(ticket.grant.idempotency_key)
+
+    def never_started(self, ticket: Ticket) -> bool:
+        """Whether that is certain. Echoes vouch only for a grant that is still live, since they do not last."""
+        vouched = self.past == "none" and ticket.grant.echoes_joins and self.recall_of(ticket) is not None
+        return not ticket.redelivered and (vouched or not ticket.doubtful)
+
+    def ready(self) -> list[Ticket]:
+        """The first grant of each run, if it could start, in the log's order."""
+        heads = (next(iter(queue.values())) for queue in self._runs.values())
+        found = [each for each in heads if not (each.running or each in self.barred or self.awaits_echo(each))]
+        return sorted(found, key=lambda each: each.offset)
+
+    def awaits_echo(self, ticket: Ticket) -> bool:
+        return self.past == "asking" and ticket.offset < self._start.doubt and ticket.grant.echoes_joins
+
+    def take(self, ticket: Ticket) -> None:
+        """The commit that takes it has succeeded."""
+        self._frontier, ticket.running = max(self._frontier, ticket.offset + 1), True
+        self.barred.pop(ticket, None)
+        if not self._keeps(ticket):
+            self.close(ticket)
+
+    def put_back(self, ticket: Ticket) -> None:
+        """Make an at-least-once ticket wait again."""
+        ticket.running = False
+        if ticket.offset in self.open and self._bars(ticket):
+            self.barred[ticket] = None
+
+    def close(self, ticket: Ticket) -> None:
+        if self.open.pop(ticket.offset, None):
+            self.open_bytes -= ticket.size_bytes
+            del self._runs[ticket.run][ticket.offset]
+            if not self._runs[ticket.run]:
+                del self._runs[ticket.run]
 
     def mark(self, taking: Collection[Ticket]) -> Commit:
         """The commit that would let these tickets start."""
-        listed = dict(self._inherited)
-        for offset, ticket in self.open.items():
-            if self._at_least_once or ticket not in taking:
-                listed[offset] = ticket.running or ticket.redelivered or ticket in taking
-        frontier = max(self.position, self._start.frontier)
-        first = min(listed, default=frontier)
-        oldest = next(iter(self._recent.values()))[0] if self._recent else self.position
-        return Mark(
-            v=MARK_FORMAT,
-            offset=first,
+        if not self.restored:
+            return replace(self._start, past=self.past).commit()
+
+        def left(tickets: OrderedDict[int, Ticket]) -> Iterator[Ticket]:
+            return (each for each in tickets.values() if each not in taking or self._keeps(each))
+
+        def overtaken(tickets: OrderedDict[int, Ticket], most: int) -> list[Ticket]:
+            return list(islice(takewhile(lambda each: each.offset < frontier, left(tickets)), most))
+
+        # The frontier moves no further than it must, so only grants that others have overtaken are listed.
+        first = next(left(self.open), None)
+        offset = first.offset if first else self.position
+        frontier = max(self._frontier, offset, *(each.offset + 1 for each in taking))
+        version, listed = EACH_GRANT, overtaken(self.open, MAX_LISTED + 1)
+        started = {each for each in listed if each.running or each.redelivered or each in taking}
+        if len(listed) > MAX_LISTED:
+            # Only a run's first can have started, and then its second stands for the rest.
+            queues = [overtaken(queue, 2) for queue in self._runs.values()]
+            started = {each for each in chain(*queues) if each.running or each.redelivered or each in taking}
+            version = EACH_RUN
+            listed = [each for queue in queues for each in queue[: 2 if started.intersection(queue) else 1]]
+        recent, forgotten_ms = first.recent if first else self._recent_now(self.position)
+        return replace(
+            self._start,
+            v=version,
+            offset=offset,
             frontier=frontier,
-            waiting=[offset - first for offset, started in listed.items() if not started],
-            started=[offset - first for offset, started in listed.items() if started],
-            recent=min(oldest, first),
-            forgotten_ms=self._forgotten_ms,
-            doubt=self._start.doubt,
-            doubt_ms=self._start.doubt_ms,
+            waiting=[each.offset - offset for each in listed if each not in started],
+            started=[each.offset - offset for each in listed if each in started],
+            recent=recent,
+            forgotten_ms=forgotten_ms,
+            past=self.past,
         ).commit()
+
+    def _keeps(self, ticket: Ticket) -> bool:
+        """Whether it stays in the mark while it runs."""
+        return self._at_least_once and not self._bars(ticket)
+
+    def _bars(self, ticket: Ticket) -> bool:
+        return self.recall_of(ticket) is not None or (self.past == "some" and ticket.offset < self._start.doubt)
+
+    def _recent_now(self, position: int) -> tuple[int, int]:
+        return next(iter(self._recent.values()))[0] if self._recent else position, self._forgotten_ms
 
     def _admit(self, delivery: Delivery, now_ms: int) -> None:
         offset, start = delivery.offset, self._start
         redelivered = self._inherited.pop(offset, None)
-        taken = offset < start.frontier and redelivered is None
-        if (grant := self._read(self.partition, delivery, taken)) is None:
+        passed = offset < start.frontier and redelivered is None
+        grant = self._read(self.partition, delivery, passed)
+        if isinstance(grant, Recall):  # often sooner than reading ahead finds it
+            self.notice(grant, now_ms)
+        if not isinstance(grant, Grant):
             return
         decided_ms, expires_ms = to_ms(grant.decided_at), to_ms(grant.expires_at)
         self._newest_ms, self._active_ms = max(self._newest_ms, decided_ms), now_ms
+        self.expects_echo |= grant.echoes_joins
+        recent, run = self._recent_now(offset), (grant.tenant, grant.run)
         copy = grant.idempotency_key in self._recent or decided_ms <= self._forgotten_ms
         if not copy:
             self._recent[grant.idempotency_key] = offset, decided_ms, expires_ms
-        if taken:
+        if start.v == EACH_RUN and redelivered is False:
+            self._inherited_runs.add(run)
+        if passed and run not in self._inherited_runs:
             return
         if copy and redelivered is None:
             log.warning("Skipped step %d of %r: it may be a copy of a grant that was taken.", grant.step, grant.id)
             return
         doubtful = bool(redelivered) or offset < start.doubt or decided_ms <= start.doubt_ms
-        if not (doubtful and expires_ms <= now_ms):
-            traceparent = headers.traceparent(dict(delivery.headers).get(headers.TRACEPARENT))
-            self.open[offset] = Ticket(offset, grant, traceparent, bool(redelivered), doubtful)
+        if doubtful and expires_ms <= now_ms:
+            return
+        traceparent = headers.traceparent(dict(delivery.headers).get(headers.TRACEPARENT))
+        ticket = Ticket(offset, grant, traceparent, _size_bytes(delivery), recent, bool(redelivered), doubtful)
+        self.open[offset] = self._runs.setdefault(run, OrderedDict())[offset] = ticket
+        self.open_bytes += ticket.size_bytes
+        if self._bars(ticket):
+            self.barred[ticket] = None
 
     def _forget(self, now_ms: int) -> None:
+        while self._recalls and to_ms(next(iter(self._recalls.values())).expires_at) + _DISORDER_MS <= now_ms:
+            self._recalls.popitem(last=False)
         idle = not self.open and now_ms - self._active_ms > _DISORDER_MS
         while self._recent:
             _, decided_ms, expires_ms = next(iter(self._recent.values()))
@@ -143,25 +266,6 @@ class Lane:
                 return
             self._recent.popitem(last=False)
             self._forgotten_ms = max(self._forgotten_ms, decided_ms)
-
-
-def starting_mark(partition: int, committed: Commit | None, start: int, end: int, now_ms: int) -> Mark:
-    """What may be assumed of a partition, given the group's last commit and the log's bounds."""
-    if committed is None:
-        # A new group and a deleted one look the same, and a new one must run what waits for it.
-        doubt_ms = now_ms if end else 0
-        return Mark(v=MARK_FORMAT, offset=start, frontier=start, recent=start, doubt=end, doubt_ms=doubt_ms)
-    mark = Mark.of(committed)
-    if mark is None or mark.frontier > end:
-        log.warning(
-            "The executor's offset on partition %d was reset, so no grant that is already there will be run. "
-            "Any that had not run will end as `unknown`.",
-            partition,
-        )
-        return Mark(v=MARK_FORMAT, offset=end, frontier=end, recent=end, forgotten_ms=now_ms - 1)
-    if mark.recent < start:  # retention has removed grants that we would need to recognise
-        mark.recent, mark.doubt_ms = start, now_ms
-    return mark
 
 
 def _size_bytes(delivery: Delivery) -> int:

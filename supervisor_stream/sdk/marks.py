@@ -5,15 +5,23 @@ busy run holds up no other, and a grant that is merely waiting survives a crash 
 the offset, so a commit by anybody else is recognised.
 """
 
-from typing import Self
+import logging
+from typing import Literal, Self
 
 import msgspec
 
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.sdk.transport import Commit
 
-MARK_FORMAT = 1
+EACH_GRANT = 1
+"""The format in which `waiting` lists every waiting grant."""
+EACH_RUN = 2
+"""The format in which each one listed stands for the later grants of its run too. Only a long queue needs it."""
 _LABEL = "supervisor-stream:"
+
+Past = Literal["unasked", "asking", "none", "some"]
+
+log = logging.getLogger(__name__)
 
 
 class Mark(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -32,6 +40,10 @@ class Mark(msgspec.Struct, kw_only=True, omit_defaults=True):
     doubt: int = 0
     doubt_ms: int = 0
     """A grant before the offset `doubt`, or decided by this time, may have run under a group since deleted."""
+    group: str = ""
+    """A random name for this life of the consumer group."""
+    past: Past = "unasked"
+    """Whether the group had an earlier life, which could have started the grants before `doubt`."""
 
     def commit(self) -> Commit:
         return Commit(self.offset, _LABEL + msgspec.json.encode(self).decode())
@@ -43,7 +55,7 @@ class Mark(msgspec.Struct, kw_only=True, omit_defaults=True):
             return None
         try:
             fields = msgspec.json.decode(commit.metadata.removeprefix(_LABEL))
-            if fields["v"] > MARK_FORMAT:
+            if fields["v"] > EACH_RUN:
                 raise SupervisorError(
                     f"A newer executor has committed to this group, in format {fields['v']}.",
                     fix="upgrade supervisor-stream",
@@ -52,3 +64,24 @@ class Mark(msgspec.Struct, kw_only=True, omit_defaults=True):
         except (ValueError, TypeError, KeyError):
             return None
         return mark if mark.offset == commit.offset else None
+
+
+def starting_mark(partition: int, committed: Commit | None, start: int, end: int, now_ms: int, new_name: str) -> Mark:
+    """What may be assumed of a partition, given the group's last commit and the log's bounds."""
+    if committed is None:
+        # A new group and a deleted one look the same here. Only the echoes of joins tell them apart.
+        mark = Mark(v=EACH_GRANT, offset=start, frontier=start, recent=start, doubt=end, group=new_name)
+        mark.doubt_ms, mark.past = now_ms if end else 0, "asking" if start < end else "unasked"
+        return mark
+    found = Mark.of(committed)
+    if found is None or found.frontier > end:
+        log.warning(
+            "The executor's offset on partition %d was reset, so no grant that is already there will be run. "
+            "Any that had not run will end as `unknown`.",
+            partition,
+        )
+        return Mark(v=EACH_GRANT, offset=end, frontier=end, recent=end, forgotten_ms=now_ms - 1, group=new_name)
+    if found.recent < start:  # retention has removed grants that we would need to recognise
+        found.recent, found.doubt_ms = start, now_ms
+    found.group = found.group or new_name
+    return found

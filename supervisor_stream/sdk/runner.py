@@ -8,8 +8,8 @@ import contextvars
 import inspect
 import logging
 import traceback
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor as Threads
 from typing import Any
 
 import msgspec
@@ -18,32 +18,44 @@ from msgspec.structs import replace
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.connection import BrokerUnreachable
-from supervisor_stream.protocol.records import Grant, Outcome, Status
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.records import Grant, Joined, Outcome, Recall, Status
 from supervisor_stream.protocol.signatures import BadSignature
 from supervisor_stream.protocol.text import shorten, visible
-from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.sdk import tracing, values
 from supervisor_stream.sdk.credentials import Credentials
 from supervisor_stream.sdk.errors import Failed, InDoubt
 from supervisor_stream.sdk.lane import Ticket
-from supervisor_stream.sdk.transport import Delivery, ExecutorLink
+from supervisor_stream.sdk.transport import Delivery, ExecutorLink, OnFailure
 
 Handler = Callable[[Grant], Any]
+Objection = Callable[[], Awaitable[Outcome | None]]
 
 REPORT_FOR_S = 300.0
 LAST_REPORT_S = 5.0
 _RETRY_S = 0.5
+# How long a handler that a stop has cancelled may take to say how it ended.
+_UNWIND_S = 1.0
+# Past the number that fails the health probe, in case nothing acts on that. Each may hold a thread.
+_SPARE_STUCK = 1_000
 _MAX_ERROR_LENGTH = 2_000
 
 log = logging.getLogger(__name__)
 
 
+class Postponed(Exception):
+    """The grant has not started, and is to wait again."""
+
+
 class _Addressee(msgspec.Struct, gc=False):
     executor: str
+    joined: str | None = None
 
 
 _read_addressee = msgspec.json.Decoder(_Addressee).decode
 _read_grant = codec.decoder(Grant).decode
+_read_recall = codec.decoder(Recall).decode
+_read_echo = codec.decoder(Joined).decode
 
 
 class Runner:
@@ -53,20 +65,38 @@ class Runner:
         handlers: Mapping[str | None, Handler],
         credentials: Credentials,
         link: ExecutorLink,
-        now_ms: Callable[[], int],
-        threads: ThreadPoolExecutor,
+        threads: Threads,
+        on_failure: OnFailure,
+        *,
+        max_stuck: int,
     ) -> None:
         """The handler under None takes every action that has no other."""
         self._name, self._handlers, self._credentials = name, handlers, credentials
-        self._link, self._now_ms, self._threads = link, now_ms, threads
+        self._link, self._threads, self._on_failure, self._max_stuck = link, threads, on_failure, max_stuck
+        self._stuck: dict[asyncio.Task[Outcome], asyncio.Task[None]] = {}
+        """Each call that is past its timeout, and the task that reports it if it ends."""
+        self.late_reports: set[asyncio.Task[None]] = set()
 
-    def read(self, partition: int, delivery: Delivery, quiet: bool) -> Grant | None:
-        """The grant in a record, if it is ours and can be trusted."""
+    @property
+    def healthy(self) -> bool:
+        return len(self._stuck) < self._max_stuck
+
+    @property
+    def exhausted(self) -> bool:
+        return len(self._stuck) >= self._max_stuck + _SPARE_STUCK
+
+    def read(self, partition: int, delivery: Delivery, quiet: bool) -> Grant | Recall | Joined | None:
+        """What a record holds, if it concerns us and can be trusted."""
         value = delivery.value or b""
         try:
-            if _read_addressee(value).executor != self._name:
+            addressee = _read_addressee(value)
+            if addressee.executor not in (self._name, "") or addressee.joined not in (self._name, None):
                 return None
             self._credentials.verify(value, delivery.headers)
+            if addressee.joined:
+                return echo if (echo := _read_echo(value)).partition == partition else None
+            if not addressee.executor:
+                return _read_recall(value)
             grant = _read_grant(value)
             self._check_place(grant, partition)
         except (BadSignature, ValueError, ArithmeticError, RecursionError) as error:
@@ -76,16 +106,33 @@ class Runner:
             return None
         return grant
 
-    async def execute(self, ticket: Ticket) -> bool:
-        """Whether the grant is finished with: false if its outcome could not be delivered."""
+    def notices(self, partition: int, deliveries: Sequence[Delivery]) -> Iterator[Recall | Joined]:
+        for delivery in deliveries:
+            # The processor writes no spaces, so this spares verifying each grant twice.
+            if b'"executor":""' in (delivery.value or b""):
+                found = self.read(partition, delivery, quiet=True)
+                if isinstance(found, Recall | Joined):
+                    yield found
+
+    async def execute(self, ticket: Ticket, objection: Objection) -> bool:
+        """Whether the grant is finished with: false if its outcome could not be delivered.
+
+        `objection` is asked at the last moment before the handler starts.
+        """
         grant = ticket.grant
         with tracing.continuing(ticket.traceparent), tracing.executing(grant) as span:
-            outcome = await self._outcome(ticket)
+            traceparent = tracing.traceparent()
+            outcome = await self._outcome(ticket, objection, traceparent)
             span.set_attribute("supervisor.status", outcome.status)
             if outcome.status != "succeeded":
                 tracing.mark_error(span, outcome.status)
-            traceparent = tracing.traceparent()
-        return await self._report(outcome, traceparent)
+        return await self.report(outcome, traceparent)
+
+    def abandon(self) -> None:
+        """Stop waiting for the handlers that are past their timeouts."""
+        for call, watcher in self._stuck.items():
+            watcher.cancel()
+            call.cancel()
 
     def _check_place(self, grant: Grant, partition: int) -> None:
         if not self._credentials.covers_tenant(grant.tenant):
@@ -97,20 +144,35 @@ class Runner:
         if self._credentials.signed and topics.run_partition(key, self._link.partitions) != partition:
             raise BadSignature("it is not on its run's partition, so the processor did not put it there")
 
-    async def _outcome(self, ticket: Ticket) -> Outcome:
+    async def _outcome(self, ticket: Ticket, objection: Objection, traceparent: str | None) -> Outcome:
         grant = ticket.grant
-        handler = self._handlers.get(grant.action.name, self._handlers.get(None))
-        if to_ms(grant.expires_at) <= self._now_ms():
-            log.warning("Step %d of %r expired before it could start.", grant.step, grant.id)
-            if ticket.doubtful:
-                return _outcome(grant, "unknown", error="The grant has expired, and may have been started before.")
-            return _outcome(grant, "expired")
-        if handler is None:
+        overdue: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        call = asyncio.create_task(self._attempt(ticket, objection, overdue))
+        try:
+            await asyncio.wait([call, overdue], return_when=asyncio.FIRST_COMPLETED)
+            error = f"The handler was still running at its timeout of {grant.timeout_ms / 1000:g} s."
+        except asyncio.CancelledError:
+            call.cancel()
+            await asyncio.wait([call], timeout=_UNWIND_S)
+            error = "The handler was still running when the executor stopped."
+        if not call.done():
+            self._stuck[call] = asyncio.create_task(self._report_late(call, traceparent))
+        elif not call.cancelled() and (call.result().status != "unknown" or not overdue.done()):
+            return call.result()
+        log.error("Step %d of %r is unknown. %s", grant.step, grant.id, error)
+        return _outcome(grant, "unknown", error=error)
+
+    async def _attempt(self, ticket: Ticket, objection: Objection, overdue: asyncio.Future[None]) -> Outcome:
+        grant, loop = ticket.grant, asyncio.get_running_loop()
+        if outcome := await objection():
+            return outcome
+        if (handler := self._handlers.get(grant.action.name, self._handlers.get(None))) is None:
             error = f"The executor `{self._name}` has no handler for `{grant.action.name}`."
             log.error("%s", visible(error))
             return _outcome(grant, "unknown" if ticket.redelivered else "failed", error=error)
+        timer = loop.call_later(grant.timeout_ms / 1000, overdue.set_result, None)
         try:
-            result = await self._call(handler, grant)
+            result = await self._call(handler, grant, timer.when())
         except (Failed, InDoubt) as failure:
             error = shorten(str(failure), _MAX_ERROR_LENGTH)
             status: Status = "failed" if isinstance(failure, Failed) else "unknown"
@@ -119,16 +181,35 @@ class Runner:
             kind, frames = type(error).__name__, "".join(traceback.format_tb(error.__traceback__)).rstrip()
             log.error("Step %d of %r is unknown: its handler raised %s at\n%s", grant.step, grant.id, kind, frames)
             return _outcome(grant, "unknown", error=f"The handler raised {kind}.")
+        finally:
+            timer.cancel()
         return _outcome(grant, "succeeded", result=result)
 
-    async def _call(self, handler: Handler, grant: Grant) -> Any:
+    async def _call(self, handler: Handler, grant: Grant, deadline: float) -> Any:
+        """What is async is cancelled at the deadline. A thread cannot be, so we hear how it ends."""
         if inspect.iscoroutinefunction(handler):
-            return await handler(grant)
-        context, loop = contextvars.copy_context(), asyncio.get_running_loop()
-        result = await loop.run_in_executor(self._threads, context.run, _call_in_thread, handler, grant)
-        return await result if inspect.isawaitable(result) else result
+            result = handler(grant)
+        else:
+            context, loop = contextvars.copy_context(), asyncio.get_running_loop()
+            result = await loop.run_in_executor(self._threads, context.run, _call_in_thread, handler, grant)
+        if not inspect.isawaitable(result):
+            return result
+        async with asyncio.timeout_at(deadline):
+            return await result
 
-    async def _report(self, outcome: Outcome, traceparent: str | None) -> bool:
+    async def _report_late(self, call: asyncio.Task[Outcome], traceparent: str | None) -> None:
+        await asyncio.wait([call])
+        self.late_reports.add(watcher := self._stuck.pop(call))
+        try:
+            if not call.cancelled() and call.result().status != "unknown":
+                await self.report(call.result(), traceparent)
+        except SupervisorError as failure:
+            self._on_failure(failure)
+        finally:
+            self.late_reports.discard(watcher)
+
+    async def report(self, outcome: Outcome, traceparent: str | None) -> bool:
+        """Whether it was delivered."""
         value, task = _encode(outcome), asyncio.current_task()
         try:
             async with asyncio.timeout(LAST_REPORT_S if task and task.cancelling() else REPORT_FOR_S):
@@ -150,6 +231,14 @@ class Runner:
             if not isinstance(error, TimeoutError):
                 raise
             return False
+
+
+def not_started(grant: Grant, reason: str | None, *, certain: bool) -> Outcome:
+    """The outcome of a grant that we will not start. With no reason, it has expired."""
+    log.warning("Step %d of %r is not started. %s", grant.step, grant.id, visible(reason or "It has expired."))
+    if certain:
+        return _outcome(grant, "expired", error=reason)
+    return _outcome(grant, "unknown", error=f"{reason or 'The grant has expired.'} It may have been started before.")
 
 
 def _call_in_thread(handler: Handler, grant: Grant) -> Any:

@@ -28,14 +28,24 @@ class Commit(NamedTuple):
     metadata: str
 
 
+class Starts(NamedTuple):
+    """Where to begin reading a partition."""
+
+    feed: int
+    look_ahead: int
+
+
 class GrantSink(Protocol):
     """What an executor's link delivers to."""
 
-    def assign(self, partition: int, committed: Commit | None, start: int, end: int) -> int:
-        """Take on a partition whose log runs from `start` to `end`. Returns the offset to read from."""
+    def assign(self, partition: int, committed: Commit | None, start: int, end: int) -> Starts:
+        """Take on a partition whose log runs from `start` to `end`."""
 
     def feed(self, partition: int, deliveries: Sequence[Delivery], position: int) -> None:
         """Take the next records. `position` is the offset that will be read after them."""
+
+    def look_ahead(self, partition: int, deliveries: Sequence[Delivery]) -> None:
+        """Take the next records of a second reading, which is never paused and may include aborted ones."""
 
     async def revoke(self) -> None:
         """Give up every partition. The link must still accept commits until this returns."""
@@ -61,6 +71,9 @@ class ExecutorLink(Link, Protocol):
 
     async def commit(self, commits: Mapping[int, Commit]) -> bool:
         """True only if these were certainly stored, under the assignment that the sink holds."""
+
+    def is_current(self, partition: int) -> bool:
+        """Whether `look_ahead` has been given all that was written a second ago."""
 
     def pause(self, partition: int, paused: bool) -> None: ...
 

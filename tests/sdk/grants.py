@@ -14,7 +14,7 @@ from supervisor_stream.protocol.signatures import Notary
 from tests.support.kafka import Record, produce_all, read
 
 
-def grant(id, action="refund", args=None, *, run=None, executor="payments", tenant="acme", ttl_s=300, at=None):
+def grant(id, action="refund", args=None, *, run=None, executor="payments", tenant="acme", ttl_s=300, at=None, **more):
     at = at or datetime.now(UTC)
     return Grant(
         id=id,
@@ -31,8 +31,12 @@ def grant(id, action="refund", args=None, *, run=None, executor="payments", tena
         executor=executor,
         idempotency_key=f"key-{id}",
         expires_at=at + timedelta(seconds=ttl_s),
-        timeout_ms=60_000,
+        **{"timeout_ms": 60_000} | more,
     )
+
+
+def without_joins(records):
+    return [record for record in records if "join" not in record.json]
 
 
 async def until(condition, timeout_s=45):
@@ -63,7 +67,8 @@ class Office:
         await asyncio.to_thread(produce_all, self.connection, topics.APPROVED, records)
 
     async def outcome_records(self, count=None):
-        return await asyncio.to_thread(read, self.connection, topics.OUTCOMES, count=count)
+        enough = count and (lambda records: len(without_joins(records)) >= count)
+        return without_joins(await asyncio.to_thread(read, self.connection, topics.OUTCOMES, until=enough))
 
     async def statuses(self, count=None):
         return sorted((record.json["id"], record.json["status"]) for record in await self.outcome_records(count))

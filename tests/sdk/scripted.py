@@ -13,6 +13,7 @@ class Script:
     def __init__(self):
         self.sent, self.time_ms = asyncio.Queue(), 1_800_000_000_000
         self.commits, self.stored, self.log, self.accepting = 0, None, [], True
+        self.joins, self.current, self.sink = [], True, None
 
     def now_ms(self):
         return self.time_ms
@@ -25,7 +26,11 @@ class Script:
         return self
 
     async def send(self, topic, tenant, value, headers):
-        self.sent.put_nowait(json.loads(value) | {"headers": dict(headers)})
+        record = json.loads(value) | {"headers": dict(headers)}
+        if "join" in record:
+            self.joins.append(record["join"])
+        else:
+            self.sent.put_nowait(record)
 
     async def next(self):
         return await asyncio.wait_for(self.sent.get(), 30)
@@ -37,11 +42,18 @@ class Script:
 
     async def join(self, sink):
         self.sink = sink
-        sink.feed(0, self.log[sink.assign(0, self.stored, 0, len(self.log)) :], len(self.log))
+        starts = sink.assign(0, self.stored, 0, len(self.log))
+        sink.look_ahead(0, self.log[starts.look_ahead :])
+        sink.feed(0, self.log[starts.feed :], len(self.log))
 
-    def issue(self, grant, headers=()):
-        self.log.append(Delivery(len(self.log), codec.encode(grant), headers))
-        self.sink.feed(0, self.log[-1:], len(self.log))
+    def issue(self, record, headers=()):
+        self.log.append(Delivery(len(self.log), codec.encode(record), headers))
+        if self.sink:
+            self.sink.look_ahead(0, self.log[-1:])
+            self.sink.feed(0, self.log[-1:], len(self.log))
+
+    def is_current(self, partition):
+        return self.current
 
     async def commit(self, commits):
         self.commits += 1

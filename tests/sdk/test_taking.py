@@ -8,7 +8,7 @@ import pytest
 from supervisor_stream import Executor, SupervisorError
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.sdk import lane
-from supervisor_stream.sdk.marks import Mark
+from supervisor_stream.sdk.marks import EACH_RUN, Mark, starting_mark
 from supervisor_stream.sdk.transport import Commit, Delivery
 from tests.sdk.grants import grant, until
 from tests.sdk.scripted import Script
@@ -95,31 +95,42 @@ def test_a_mark_counts_only_at_its_own_offset_and_in_a_known_format():
     assert Mark.of(commit._replace(offset=0)) is None
     assert Mark.of(Commit(5, "supervisor-stream:[")) is None
     with pytest.raises(SupervisorError, match="newer executor"):
-        Mark.of(Mark(v=2, offset=5, frontier=5, recent=0).commit())
+        Mark.of(Mark(v=3, offset=5, frontier=5, recent=0).commit())
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_through_any_handovers_each_grant_is_taken_exactly_once_and_the_mark_fits(seed):
+@pytest.mark.parametrize("at_least_once", [False, True])
+@pytest.mark.parametrize("seed", range(10))
+def test_through_any_handovers_each_grant_is_taken_once_and_in_order_and_the_mark_fits(
+    seed, at_least_once, monkeypatch
+):
     dice, now_ms = random.Random(seed), 1_800_000_000_000
-    grants = [grant(f"g{n}", at=from_ms(now_ms)) for n in range(600)]
-    log = [*grants, *dice.sample(grants, 50)]  # with copies
-    deliveries = [Delivery(n * 100_003, b"%d" % n, ()) for n in range(len(log))]
-    end, stored, taken = deliveries[-1].offset + 1, None, []
+    monkeypatch.setattr(lane, "MAX_RECENT", dice.choice([100, 50_000]))
+    runs = [dice.choice(["long", "long", f"r{dice.randrange(400)}"]) for _ in range(1_000)]
+    grants = [grant(f"g{n}", run=run, at=from_ms(now_ms + n)) for n, run in enumerate(runs)]
+    log = list(grants)
+    for at in sorted(dice.sample(range(1, 1_000), 50), reverse=True):
+        log.insert(at, grants[dice.randrange(at)])  # a copy
+    deliveries = [Delivery(n * 50_003, b"%d" % n, ()) for n in range(len(log))]
+    end, stored, taken, formats = deliveries[-1].offset + 1, None, [], set()
 
-    for _ in range(1_000):
-        mark = lane.starting_mark(0, stored, 0, end, now_ms)
-        owner = lane.Lane(0, mark, lambda _, delivery, quiet: log[int(delivery.value)], at_least_once=False)
+    while not (stored and stored.offset == end):
+        mark = starting_mark(0, stored, 0, end, now_ms, "life")
+        owner = lane.Lane(0, mark, lambda _, delivery, quiet: log[int(delivery.value)], at_least_once=at_least_once)
         unread = [delivery for delivery in deliveries if delivery.offset >= owner.position]
-        while dice.random() < 0.9:
+        while dice.random() < 0.97:
             size = dice.randrange(1, 300)
             fetched, unread = unread[:size], unread[size:]
             owner.feed(fetched, unread[0].offset if unread else end)
-            owner.admit(now_ms)
-            chosen = dice.sample(list(owner.open.values()), min(len(owner.open), dice.randrange(40)))
+            owner.admit(now_ms, dice.choice([0, 1_000_000]))
+            ready = owner.ready() if owner.restored else []
+            chosen = dice.sample(ready, min(len(ready), dice.randrange(40)))
             stored = owner.mark(chosen)
             assert len(stored.metadata) <= 4_096
-            taken += [owner.open.pop(ticket.offset).grant.id for ticket in chosen]
-        if stored and stored.offset == end:
-            break
+            formats.add(Mark.of(stored).v)
+            for ticket in chosen:
+                owner.take(ticket)
+                owner.close(ticket)
+            taken += [ticket.grant for ticket in chosen if not ticket.redelivered]
 
-    assert sorted(taken) == sorted(each.id for each in grants)
+    assert sorted(taken, key=lambda each: each.run) == sorted(grants, key=lambda each: each.run)
+    assert EACH_RUN in formats

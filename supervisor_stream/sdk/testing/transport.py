@@ -1,6 +1,7 @@
 """Topics in memory, with the real core between them. Any thread and any event loop may use them."""
 
 import asyncio
+import json
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -69,7 +70,8 @@ class MemoryTransport:
             self.audit += batch.records
             for output in batch.outputs:
                 if output.topic == topics.APPROVED:
-                    self.grants.append(_read_grant(output.value))
+                    if json.loads(output.value)["executor"]:  # recalls and echoes name none
+                        self.grants.append(_read_grant(output.value))
                     self.approved.append(Delivery(len(self.approved), output.value, output.headers))
                 elif output.topic in topics.VERDICTS:
                     self.decisions.append(_read_decision(output.value))
@@ -102,17 +104,21 @@ class _Link:
         if self.sink is not None:
             deliveries = self.transport.approved[self.position :]
             self.position += len(deliveries)
+            self.sink.look_ahead(0, deliveries)
             self.sink.feed(0, deliveries, self.position)
 
     async def send(self, topic: str, tenant: str, value: bytes, headers: Headers) -> None:
         self.transport.send(topic, value)
 
     async def join(self, sink: GrantSink) -> None:
-        self.position, self.sink = sink.assign(0, None, 0, 0), sink
+        self.position, self.sink = sink.assign(0, None, 0, 0).feed, sink
         self._feed()
 
     async def commit(self, commits: Mapping[int, Commit]) -> bool:
         return True
+
+    def is_current(self, partition: int) -> bool:
+        return self.position == len(self.transport.approved)
 
     def pause(self, partition: int, paused: bool) -> None:
         """The grants are in memory either way."""
