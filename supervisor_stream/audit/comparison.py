@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from supervisor_stream.audit.differences import Changes, Tally, standing
-from supervisor_stream.audit.export import is_shared
 from supervisor_stream.audit.log import Selection, Stored, decode
 from supervisor_stream.audit.recorded_policies import RecordedPolicies
+from supervisor_stream.audit.redaction import is_shared_with
 from supervisor_stream.audit.trial import Trial
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.records import OPEN_STATES
@@ -74,7 +74,11 @@ class Comparison:
         self._next_seq = record.seq + 1
         if _changes_nothing(record) or (selection.until is not None and record.at >= selection.until):
             return
-        if selection.tenants and record.tenant not in selection.tenants and not is_shared(record):
+        if (
+            selection.tenants
+            and record.tenant not in selection.tenants
+            and not is_shared_with(record, selection.tenants)
+        ):
             return
         trial = self._trial or self._open(record)
         if record.kind == "note":

@@ -1,15 +1,19 @@
 """Finding one proposal's records in the audit log."""
 
-from contextlib import aclosing
+from contextlib import aclosing, suppress
+from functools import partial
 
 from supervisor_stream.audit.log import Extent, Log, decode
-from supervisor_stream.audit.timeline import Timeline, timelines
+from supervisor_stream.audit.timeline import Timeline, has_edit, timelines
 from supervisor_stream.audit.topic import Topic
 from supervisor_stream.audit.wording import counted, selection_text
+from supervisor_stream.core.history import policy_text
+from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.records import Action
 from supervisor_stream.protocol.topics import home_partition
 
 MAX_RECORDS = 20_000
@@ -53,7 +57,35 @@ async def find(log: Log, id: str, tenant: str | None = None) -> list[Timeline]:
                 )
     if not records:
         raise _unknown(log, extent, id, tenant, partitions)
-    return timelines(records)
+    edits = [record for record in records if has_edit(record)]
+    return timelines(records, partial(_with_defaults, await _policies_of(log, edits) if edits else {}))
+
+
+async def _policies_of(log: Log, records: list[AuditRecord]) -> dict[str, Policy]:
+    """By hash. One that has expired from the log is left out."""
+    from supervisor_stream.policy import parse_policy  # slow to import, and few stories need it
+
+    wanted, policies = {record.policy for record in records}, {}
+    partitions = sorted({record.partition for record in records})
+    async with aclosing(log.read(partitions, containing=b'"kind":"policy"')) as lists:
+        async for found in lists:
+            for record in (decode(stored.value) for stored in found):
+                if record is not None and record.kind == "policy" and record.policy in wanted:
+                    wanted.remove(record.policy)
+                    with suppress(SupervisorError):
+                        policies[record.policy] = parse_policy(policy_text(record))
+            if not wanted:
+                break
+    return policies
+
+
+def _with_defaults(policies: dict[str, Policy], hash: str, actions: list[Action]) -> list[Action]:
+    def filled(action: Action) -> Action:
+        spec = policies[hash].action(action.name)
+        args = spec.with_defaults(action.args) if spec.with_defaults else action.args
+        return Action(name=action.name, args=action.args | {k: v for k, v in args.items() if k not in spec.sensitive})
+
+    return [*map(filled, actions)] if hash in policies else actions
 
 
 def _unknown(log: Log, extent: Extent, id: str, tenant: str | None, partitions: list[int]) -> UnknownProposal:

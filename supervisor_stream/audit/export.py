@@ -7,19 +7,11 @@ from typing import BinaryIO
 from supervisor_stream.audit.export_csv import CsvWriter
 from supervisor_stream.audit.export_file import EXPORT_FORMAT, Header, JsonLinesWriter
 from supervisor_stream.audit.log import Log, Progress, Selection, Stored, decode
-from supervisor_stream.audit.redaction import redacted
+from supervisor_stream.audit.redaction import is_shared_with, redacted
 from supervisor_stream.audit.wording import counted, selection_text
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
-from supervisor_stream.protocol.records import EVERY_TENANT
 from supervisor_stream.protocol.topics import home_partition
-
-
-def is_shared(record: AuditRecord) -> bool:
-    """Whether it bears on every tenant of its partition: a policy, a sweep, a note, or a command for them all."""
-    if record.kind == "command":
-        return record.tenant == EVERY_TENANT and record.id is None
-    return record.tenant is None and record.kind in ("policy", "timer", "note")
 
 
 class _Picker:
@@ -40,20 +32,24 @@ class _Picker:
             if not selection.covers(record.at):
                 if self._context and record.kind == "policy" and selection.since and record.at < selection.since:
                     self._policy_before = stored, record, self._seen
-            elif not selection.tenants or record.tenant in selection.tenants or (self._context and is_shared(record)):
+            elif self._is_wanted(record):
                 if self._policy_before is not None:
                     picked.append(self._take(*self._policy_before))
                     self._policy_before = None
                 picked.append(self._take(stored, record, self._seen))
         return picked
 
+    def _is_wanted(self, record: AuditRecord) -> bool:
+        tenants = self._selection.tenants
+        return not tenants or record.tenant in tenants or (self._context and is_shared_with(record, tenants))
+
     def _take(self, stored: Stored, record: AuditRecord, place: int) -> Stored:
         tenants = self._selection.tenants
         stored.omitted, self._passed = place - self._passed - 1, place
         if self._selection.covers(record.at) and (not tenants or record.tenant in tenants):
             self.own += 1
-            return stored
-        self.shared += 1
+        else:
+            self.shared += 1
         if tenants and (changed := redacted(record, tenants)) is not None:
             return Stored(stored.partition, stored.offset, encode(changed), omitted=stored.omitted, redacted=True)
         return stored

@@ -22,6 +22,7 @@ COLUMNS = (
     "trace_id",
     "budgets",
     "input",
+    "remembered",
 )
 # A spreadsheet runs a cell that starts with one of these, or with their full-width twins.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -62,5 +63,6 @@ def _row(stored: Stored) -> list[Any]:
         fields["rules"] = " ".join(dict.fromkeys(finding.rule for finding in record.findings))
         fields["trace_id"] = (record.traceparent or record.parent or "")[3:35]
         fields["budgets"] = encode(record.budgets).decode() if record.budgets else None
+        fields["remembered"] = encode(record.remembered).decode() if record.remembered else None
         fields["input"] = bytes(record.input).decode(errors="replace")
     return [fields.get(name) for name in COLUMNS]

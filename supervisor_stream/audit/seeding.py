@@ -44,6 +44,7 @@ class Seeder:
         """Call before the record is applied. `inherited` says that its proposal is older than the history."""
         assert record.tenant is not None
         ctx = self._ctx
+        ctx.policy = self._engine.policy
         ctx.now_ms = max(self._engine.now_ms, to_ms(record.at))
         for effect in record.budgets:
             key = budgets.key_for(record.tenant, effect.budget, effect.key)

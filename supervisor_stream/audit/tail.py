@@ -10,15 +10,17 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from msgspec import Struct
 
 from supervisor_stream.audit.log import decode
+from supervisor_stream.audit.redaction import is_for_many, redacted
 from supervisor_stream.audit.topic import PATIENCE_S, Watchdog, audit_partitions, consuming
 from supervisor_stream.audit.wording import when
+from supervisor_stream.policy.globs import Glob
 from supervisor_stream.protocol.audit import AuditRecord, Kind
-from supervisor_stream.protocol.codec import decoder
+from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.globs import matches
+from supervisor_stream.protocol.globs import selects
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS
-from supervisor_stream.protocol.records import EVERY_TENANT, Verdict
+from supervisor_stream.protocol.records import Verdict
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import to_ms
 
@@ -38,7 +40,7 @@ _read_input = decoder(_Input).decode
 
 @dataclass(frozen=True, slots=True)
 class Filter:
-    """Patterns, in which `*` is any text. A record must match one of each kind that is given."""
+    """Globs. A record must match one of each kind that is given."""
 
     tenants: tuple[str, ...] = ()
     agents: tuple[str, ...] = ()
@@ -56,7 +58,7 @@ class Filter:
 
     def admits(self, record: AuditRecord) -> bool:
         return (
-            (record.tenant == EVERY_TENANT or _any(self.tenants, [record.tenant]))
+            (_any(self.tenants, [record.tenant]) or (is_for_many(record) and self._overlaps(record.tenant or "")))
             and _any(self.agents, [record.agent])
             and _any(self.runs, [record.run])
             and _any(self.verdicts, [record.verdict])
@@ -65,9 +67,25 @@ class Filter:
             and (not self.actions or _any(self.actions, _actions(record)))
         )
 
+    def narrowed(self, record: AuditRecord, value: bytes) -> Found:
+        """With nothing of the tenants that are filtered out."""
+        changed = redacted(record, _Matching(self.tenants)) if self.tenants else None
+        return (record, value) if changed is None else (changed, encode(changed))
+
+    def _overlaps(self, tenants: str) -> bool:
+        return any(Glob(tenants).overlaps(Glob(pattern)) for pattern in self.tenants)
+
+
+@dataclass(frozen=True, slots=True)
+class _Matching:
+    patterns: tuple[str, ...]
+
+    def __contains__(self, name: object) -> bool:
+        return _any(self.patterns, [str(name)])
+
 
 def _any(patterns: tuple[str, ...], names: Iterable[str | None]) -> bool:
-    return not patterns or any(name and matches(pattern, name) for name in names for pattern in patterns)
+    return not patterns or any(name and selects(pattern, name) for name in names for pattern in patterns)
 
 
 def _actions(record: AuditRecord) -> list[str]:
@@ -82,6 +100,8 @@ def line_of(record: AuditRecord) -> str:
     reason = record.reason
     if record.kind == "policy":
         reason = f"Partition {record.partition} now judges by {record.policy[:19]}."
+    elif record.kind == "outcome" and record.id is None:
+        what = "join"
     elif record.kind in ("command", "timer") and record.input:
         given = _read_input(record.input)
         what, about = given.type or what, [*about, given.by and f"by {given.by}"]
@@ -104,7 +124,8 @@ async def watch(
 
     def pick(records: list[ConsumerRecord]) -> list[Found]:
         decoded = ((decode(record.value or b""), record.value) for record in records)
-        return [(r, value) for r, value in decoded if r and (since is None or r.at >= since) and wanted.admits(r)]
+        recent = ((record, value) for record, value in decoded if record and (since is None or record.at >= since))
+        return [wanted.narrowed(record, value) for record, value in recent if wanted.admits(record)]
 
     partitions = await audit_partitions(connection)
     async with consuming(connection, fetch_max_wait_ms=100) as consumer:

@@ -1,6 +1,6 @@
 """One proposal's audit records as a timeline. This is data: the terminal and the console each draw it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -8,7 +8,7 @@ from msgspec import Struct
 from supervisor_stream.core.context import Refused
 from supervisor_stream.core.edits import _align as align
 from supervisor_stream.core.sensitive import is_stand_in
-from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.audit import AuditRecord, MemoryEffect
 from supervisor_stream.protocol.codec import canonical, decoder
 from supervisor_stream.protocol.records import (
     OPEN_STATES,
@@ -66,6 +66,9 @@ class Event(Record, kw_only=True):
     budgets: list[BudgetEffect] = []
     """What happened to budgets."""
     budgets_if_approved: list[BudgetEffect] = []
+    remembered: list[MemoryEffect] = []
+    written_at: Time | None = None
+    """When the broker took a review, which is what its deadline goes by."""
     by: str | None = None
     decision: str | None = None
     comment: str | None = None
@@ -117,7 +120,15 @@ class _Input(Struct):
 _read_input = decoder(_Input).decode
 
 
-def timelines(records: Iterable[AuditRecord]) -> list[Timeline]:
+Filler = Callable[[str, list[Action]], list[Action]]
+"""Gives a plan the default arguments of the policy with this hash."""
+
+
+def has_edit(record: AuditRecord) -> bool:
+    return record.kind == "command" and _read_input(record.input).actions is not None
+
+
+def timelines(records: Iterable[AuditRecord], filled: Filler = lambda policy, actions: actions) -> list[Timeline]:
     """One for each tenant that used the id, and each time that it did. Give each partition's records in order."""
     found: list[Timeline] = []
     latest: dict[tuple[str | None, str], Timeline] = {}
@@ -132,7 +143,7 @@ def timelines(records: Iterable[AuditRecord]) -> list[Timeline]:
         given = _read_input(record.input) if record.input else _Input()
         if starts:
             _begin(timeline, record, given)
-        _add(timeline, record, given)
+        _add(timeline, record, given, filled)
     return found
 
 
@@ -146,12 +157,13 @@ def _plan(actions: list[dict[str, Any]] | None) -> list[Action]:
     return [Action(name=action["name"], args=action.get("args", {})) for action in actions or ()]
 
 
-def _add(timeline: Timeline, record: AuditRecord, given: _Input) -> None:
+def _add(timeline: Timeline, record: AuditRecord, given: _Input, filled: Filler) -> None:
     event = _event(record, given)
     if event.kind == "review":
         event.by, event.decision, event.comment = given.by, given.decision, given.comment
         if changed := _plan(given.actions):
-            event.edits = edits_between(timeline.actions, changed)
+            # The reviewer was shown the defaults too, and did not change the plan by sending them back.
+            event.edits = edits_between(filled(record.policy, timeline.actions), filled(record.policy, changed))
             if record.result == "applied" and given.decision == "approve":
                 timeline.actions = changed
     elif event.kind == "resolve":
@@ -209,6 +221,8 @@ def _event(record: AuditRecord, given: _Input) -> Event:
         granted_action=record.action if granted else None,
         objections=objections,
         suggestion=record.suggestion,
+        remembered=record.remembered,
+        written_at=record.written_at,
         budgets=[] if only_checked else record.budgets,
         budgets_if_approved=record.budgets if only_checked else [],
     )

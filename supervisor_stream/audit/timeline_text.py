@@ -1,12 +1,15 @@
 """Timelines, for a terminal."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from supervisor_stream.audit.timeline import Edit, Event, Objection, Timeline
 from supervisor_stream.audit.wording import value_text, when
+from supervisor_stream.protocol.audit import MemoryEffect
 from supervisor_stream.protocol.records import Action, BudgetEffect
 
 _INDENT = " " * 4
+_NOTABLE_DELAY = timedelta(seconds=5)
 _TITLES = {
     "proposal": "proposed",
     "repeat": "sent again",
@@ -69,6 +72,8 @@ def _title(event: Event) -> str:
 
 
 def _details(event: Event) -> Iterator[str]:
+    if event.written_at is not None and event.at - event.written_at > _NOTABLE_DELAY:
+        yield f"written at {when(event.written_at)}"
     if event.comment:
         yield f"comment: {event.comment}"
     yield from map(_edit, event.edits)
@@ -84,6 +89,7 @@ def _details(event: Event) -> Iterator[str]:
         yield from (f"suggested: {_call(action)}" for action in event.suggestion.actions)
     yield from (_budget(effect, "") for effect in event.budgets)
     yield from (_budget(effect, " if approved") for effect in event.budgets_if_approved)
+    yield from map(_memory, event.remembered)
 
 
 def _edit(edit: Edit) -> str:
@@ -108,6 +114,13 @@ def _budget(effect: BudgetEffect, condition: str) -> str:
     parts = [f"{what} {value_text(a)}" + (f" -> {value_text(b)}" if a != b else "") for what, a, b in pairs]
     limit = "" if effect.limit is None else f", limit {value_text(effect.limit)}"
     return f"budget {name}{condition}: {', '.join(parts)}{limit}"
+
+
+def _memory(effect: MemoryEffect) -> str:
+    name = f"memory {effect.memory}" + (f" {value_text(effect.key)}" if effect.key else "")
+    if effect.gap is not None:
+        return f"{name} is now an error to read, because {effect.gap}"
+    return f"{name}: remembered {'values too large to record' if effect.cut else value_text(effect.values)}"
 
 
 def _ending(timeline: Timeline) -> str:

@@ -149,7 +149,7 @@ _WORKER = {"tenant": _TEXT, "agent": _TEXT, "run": _TEXT, "branch": _TEXT, "inte
 _SETTING = {"start": _TIME, **_WORKER}
 _ABOUT = {"proposal": _TEXT, "expect": Kind({}, _expectation)}
 _PERSON = {"by": _TEXT, "comment": _TEXT, **_ABOUT}
-_SELECTOR = _record({"tenant": _TEXT, "agent": _TEXT, "run": _TEXT, "action": _TEXT})
+_SELECTORS = {"tenant": _TEXT, "agent": _TEXT, "run": _TEXT, "action": _TEXT}
 _ADJUSTMENT = _record(
     {"budget": _TEXT, "key": _KEY, "amount": _NUMBER, "for": DURATION},
     **{"budget": "daily-refunds", "amount": "500", "for": "1h"},
@@ -168,9 +168,10 @@ _VERBS: dict[str, dict[str, Kind]] = {
     | _PERSON,
     "resolve": {"resolve": choice("succeeded", "failed", "expired"), "step": _STEP_NUMBER} | _PERSON,
     "cancel": {"cancel": _TEXT, "expect": _ABOUT["expect"]},
-    "halt": {"halt": _SELECTOR} | _PERSON,
-    "resume": {"resume": _SELECTOR} | _PERSON,
+    "halt": {"halt": _record(_SELECTORS)} | _PERSON,
+    "resume": {"resume": _record(_SELECTORS | {"only": choice("halt", "run")})} | _PERSON,
     "adjust": {"adjust": _ADJUSTMENT} | _PERSON,
+    "forget": {"forget": _record({"memory": _TEXT, "key": _KEY}, memory="customers_seen")} | _PERSON,
     "wait": {"wait": DURATION} | _ABOUT,
     "at": {"at": _TIME} | _ABOUT,
     "expect": _ABOUT,

@@ -8,6 +8,7 @@ from collections import Counter
 
 import msgspec
 
+from supervisor_stream.authoring.simulation import is_for_executors_only
 from supervisor_stream.authoring.source import Source
 from supervisor_stream.core import Batch
 from supervisor_stream.protocol import topics
@@ -68,10 +69,10 @@ class JsonLines:
 
     def show(self, number: int, batch: Batch) -> None:
         for output in batch.outputs:
-            if opening := _OPENINGS.get(output.topic):
+            if (opening := _OPENINGS.get(output.topic)) and not is_for_executors_only(output):
                 self._screen.write(opening + _escaped(output.value) + b"}\n")
         for record in batch.records:
-            if _came_to_nothing(record):
+            if _came_to_nothing(record) or record.unmatched or record.still_blocking or _recalls(record):
                 self._screen.warn(f"{self._file}:{number}: {_result(record)}: {record.reason}")
 
     def finish(self) -> None:
@@ -127,6 +128,10 @@ def _came_to_nothing(record: AuditRecord) -> bool:
     return idle and record.verdict is None and record.kind in ("command", "outcome", "invalid")
 
 
+def _recalls(record: AuditRecord) -> bool:
+    return record.live_grants is not None and record.live_grants.count > 0
+
+
 def _result(record: AuditRecord) -> str:
     if record.repeated:
         return "repeated"
@@ -138,6 +143,8 @@ def _result(record: AuditRecord) -> str:
 def _subject(record: AuditRecord, findings: list[Finding]) -> str:
     if record.kind == "command":
         return f"({msgspec.json.decode(record.input)['type']}) {record.action or ''}"
+    if record.kind == "outcome" and record.id is None:
+        return "(join)"
     if record.kind != "proposal":
         return f"({record.kind}) {record.action or ''}"
     names = [action["name"] for action in msgspec.json.decode(record.input)["actions"]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from supervisor_stream.authoring.cases import Case, Step
-from supervisor_stream.authoring.simulation import LAST_MS, Simulation
+from supervisor_stream.authoring.simulation import LAST_MS, Simulation, is_for_executors_only
 from supervisor_stream.core import Batch
 from supervisor_stream.core.budgets import key_for
 from supervisor_stream.core.entries import BudgetEntry
@@ -145,7 +145,7 @@ class Scene:
             for record in batch.records:
                 self._note(record)
             for output in batch.outputs:
-                if output.topic == topics.APPROVED:
+                if output.topic == topics.APPROVED and not is_for_executors_only(output):
                     grant = _read_grant(output.value)
                     standing = self._standings[grant.tenant, grant.id]
                     standing.granted, standing.step = grant.action, grant.step

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from supervisor_stream.core import Batch, Engine, Input
+from supervisor_stream.core import Batch, Engine, Input, Output
 from supervisor_stream.policy import Policy, parse_time
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
@@ -16,6 +16,11 @@ def clock_time(text: str) -> int:
     if not 0 <= (time_ms := parse_time(text)) <= LAST_MS:
         raise SupervisorError(f"the clock cannot show `{text}`", fix="use a year from 1970 to 8999")
     return time_ms
+
+
+def is_for_executors_only(output: Output) -> bool:
+    """A recall, or the echo of a join: it travels beside the grants, but is no verdict."""
+    return output.topic == topics.APPROVED and output.value.startswith(b'{"executor":""')
 
 
 class Simulation:

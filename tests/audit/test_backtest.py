@@ -36,6 +36,24 @@ def unchanged(found):
     return same and not found["changed"] and all(queue["was"] == queue["now"] for queue in found["queues"])
 
 
+def test_forgetting_and_a_review_that_waited_in_the_log_are_run_again(tmp_path, cli):
+    policy = """
+        actions: {read: {remember: {opened: args.id}}, post: {}}
+        rules: [{id: after-reading, action: post, when: size(memory.opened) > 0, then: escalate}]
+        queues: {default: {timeout: 1h}}
+    """
+    ledger = Ledger(tmp_path, policy)
+    ledger.succeed(act("read", id=1), run="r")
+    post, written_ms = ledger.propose(act("post"), run="r"), ledger.now_ms + 1_000
+    ledger.wait(hours=2, timers=False)
+    assert ledger.review(post, written_ms=written_ms).verdict == "approve"
+    ledger.command("forget", memory="opened", key=["r"])
+    assert ledger.propose(act("post"), run="r").state == "approved"
+
+    found = cli("backtest", ledger.export(), "--policy", ledger.policy_file(policy), "--json").json
+    assert (found["proposals"], found["changed"]) == (3, 0)
+
+
 def live_a_while(ledger, seed):
     dice, out = random.Random(seed), []
     for _ in range(400):

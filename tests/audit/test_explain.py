@@ -45,6 +45,29 @@ def test_r1_the_refund_story_is_told_in_full(ledger, cli):
         assert words in text
 
 
+def test_what_was_remembered_is_told(ledger, cli):
+    ledger.load("actions: {read: {remember: {opened: args.id}, remember_result: {owners: result.owner}}}")
+    read = ledger.propose(act("read", id="r-1"), run="ticket")
+    ledger.report(read, "succeeded", result={})
+
+    text = cli("explain", read.id, ledger.export()).out
+    assert 'memory opened ["ticket"]: remembered ["r-1"]' in text
+    assert 'memory owners ["ticket"] is now an error to read' in text
+
+
+def test_a_default_that_a_reviewer_sends_back_is_not_their_change(ledger, cli):
+    ledger.load("actions: {pay: {risk: high, args: {amount: number, fee: {type: number, default: 2}}}}")
+    pay = ledger.propose(act("pay", amount=9))
+    ledger.wait(minutes=1)
+    ledger.review(pay, actions=[act("pay", amount=5, fee=2)], written_ms=ledger.now_ms - 30_000)
+
+    text = cli("explain", pay.id, ledger.export()).out
+    assert [line.strip() for line in text.splitlines() if "changed step" in line] == [
+        "changed step 0 (pay): amount 9 -> 5"
+    ]
+    assert "written at 2027-01-05T10:00:30" in text
+
+
 def test_a_refused_edit_and_a_timeout_are_told(ledger):
     big = ledger.propose(refund(5000), act("send_email"))
     ledger.review(big, actions=[refund(50_000)])
@@ -76,7 +99,7 @@ def test_r7_an_id_is_told_apart_by_tenant_and_by_use(ledger, cli):
     ledger.succeed(refund(1), id="x")
     ledger.propose(refund(2), id="x")  # refused, and no new story
     ledger.succeed(refund(3), id="x", tenant="bigco")
-    ledger.wait(hours=2)
+    ledger.wait(days=8)
     ledger.propose(refund(4), id="x")
     ledger.propose(refund(5), id="xy", context={"id": "x"})
 

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from supervisor_stream.audit.log import Stored
+from supervisor_stream.audit.tail import Filter
 from supervisor_stream.protocol import topics
 from tests.audit.ledger import POLICY, SECRET, refund
 from tests.support.desk import act
@@ -31,6 +32,40 @@ def test_a_tenants_export_holds_nothing_of_another_and_still_backtests(two_tenan
     assert "gap" not in [assumption["kind"] for assumption in same["assumptions"]]
     lower = two_tenants.policy_file(POLICY.replace("auto_refund: 1000", "auto_refund: 100"))
     assert cli("backtest", path, "--policy", lower, "--json").json["changed"] == 4  # the rest were halted
+
+
+@pytest.fixture
+def halted_by_globs(ledger):
+    ledger.propose(refund(1), tenant="a-rival")
+    ledger.command("halt", tenant="a-rival", agent="rival-bot")
+    ledger.command("halt", tenant="rival-*")
+    ledger.command("halt", tenant="a*")
+    assert ledger.propose(refund(1)).state == "blocked"
+    for _ in range(2):
+        assert "rival-bot" in ledger.command("resume", tenant="a*", id="again").reason
+    join = {"executor": "rival-tools", "group": "g", "partitions": [0]}
+    ledger.send(topics.OUTCOMES, {"id": "j", "tenant": "a-rival", "step": 0, "status": "unknown", "join": join})
+    assert ledger.propose(refund(1)).state == "approved"
+    return ledger
+
+
+def test_a_halt_of_many_tenants_is_in_the_export_of_each_and_tells_nothing_of_the_others(halted_by_globs, cli):
+    path, policy = halted_by_globs.export(tenants=["acme"]), halted_by_globs.policy_file()
+    assert "rival" not in path.read_text()
+    assert cli("backtest", path, "--policy", policy, "--fail-on-change").status == 0
+    assert (
+        cli("backtest", halted_by_globs.export(), "--policy", policy, "--tenant", "acme", "--fail-on-change").status
+        == 0
+    )
+
+
+def test_following_one_tenant_shows_the_halts_that_cover_it_and_nothing_of_the_others(halted_by_globs):
+    wanted = Filter(tenants=("acm?",))
+    records = zip(halted_by_globs.audit, halted_by_globs.committed(), strict=True)
+    shown = [wanted.narrowed(record, stored.value) for record, stored in records if wanted.admits(record)]
+
+    assert [record.tenant for record, _ in shown] == ["a*", "acme", "a*", "a*", "acme"]
+    assert not any(b"rival" in value for _, value in shown)
 
 
 def test_a_tenants_own_settings_stay_in_its_export(two_tenants, cli):

@@ -21,6 +21,26 @@ def play(run, write):
     return play
 
 
+def test_a_case_can_halt_by_glob_and_forget(play, write):
+    write(
+        "p.yaml",
+        """
+        actions: {read: {remember: {opened: args.id}}, post: {}}
+        rules: [{id: after-reading, action: post, when: size(memory.opened) > 0, then: block}]
+    """,
+    )
+    code, out = play(
+        "propose: read, args: {id: 1}",
+        "halt: {tenant: 'def*'}, expect: {reason: recalled, granted: {id: 1}}",
+        "propose: read, args: {id: 2}, expect: {rule: halt}",
+        "resume: {tenant: 'def*', only: halt}",
+        "propose: post, expect: {rule: after-reading}",
+        "forget: {memory: opened, key: run}",
+        "propose: post, expect: approve",
+    )
+    assert code == 0, out
+
+
 @pytest.mark.parametrize(
     ("step", "true", "false", "message"),
     [

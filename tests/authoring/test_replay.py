@@ -37,6 +37,15 @@ def verdicts(run):
     return verdicts
 
 
+def test_what_a_halt_recalls_or_misses_is_told_beside_the_verdicts(run):
+    halt = {"type": "halt", "tenant": "def*", "by": "ana"}
+    halts = [{"topic": "commands", "value": halt | {"id": agent, "agent": agent}} for agent in ("x", "nobody")]
+    _, out, err = run("replay", "--policy", "p.yaml", "--json", "-", stdin=text_of(refund("a", 5), *halts))
+
+    assert {json.loads(line)["value"]["id"] for line in out.splitlines()} == {"a"}
+    assert "recalled, unless they have started: 1" in err and "`nobody` matches nothing" in err
+
+
 def test_json_has_the_verdicts_and_replies_in_order_and_nothing_else(run):
     done = {"id": "a", "step": 0, "status": "succeeded"}
     events = refund("a", 500), {"topic": "commands", "value": REVIEW}, *[{"topic": "outcomes", "value": done}] * 2
