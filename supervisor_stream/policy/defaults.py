@@ -131,7 +131,7 @@ def _own_properties(schema: dict[str, Any]) -> Fill | None:
     defaults = {
         name: found for name, part in properties.items() if (found := default_of(part)) and found.value is not None
     }
-    inner = {name: fill for name, part in properties.items() if (fill := _filler(part))}
+    inner = {name: nested for name, part in properties.items() if (nested := _filler(part))}
 
     def fill(value: Any, room: _Room) -> Any:
         if type(value) is not dict:
