@@ -2,13 +2,17 @@
 
 import difflib
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup, TyperOption
+from typer.exceptions import TyperException
 
 from supervisor_stream.cli.settings import CheckedCommand, variable_of
+from supervisor_stream.protocol.secret_text import without_random_text
 
 # Help section -> command -> `module:attribute`, where the attribute is a function or a `typer.Typer`.
 COMMANDS = {
@@ -42,12 +46,30 @@ COMMANDS = {
 _TARGETS = {name: (section, target) for section, names in COMMANDS.items() for name, target in names.items()}
 
 
+@contextmanager
+def _discreet_usage_errors() -> Iterator[None]:
+    """They quote a word that no option takes, which may be a secret whose option was left out."""
+    try:
+        yield
+    except TyperException as error:
+        error.message = without_random_text(error.message)
+        raise
+
+
 class _LazyGroup(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         return list(_TARGETS)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         return load(cmd_name) if cmd_name in _TARGETS else None
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with _discreet_usage_errors():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _discreet_usage_errors():
+            return super().invoke(ctx)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         # Typer suggests only among the commands that are loaded.

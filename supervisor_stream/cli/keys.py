@@ -1,6 +1,7 @@
 """`keys`: the processor's keyring, and the keys that it issues."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 
 KeyringFile = Annotated[Path, typer.Option("--keyring", help="The processor's secret keyring.")]
+KeyringSource = Annotated[str, typer.Option("--keyring", help="The processor's secret keyring.")]
 _KEYRING = Path("keyring.json")
 _SERIAL = re.compile(r"[0-9a-f]{12}")
 
@@ -42,10 +44,10 @@ def issue(
         str, typer.Option(help="A worker's agents, an executor's names, or the people that a key may name in `by`.")
     ] = "*",
     out: Annotated[Path | None, typer.Option(help="Where to write it. Default: standard output.")] = None,
-    keyring: KeyringFile = _KEYRING,
+    keyring: KeyringSource = _KEYRING.name,
 ) -> None:
     """Issue a key for a worker, an executor, the console, or for halting alone."""
-    if out is not None and out.resolve() == keyring.resolve():
+    if out is not None and os.path.realpath(out) == os.path.realpath(keyring):
         raise SupervisorError("--out is the keyring itself.", fix="write the key to another file")
     key = Keyring.load(keyring).issue(role, tenants=_patterns(tenants, "--tenants"), names=_patterns(names, "--names"))
     if out is None:
@@ -56,7 +58,7 @@ def issue(
 
 
 @app.command()
-def show(keyring: KeyringFile = _KEYRING, as_json: Json = False) -> None:
+def show(keyring: KeyringSource = _KEYRING.name, as_json: Json = False) -> None:
     """List the keyring's generations and revoked keys. It shows no secret."""
     ring = Keyring.load(keyring)
     facts = {
@@ -69,7 +71,7 @@ def show(keyring: KeyringFile = _KEYRING, as_json: Json = False) -> None:
 
 
 @app.command()
-def public(keyring: KeyringFile = _KEYRING) -> None:
+def public(keyring: KeyringSource = _KEYRING.name) -> None:
     """Print the public keys, retired ones too, for `audit verify`."""
     print(msgspec.json.encode(PublicKeys.of(Keyring.load(keyring))).decode())
 

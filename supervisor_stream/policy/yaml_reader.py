@@ -15,6 +15,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from supervisor_stream.policy.diagnostics import PolicyError, Report, quote
 from supervisor_stream.policy.encoding import MAX_FILE_BYTES, check_size
+from supervisor_stream.protocol.secret_text import may_be_secret
 
 MAX_DEPTH = 32
 MAX_NODES = 100_000
@@ -77,12 +78,19 @@ def read_yaml(text: str, report: Report, max_bytes: int = MAX_FILE_BYTES) -> Nod
     reader = _Reader(text, report)
     report.odd_spaces = {at: odd[0] for at, line in enumerate(reader.lines, 1) if (odd := _ODD_SPACE.search(line))}
     try:
-        return reader.document()
+        return _unless_secret(reader.document(), report)
     except MarkedYAMLError as error:
         raise reader.syntax_error(error) from None
     # The parser asserts on a `%YAML` version that it does not know, and overflows on an escape such as \UFFFFFFFF.
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
         raise report.fatal(reader.line, "syntax", f"this is not YAML 1.2: {error}", "correct or remove it") from None
+
+
+def _unless_secret(root: Node, report: Report) -> Node:
+    """The mistakes in a keyring or a token's file would quote it."""
+    if "state_secret" in root.value if isinstance(root.value, dict) else may_be_secret(root.text):
+        raise report.fatal(1, "bad-value", "the file holds what looks like a secret", "check the path")
+    return root
 
 
 class _Reader:

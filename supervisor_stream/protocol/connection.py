@@ -23,6 +23,7 @@ from supervisor_stream.protocol.connection_failures import (
     explain,
 )
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.secret_text import holds_secret, shown, shown_secret_file
 from supervisor_stream.protocol.topics import Names
 
 __all__ = [
@@ -71,11 +72,16 @@ class Connection:
     sasl_mechanism: str | None = None
     username: str | None = None
     password: str | None = field(default=None, repr=False)
-    password_file: str | None = None
+    password_file: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        Names(self.prefix)
         object.__setattr__(self, "broker", _checked_addresses(self.broker))
+        for setting in ("prefix", *_TEXT_SETTINGS):
+            if setting != "password" and holds_secret(str(getattr(self, setting))):
+                variable = "SUPERVISOR_PREFIX" if setting == "prefix" else _variable(setting)
+                fix = "put it in a file, and give the file's path" if setting.endswith("_file") else None
+                raise SupervisorError(f"`{setting}` ({variable}) holds a secret, which does not belong there.", fix=fix)
+        Names(self.prefix)
         if self.ca_file or self.cert_file:
             object.__setattr__(self, "tls", True)
         if self.key_file and not self.cert_file:
@@ -87,7 +93,7 @@ class Connection:
     def _check_sasl(self) -> None:
         if self.sasl_mechanism not in _MECHANISMS:
             raise SupervisorError(
-                f"The SASL mechanism {self.sasl_mechanism!r} is not supported.",
+                "The SASL mechanism is not supported.",
                 fix=f"set {_variable('sasl_mechanism')} to one of {', '.join(_MECHANISMS)}",
             )
         if not self.username:
@@ -106,7 +112,7 @@ class Connection:
         environ = os.environ if environ is None else environ
         tls = environ.get(_variable("tls"), "").strip().lower()
         if tls not in _FLAGS:
-            raise SupervisorError(f"{_variable('tls')} is {tls!r}.", fix="set it to `true` or `false`")
+            raise SupervisorError(f"{_variable('tls')} is neither true nor false.", fix="set it to `true` or `false`")
         return cls(
             broker or environ.get("SUPERVISOR_BROKER", ""),
             environ.get("SUPERVISOR_PREFIX", "") if prefix is None else prefix,
@@ -154,7 +160,7 @@ class Connection:
                 return password
             cause = "it is empty"
         raise SupervisorError(
-            f"Cannot read the Kafka password from {self.password_file}: {cause}.",
+            f"Cannot read the Kafka password from {shown_secret_file(self.password_file)}: {cause}.",
             fix=f"check {_variable('password_file')}",
         )
 
@@ -170,7 +176,7 @@ class Connection:
                 settings = ["cert_file", "key_file"] if self.key_file else ["cert_file"]
                 context.load_cert_chain(self.cert_file, self.key_file, no_passphrase)
         except OSError as error:
-            files = " with ".join(str(getattr(self, setting)) for setting in settings)
+            files = " with ".join(shown(getattr(self, setting)) for setting in settings)
             cause = "not valid PEM, or the key does not match" if isinstance(error, ssl.SSLError) else error.strerror
             raise SupervisorError(
                 f"Cannot load {files}: {cause}.", fix="check " + " and ".join(map(_variable, settings))
@@ -262,10 +268,10 @@ def _checked_addresses(broker: str) -> str:
     for address in addresses:
         match = _ADDRESS.fullmatch(address)
         if not match or not 0 < int(match[1]) < 65_536:
-            # What comes before an @ is likely a password.
-            shown = "…@" + address.rpartition("@")[2] if "@" in address else address
+            # What comes before an @ is likely a password, and may have a comma in it.
+            named = "…@" + shown(broker.rpartition("@")[2]) if "@" in broker else shown(broker)
             raise SupervisorError(
-                f"{shown!r} is not a broker's address.",
+                f"{named!r} is not a broker's address, or a list of them.",
                 fix="write HOST:PORT with no scheme, and commas between several",
             )
     return ",".join(addresses)
@@ -277,5 +283,5 @@ def _subject(cert_file: str) -> str:
         # The standard library has no public way to read a certificate; this only words a message.
         subject = ssl._ssl._test_decode_cert(str(cert_file))["subject"]  # type: ignore[attr-defined]
     except (AttributeError, KeyError, OSError):
-        return f"<the subject of {cert_file}>"
+        return f"<the subject of {shown(cert_file)}>"
     return ",".join(f"{_SUBJECT_PARTS.get(key, key)}={value}" for part in reversed(subject) for key, value in part)

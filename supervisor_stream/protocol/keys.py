@@ -17,6 +17,7 @@ from nacl.signing import SigningKey
 
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import matches
+from supervisor_stream.protocol.secret_text import may_be_secret, shown
 
 KEY_FORMAT = 1
 SECRET_BYTES = 32
@@ -177,12 +178,13 @@ def _read(kind: type[_File], source: str | os.PathLike[str], what: str) -> _File
     text = os.fspath(source)
     inline = "{" in text[:8] or '"' in text
     # Messages never quote inline text: it is the secret.
-    where = f"The {what}" if inline else f"The {what} {text}"
+    where = f"The {what}" if inline else f"The {what} {shown(text)}"
     try:
         raw = text.encode() if inline else Path(text).read_bytes()
         found = msgspec.json.decode(raw.removeprefix(b"\xef\xbb\xbf"), type=kind)
     except OSError as error:
-        raise SupervisorError(f"{where} cannot be read: {error.strerror}.") from None
+        fix = "give the file's path or its text; text in base64 must be decoded first" if may_be_secret(text) else None
+        raise SupervisorError(f"{where} cannot be read: {error.strerror}.", fix=fix) from None
     except ValueError as error:
         raise SupervisorError(
             f"{where} is not a {what}: {error}.", fix="use the file that `supervisor-stream keys` wrote"

@@ -8,6 +8,7 @@ from functools import lru_cache
 from aiokafka.partitioner import murmur2
 
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.secret_text import shown
 
 PROPOSALS = "proposals"
 COMMANDS = "commands"
@@ -40,7 +41,7 @@ class Names:
     def __post_init__(self) -> None:
         if not _PREFIX.fullmatch(self.prefix):
             raise SupervisorError(
-                f"The prefix {self.prefix!r} cannot be part of a topic name.",
+                f"The prefix {shown(self.prefix)!r} cannot be part of a topic name.",
                 fix="use up to 200 letters, digits, `.`, `_` and `-`",
             )
 

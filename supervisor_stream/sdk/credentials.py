@@ -11,6 +11,7 @@ from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.headers import Headers
 from supervisor_stream.protocol.keys import Key, KeyName, Role
 from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
+from supervisor_stream.protocol.secret_text import holds_secret
 from supervisor_stream.protocol.signatures import sign_input, verify_output
 from supervisor_stream.protocol.topics import APPROVED
 
@@ -42,6 +43,8 @@ class Credentials:
         tenant: str | None = None,
     ) -> None:
         self._role, self._prefix, self._name, self._tenant = role, prefix, name, tenant
+        if holds_secret(name) or holds_secret(tenant or ""):
+            raise SupervisorError(f"The {role} was given a secret for a name, which every record would show.")
         self._source = _choose(role, source, unsigned)
         self._loaded = None if self._source is None else self._load(self._source)
         self._read_at = time.monotonic()

@@ -16,6 +16,7 @@ from supervisor_stream.console.shapes import Detail, Page
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import State
+from supervisor_stream.protocol.secret_text import shown_secret_file
 
 T = TypeVar("T")
 
@@ -134,7 +135,9 @@ def _token(token: str | None, token_file: str | None) -> str:
         try:
             token = Path(token_file).read_text(errors="replace")
         except OSError as error:
-            raise SupervisorError(f"The token file {token_file} cannot be read: {error.strerror}.") from None
+            raise SupervisorError(
+                f"The token file {shown_secret_file(token_file)} cannot be read: {error.strerror}."
+            ) from None
     token = (token or "").strip()
     if not token:
         raise SupervisorError("No token is set.", fix=_NEW_TOKEN)

@@ -16,6 +16,7 @@ from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import matches
 from supervisor_stream.protocol.records import Name
+from supervisor_stream.protocol.secret_text import may_be_secret
 
 # Every endpoint's name and cursor must fit the 4,096 bytes that Kafka keeps beside an offset.
 _MAX_ENDPOINTS = 50
@@ -126,5 +127,5 @@ def _from_environment(variable: str) -> str:
     if value := os.environ.get(variable, "").strip():
         return value
     # A secret pasted in place of its variable's name can pass for one.
-    named = "a variable" if variable.startswith("whsec_") else f"the variable {variable}"
+    named = "a variable" if variable.startswith("whsec_") or may_be_secret(variable) else f"the variable {variable}"
     raise SupervisorError(f"needs {named}, which is not set", fix="set it in the console's environment")

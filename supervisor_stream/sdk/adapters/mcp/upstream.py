@@ -16,6 +16,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import Tool
 
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.secret_text import shown, shown_secret_file
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.sdk.adapters.mcp.catalogue import MAX_TOOLS, Catalogue
 
@@ -45,14 +46,14 @@ class Address:
             raise SupervisorError("--pass-env is for a command, and --server-token is for a URL.")
         if missing := [name.partition("=")[0] for name in self.pass_env if name not in os.environ]:
             raise SupervisorError(
-                f"--pass-env names {missing[0]}, which is not set.", fix="export it, and give its name"
+                f"--pass-env names {shown(missing[0])}, which is not set.", fix="export it, and give its name"
             )
         if self.url:
             _check_url(self.url, secret=bool(self.token_file))
 
     def __str__(self) -> str:
         """Arguments, paths and queries often hold secrets."""
-        return f"at {urlsplit(self.url).netloc}" if self.url else f"`{self.command[0]}`"
+        return f"at {urlsplit(self.url).netloc}" if self.url else f"`{shown(self.command[0])}`"
 
     @asynccontextmanager
     async def connect(self) -> AsyncIterator[Client]:
@@ -76,7 +77,9 @@ class Address:
         try:
             token = Path(self.token_file).read_bytes().strip().decode("latin-1")
         except OSError as error:
-            raise SupervisorError(f"The token {self.token_file} cannot be read: {error.strerror}.") from None
+            raise SupervisorError(
+                f"The token {shown_secret_file(self.token_file)} cannot be read: {error.strerror}."
+            ) from None
         if not (token and token.isascii() and token.isprintable()):
             raise SupervisorError(f"{self.token_file} does not hold a token.", fix="put it there alone, on one line")
         return token
