@@ -51,7 +51,7 @@ def test_the_proposal_schema_refuses_what_the_core_refuses(change):
 
 def test_the_examples_in_the_manual_fit_their_schemas():
     examples = re.findall(r"```json (\w+)\n(.*?)```", (ROOT / "docs/protocol.md").read_text(), re.DOTALL)
-    assert len(examples) == 7
+    assert len(examples) == 10
     for name, text in examples:
         schema(name).validate(json.loads(text))
 

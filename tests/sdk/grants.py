@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from supervisor_stream import Action, Executor, Grant
+from supervisor_stream.admin.client import connect
 from supervisor_stream.protocol import codec, keys, topics
 from supervisor_stream.protocol.signatures import Notary
 from tests.support.kafka import Record, produce_all, read
@@ -33,6 +34,17 @@ def grant(id, action="refund", args=None, *, run=None, executor="payments", tena
         expires_at=at + timedelta(seconds=ttl_s),
         **{"timeout_ms": 60_000} | more,
     )
+
+
+def recall(*grants):
+    last, recalled = grants[-1], [each.idempotency_key for each in grants]
+    times = {"decided_at": last.decided_at, "expires_at": last.expires_at}
+    return {"executor": "", "recalled": recalled, "reason": "Halted by ana."} | times
+
+
+def echo(group, executor="payments", partition=0):
+    fields = {"executor": "", "joined": executor, "group": group, "id": "j", "partition": partition}
+    return fields | {"decided_at": datetime.now(UTC)}
 
 
 def without_joins(records):
@@ -62,6 +74,15 @@ class Office:
         signed = Notary(keyring or self.keyring, self.connection.prefix).sign(topics.APPROVED, value)
         return Record(value, key, dict(signed) | headers, topics.run_partition(key, 4))
 
+    def notice(self, notice, partition):
+        value = codec.encode(notice)
+        signed = Notary(self.keyring, self.connection.prefix).sign(topics.APPROVED, value)
+        return Record(value, None, dict(signed), partition)
+
+    def recall(self, *grants):
+        """They must share a partition."""
+        return self.notice(recall(*grants), self.record(grants[0]).partition)
+
     async def issue(self, *grants):
         records = [self.record(each) if isinstance(each, Grant) else each for each in grants]
         await asyncio.to_thread(produce_all, self.connection, topics.APPROVED, records)
@@ -72,6 +93,11 @@ class Office:
 
     async def statuses(self, count=None):
         return sorted((record.json["id"], record.json["status"]) for record in await self.outcome_records(count))
+
+    def delete_group(self):
+        admin = connect(self.connection)
+        [deleted] = admin.delete_consumer_groups([self.connection.names.executor_group("payments")]).values()
+        deleted.result()
 
     def spawn(self, *arguments):
         """An executor in a process of its own, which writes the idempotency key of each effect to the ledger."""
