@@ -16,7 +16,7 @@ from aiokafka import TopicPartition
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.keys import Keyring
 from supervisor_stream.protocol.signatures import sign_input
-from tests.sdk.grants import Office, grant
+from tests.sdk.grants import Office, echo, grant, without_joins
 from tests.support import kafka as broker
 from tests.support.programs import Background, run
 from tests.support.tools import ROOT, require
@@ -64,7 +64,7 @@ def issue(office, *grants):
 
 def statuses(office, last):
     found = broker.read(office.connection, topics.OUTCOMES, until=lambda found: last in [r.json["id"] for r in found])
-    return [(record.json["id"], record.json["status"]) for record in found]
+    return [(record.json["id"], record.json["status"]) for record in without_joins(found)]
 
 
 def effects(executor):
@@ -82,11 +82,11 @@ def approve_for(connection, amount):
 
 
 @contextmanager
-def in_mid_refund(office, *command):
+def in_mid_refund(office, *command, **options):
     environment = os.environ | settings(office.connection)
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
         try:
-            issue(office, refund("slow", customer=SLOW_CUSTOMER))
+            issue(office, refund("slow", customer=SLOW_CUSTOMER, **options))
             assert process.stdout.read(8) == b"refunded"
             yield process
         finally:
@@ -207,6 +207,33 @@ def test_e3_a_stop_finishes_the_refund_in_hand_and_a_reset_of_offsets_does_not_r
         issue(office, *broker.read(office.connection, topics.APPROVED), refund("next"))
         assert statuses(office, "next") == [("slow", "succeeded"), ("next", "succeeded")]
         assert effects(successor) == ['refunded 1 to "next"']
+
+
+def test_a_first_start_heeds_a_recall_and_a_deleted_group_runs_nothing_again(java, office):
+    first, halted = refund("first", echoes_joins=True), refund("halted", echoes_joins=True)
+    partition = office.record(first).partition
+    issue(office, first, halted, office.recall(halted))
+    with Background(*java, env=settings(office.connection)) as executor:
+        # The first join only asks the time.
+        join = broker.read(office.connection, topics.OUTCOMES, count=2)[1].json["join"]
+        assert join["partitions"] == [partition] and effects(executor) == []
+        issue(office, office.notice(echo(join["group"], partition=partition), partition))
+        assert statuses(office, "halted") == [("first", "succeeded"), ("halted", "expired")]
+        assert effects(executor) == ['refunded 1 to "first"'] and "Refused" not in executor.output
+
+    office.delete_group()
+    with Background(*java, env=settings(office.connection)) as successor:
+        successor.wait_for("Ready")
+        issue(office, refund("next"))
+        assert statuses(office, "next")[2:] == [("first", "unknown"), ("halted", "unknown"), ("next", "succeeded")]
+        assert effects(successor) == ['refunded 1 to "next"']
+
+
+def test_a_tool_that_hangs_is_unknown_at_its_timeout_and_its_late_outcome_is_reported(java, office):
+    with in_mid_refund(office, *java, timeout_ms=200) as executor:
+        assert statuses(office, "slow") == [("slow", "unknown")]
+        executor.stdout.readline()
+        assert broker.run(office.statuses(2)) == [("slow", "succeeded"), ("slow", "unknown")]
 
 
 def test_it_does_not_start_with_the_wrong_key_or_prefix(java, make_connection):

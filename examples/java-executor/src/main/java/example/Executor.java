@@ -1,11 +1,8 @@
 package example;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.IOException;
-import java.security.GeneralSecurityException;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.HashMap;
@@ -13,39 +10,40 @@ import java.util.List;
 import java.util.Map;
 import java.util.Properties;
 import java.util.Set;
-import java.util.concurrent.ExecutionException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.kafka.clients.consumer.CommitFailedException;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
-import org.apache.kafka.clients.producer.KafkaProducer;
-import org.apache.kafka.clients.producer.ProducerRecord;
-import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.errors.RebalanceInProgressException;
+import org.apache.kafka.common.header.Header;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
-import org.apache.kafka.common.serialization.ByteArraySerializer;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
  * Runs each genuine grant at most once, one at a time.
  *
- * <p>What must stay true: a tool starts only after its grant's offset is known to be committed.
+ * <p>What must stay true: a tool starts only after its grant's offset is known to be committed, this
+ * life of the group has sent its join, and reading ahead has found no recall.
  */
 final class Executor implements ConsumerRebalanceListener {
   private static final Logger LOG = LoggerFactory.getLogger(Executor.class);
-  private static final int MAX_OUTCOME_BYTES = 256 * 1024; // the protocol's limit on an input
-  private static final long CHECKPOINT_MS = 1_000;
+  private static final int MAX_STUCK = 4;
+  private static final long CHECKPOINT_NS = 1_000_000_000;
 
   private final String name;
   private final String approved;
-  private final String outcomes;
   private final Key key;
   private final Map<String, Tool> tools;
   private final KafkaConsumer<byte[], byte[]> consumer;
-  private final KafkaProducer<byte[], byte[]> producer;
+  private final Outcomes outcomes;
+  private final Lookahead lookahead;
+  private final AtomicInteger stuck = new AtomicInteger();
   private final Map<TopicPartition, Lane> lanes = new HashMap<>();
   private int partitionCount;
   private volatile boolean stopping;
@@ -56,7 +54,6 @@ final class Executor implements ConsumerRebalanceListener {
     }
     this.name = name;
     this.approved = prefix + "approved";
-    this.outcomes = prefix + "outcomes";
     this.key = key;
     this.tools = tools;
     var reading = new Properties();
@@ -76,22 +73,27 @@ final class Executor implements ConsumerRebalanceListener {
       throw new IllegalArgumentException(
           "there is no topic " + approved + ". Check SUPERVISOR_PREFIX, or create the topics.");
     }
-    producer = new KafkaProducer<>(kafka, new ByteArraySerializer(), new ByteArraySerializer());
+    outcomes = new Outcomes(name, prefix + "outcomes", key, kafka);
+    lookahead = new Lookahead(name, key, kafka, lanes, outcomes::nowMs);
   }
 
   /** Serves until {@link #stop}. A failure of Kafka that outlasts the client's retries ends it. */
-  void serve() throws IOException, GeneralSecurityException, InterruptedException {
-    try (consumer; producer) {
+  void serve() {
+    try (consumer; outcomes; lookahead) {
+      outcomes.join("clock", List.of()); // this has no effect, but its answer carries the time
       consumer.subscribe(List.of(approved), this);
-      long checkpointAtMs = 0;
+      long checkpointAtNs = System.nanoTime();
       while (!stopping) {
-        for (var record : consumer.poll(Duration.ofMillis(200))) {
-          handle(record);
-        }
+        consumer.poll(Duration.ofMillis(200)).forEach(this::handle);
         // Without this, records that we skip would look like lag.
-        if (stopping || System.currentTimeMillis() >= checkpointAtMs) {
+        if (stopping || System.nanoTime() - checkpointAtNs >= 0) {
           commit(lanes.keySet());
-          checkpointAtMs = System.currentTimeMillis() + CHECKPOINT_MS;
+          lookahead.keepUp();
+          consumer.resume(consumer.paused());
+          checkpointAtNs = System.nanoTime() + CHECKPOINT_NS;
+        }
+        if (stuck.get() >= MAX_STUCK) {
+          throw new IllegalStateException(MAX_STUCK + " tools are stuck past their timeouts.");
         }
       }
     }
@@ -102,18 +104,18 @@ final class Executor implements ConsumerRebalanceListener {
     stopping = true;
   }
 
-  private void handle(ConsumerRecord<byte[], byte[]> record)
-      throws IOException, GeneralSecurityException, InterruptedException {
+  private void handle(ConsumerRecord<byte[], byte[]> record) {
     var partition = new TopicPartition(record.topic(), record.partition());
     Lane lane = lanes.get(partition);
     Grant grant;
     try {
-      grant = Grant.parse(record.value());
+      JsonNode json = Json.MAPPER.readTree(record.value());
+      if (!json.required("executor").asText().equals(name)) {
+        return; // another's grant, a recall or an echo
+      }
+      grant = Grant.of(json);
     } catch (IOException | RuntimeException unreadable) {
       refuse(record, lane, "it is not a grant");
-      return;
-    }
-    if (!grant.executor().equals(name)) {
       return;
     }
     if (!key.verifiesGrant(record.value(), record.headers())) {
@@ -122,17 +124,80 @@ final class Executor implements ConsumerRebalanceListener {
       refuse(record, lane, "it is not on its run's partition");
     } else if (!key.coversTenant(grant.tenant())) {
       refuse(record, lane, "our key may not report for its tenant");
+    } else if (!lane.inherited(record.offset()) && !prepare(grant, partition, record.offset())) {
+      return;
     } else if (!lane.firstSight(grant, record.offset())) {
       refuse(record, lane, "it may be a copy");
     } else if (!lane.inherited(record.offset()) && commit(Set.of(partition))) {
-      if (System.currentTimeMillis() < grant.expiresMs()) {
-        report(run(grant), record);
-      } else if (lane.doubts(grant, record.offset())) {
+      lookahead.catchUp(partition);
+      settle(grant, lane, record);
+    }
+  }
+
+  /** Joins if that is due. False if the grant cannot be decided yet, and will be met again. */
+  private boolean prepare(Grant grant, TopicPartition partition, long offset) {
+    Lane lane = lanes.get(partition);
+    if (lane.needsJoin(grant, outcomes.nowMs())) {
+      // The name is committed first, or a crash would make this life look like an earlier one.
+      consumer.seek(partition, offset);
+      if (commit(Set.of(partition))) {
+        outcomes.join(lane.group(), List.of(partition.partition()));
+        lane.joined(outcomes.nowMs());
+      }
+      return false;
+    }
+    lookahead.catchUp(partition);
+    boolean live = outcomes.nowMs() < grant.expiresMs();
+    if (live && grant.echoesJoins() && lane.past(offset) == Lane.Past.ASKING) {
+      consumer.seek(partition, offset);
+      consumer.pause(Set.of(partition)); // until the next checkpoint
+      return false;
+    }
+    return true;
+  }
+
+  /** Runs a grant that we have taken, or reports why not. */
+  private void settle(Grant grant, Lane lane, ConsumerRecord<byte[], byte[]> record) {
+    Iterable<Header> trace = record.headers().headers("traceparent");
+    boolean doubtful = lane.doubts(grant, record.offset());
+    Lane.Past past = lane.past(record.offset());
+    Lane.Recall recall = lane.recallOf(grant);
+    if (outcomes.nowMs() >= grant.expiresMs()) {
+      if (doubtful) {
         refuse(record, lane, "it has expired, and may have run before");
       } else {
-        report(grant.outcome("expired"), record);
+        outcomes.report(grant.outcome("expired"), trace);
       }
+    } else if (past == Lane.Past.SOME) {
+      String error = "The executor's consumer group was deleted, so it may have started before.";
+      outcomes.report(grant.outcome("unknown").put("error", error), trace);
+    } else if (recall != null) {
+      boolean certain = !doubtful || (past == Lane.Past.NONE && grant.echoesJoins());
+      ObjectNode outcome = grant.outcome(certain ? "expired" : "unknown");
+      outcomes.report(outcome.put("error", recall.reason()), trace);
+    } else {
+      runInTime(grant, trace);
     }
+  }
+
+  private void runInTime(Grant grant, Iterable<Header> trace) {
+    var result = new CompletableFuture<ObjectNode>();
+    var thread = new Thread(() -> result.complete(run(grant)), "tool");
+    thread.setDaemon(true); // one that hangs must not keep the process alive
+    thread.start();
+    ObjectNode outcome =
+        result.copy().completeOnTimeout(null, grant.timeoutMs(), TimeUnit.MILLISECONDS).join();
+    if (outcome == null) {
+      thread.interrupt();
+      stuck.incrementAndGet();
+      outcome = grant.outcome("unknown").put("error", "The tool was still running at its timeout.");
+      result.thenAcceptAsync(
+          late -> {
+            stuck.decrementAndGet();
+            outcomes.report(late, trace);
+          });
+    }
+    outcomes.report(outcome, trace);
   }
 
   private static void refuse(ConsumerRecord<?, ?> record, Lane lane, String cause) {
@@ -165,33 +230,11 @@ final class Executor implements ConsumerRebalanceListener {
       return grant.outcome("succeeded").set("result", result);
     } catch (Tool.Failed failed) {
       return grant.outcome("failed").put("error", failed.getMessage());
-    } catch (Exception doubt) {
+    } catch (Exception | Error doubt) {
       // Its message is left out, since it may quote a sensitive argument.
       String error = "The tool threw " + doubt.getClass().getName() + ".";
       LOG.error("{} {}", error, List.of(doubt.getStackTrace()));
       return grant.outcome("unknown").put("error", error);
-    }
-  }
-
-  private void report(ObjectNode outcome, ConsumerRecord<byte[], byte[]> grant)
-      throws IOException, GeneralSecurityException, InterruptedException {
-    byte[] value = Json.MAPPER.writeValueAsBytes(outcome);
-    if (value.length > MAX_OUTCOME_BYTES) {
-      outcome.remove("error");
-      outcome.putObject("result").put("omitted", "The result was too large.");
-      value = Json.MAPPER.writeValueAsBytes(outcome);
-    }
-    // Kafka's default partitioner sends this key to the tenant's home.
-    byte[] tenant = outcome.get("tenant").asText().getBytes(UTF_8);
-    var record = new ProducerRecord<>(outcomes, tenant, value);
-    key.signOutcome(value, record.headers());
-    grant.headers().headers("traceparent").forEach(record.headers()::add);
-    // Logged first, so that a person can `resolve` the step if the report is lost.
-    LOG.info("{}", outcome.retain("tenant", "id", "step", "status"));
-    try {
-      producer.send(record).get();
-    } catch (ExecutionException lost) {
-      throw new KafkaException("The last outcome could not be reported.", lost.getCause());
     }
   }
 
@@ -200,9 +243,10 @@ final class Executor implements ConsumerRebalanceListener {
     var starts = consumer.beginningOffsets(partitions);
     var ends = consumer.endOffsets(partitions);
     for (TopicPartition each : partitions) {
-      var lane = new Lane(committed.get(each), starts.get(each), ends.get(each));
+      var lane = new Lane(committed.get(each), starts.get(each), ends.get(each), outcomes.nowMs());
       lanes.put(each, lane);
       consumer.seek(each, lane.readFrom());
+      lookahead.follow(each);
     }
   }
 

@@ -4,7 +4,6 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
-import java.io.IOException;
 import java.time.OffsetDateTime;
 import java.util.zip.CRC32;
 
@@ -19,10 +18,11 @@ record Grant(
     JsonNode args,
     String idempotencyKey,
     long decidedMs,
-    long expiresMs) {
+    long expiresMs,
+    long timeoutMs,
+    boolean echoesJoins) {
 
-  static Grant parse(byte[] value) throws IOException {
-    JsonNode json = Json.MAPPER.readTree(value);
+  static Grant of(JsonNode json) {
     return new Grant(
         json.required("id").asText(),
         json.required("tenant").asText(),
@@ -33,10 +33,12 @@ record Grant(
         json.required("action").withObjectProperty("args"),
         json.required("idempotency_key").asText(),
         epochMs(json.required("decided_at")),
-        epochMs(json.required("expires_at")));
+        epochMs(json.required("expires_at")),
+        json.required("timeout_ms").asLong(),
+        json.path("echoes_joins").asBoolean());
   }
 
-  private static long epochMs(JsonNode time) {
+  static long epochMs(JsonNode time) {
     return OffsetDateTime.parse(time.asText()).toInstant().toEpochMilli();
   }
 

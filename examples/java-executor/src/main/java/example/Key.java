@@ -50,6 +50,11 @@ final class Key {
     return covers(name.split(";")[1], tenant);
   }
 
+  /** The name of some tenant that the key covers. */
+  String anyTenant() {
+    return URLDecoder.decode(name.split(";")[1].split(",")[0], UTF_8).replace('*', '-');
+  }
+
   boolean coversExecutor(String executor) {
     return covers(name.split(";")[2], executor);
   }

@@ -1,14 +1,16 @@
 package example;
 
 import com.fasterxml.jackson.core.JsonProcessingException;
-import java.time.Instant;
+import com.fasterxml.jackson.databind.JsonNode;
+import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.Map;
+import java.util.UUID;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.slf4j.LoggerFactory;
 
 /**
- * What we know of one partition of `approved`: which grants may have started before.
+ * What we know of one partition of `approved`: which grants may have started, or are recalled.
  *
  * <p>It is all rebuilt from the mark that goes with each commit, and by reading recent grants again.
  */
@@ -26,17 +28,36 @@ final class Lane {
    */
   record Mark(String format, long offset, long recent, long forgottenMs, long doubt, long doubtMs) {}
 
+  /** Whether the consumer group had an earlier life, which could have started what we doubt. */
+  enum Past { UNASKED, ASKING, NONE, SOME }
+
+  /**
+   * The second line of a commit's metadata.
+   *
+   * @param group a random name for this life of the consumer group
+   */
+  record Life(String group, Past past) {}
+
+  record Recall(String reason, long expiresMs) {}
+
   private record Seen(long offset, long decidedMs, long expiresMs) {}
 
   private final Mark start;
   private final Map<String, Seen> recent = new LinkedHashMap<>();
+  private final Map<String, Recall> recalls = new HashMap<>();
   private long forgottenMs;
+  private Life life;
+  private boolean echoed;
+  private long joinedMs;
 
-  Lane(OffsetAndMetadata committed, long logStart, long logEnd) {
-    long nowMs = Instant.now().toEpochMilli();
+  Lane(OffsetAndMetadata committed, long logStart, long logEnd, long nowMs) {
     Mark mark = committed == null ? null : read(committed);
+    life = new Life(UUID.randomUUID().toString(), committed == null ? Past.ASKING : Past.UNASKED);
+    if (mark != null && committed.metadata().contains("\n")) {
+      life = read(committed.metadata().split("\n", 2)[1], Life.class);
+    }
     if (committed == null) {
-      // A new group and a deleted one look the same, and a new one must run what waits for it.
+      // A new group and a deleted one look the same here. Only echoes tell them apart.
       start = new Mark(FORMAT, logStart, logStart, 0, logEnd, logEnd == 0 ? 0 : nowMs);
     } else if (mark == null || mark.offset > logEnd) {
       LoggerFactory.getLogger(Lane.class).warn("An offset was reset: earlier grants will not run.");
@@ -51,6 +72,48 @@ final class Lane {
 
   long readFrom() {
     return start.recent;
+  }
+
+  /** A recall follows its grants, but an earlier life's echo may be anywhere. */
+  long lookAheadFrom() {
+    return life.past == Past.ASKING && start.offset < start.doubt ? 0 : start.offset;
+  }
+
+  String group() {
+    return life.group;
+  }
+
+  /** An echo must outlast the grants that it speaks for, and a processor may have missed a join. */
+  boolean needsJoin(Grant grant, long nowMs) {
+    return nowMs - joinedMs >= (grant.echoesJoins() && !echoed ? 5_000 : 600_000);
+  }
+
+  void joined(long nowMs) {
+    joinedMs = nowMs;
+  }
+
+  /** Echoes must come in the log's order: the first tells whether there was a life before ours. */
+  void hearEcho(String group) {
+    echoed |= group.equals(life.group);
+    if (life.past == Past.ASKING) {
+      life = new Life(life.group, echoed ? Past.NONE : Past.SOME);
+    }
+  }
+
+  void hearRecall(JsonNode json, long nowMs) {
+    var recall = new Recall(json.path("reason").asText(), Grant.epochMs(json.path("expires_at")));
+    json.path("recalled").forEach(key -> recalls.put(key.asText(), recall));
+    recalls.values().removeIf(each -> each.expiresMs + DISORDER_MS < nowMs);
+  }
+
+  /** Null unless the grant is recalled. */
+  Recall recallOf(Grant grant) {
+    return recalls.get(grant.idempotencyKey());
+  }
+
+  /** What the echoes say of an earlier life that could have started the record at this offset. */
+  Past past(long offset) {
+    return offset < start.doubt ? life.past : Past.UNASKED;
   }
 
   /** Whether an earlier owner dealt with this record, so that we read it only to remember it. */
@@ -84,14 +147,19 @@ final class Lane {
     long offset = Math.max(position, start.offset);
     long from = recent.isEmpty() ? position : recent.values().iterator().next().offset;
     var mark = new Mark(FORMAT, offset, from, forgottenMs, start.doubt, start.doubtMs);
-    return new OffsetAndMetadata(offset, Json.MAPPER.valueToTree(mark).toString());
+    String metadata = Json.MAPPER.valueToTree(mark).toString();
+    return new OffsetAndMetadata(offset, metadata + "\n" + Json.MAPPER.valueToTree(life));
   }
 
   private static Mark read(OffsetAndMetadata committed) {
+    Mark mark = read(committed.metadata(), Mark.class);
+    boolean ours = mark != null && FORMAT.equals(mark.format) && mark.offset == committed.offset();
+    return ours ? mark : null;
+  }
+
+  private static <T> T read(String text, Class<T> type) {
     try {
-      Mark mark = Json.MAPPER.readValue(committed.metadata(), Mark.class);
-      boolean ours = mark != null && FORMAT.equals(mark.format) && mark.offset == committed.offset();
-      return ours ? mark : null;
+      return Json.MAPPER.readValue(text, type);
     } catch (JsonProcessingException somebodyElses) {
       return null;
     }
