@@ -187,10 +187,10 @@ def resolve(
 
 
 def forget(
-    memory: Annotated[str, typer.Argument(metavar="MEMORY", help="The memory's name.", show_default=False)],
+    memory: Annotated[str, typer.Argument(metavar="NAME", help="The memory's name.", show_default=False)],
     tenant: Annotated[str, text("Whose memory.")],
     key: Annotated[list[str] | None, text("One for each of its `per` values, in order; or the run.", "VALUE")] = None,
-    key_json: Annotated[str | None, text("The whole key as a JSON list, if a value is not text.", "JSON")] = None,
+    key_json: Annotated[str | None, text("The whole key as a JSON list, if a value is not text.", "VALUE")] = None,
     comment: Comment = None,
     command_id: CommandId = None,
     as_json: Json = False,

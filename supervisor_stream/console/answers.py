@@ -60,7 +60,7 @@ def summarize(command: Command, partitions: list[int], records: Mapping[int, Aud
     # A partition knows only its own tenants, so a name is unknown only if all of them say so.
     answer.unmatched = [name for name in applied[0].unmatched if all(name in other.unmatched for other in applied)]
     if len(partitions) > 1:
-        answer.reason = _halted(command, answer, applied) if isinstance(command, Halt) else _lifted(answer, applied)
+        answer.reason = _halted(command, answer, applied) if isinstance(command, Halt) else _lifted(answer)
     return answer
 
 
@@ -71,18 +71,13 @@ def _halted(halt: Halt, answer: Answer, applied: list[AuditRecord]) -> str:
         named = " and ".join(f"the {name} `{getattr(halt, name)}`" for name in names)
         return f"The halt is in force, but {named} match{'es' * (len(names) == 1)} nothing that is known."
     if any(record.repeated for record in applied):
-        # A repeat is acknowledged with only its first reason.
-        known = any(record.reason.startswith("Halted") for record in applied)
-        return "Halted." if known else "The halt is in force, but it matches nothing that is known."
+        return "Halted."  # a repeat does not tell of grants again
     if answer.live_grants and answer.live_grants.count:
         return f"Halted. Matching grants that are recalled, unless they have started: {answer.live_grants.count:,}."
     return "Halted. No matching grant is out."
 
 
-def _lifted(answer: Answer, applied: list[AuditRecord]) -> str:
-    if any(record.repeated for record in applied):
-        # Of the first reasons, the longest is one that tells what still blocks.
-        return max((record.reason for record in applied), key=len)
+def _lifted(answer: Answer) -> str:
     blocks = answer.still_blocking
     more = "; and more" if len(blocks) > _LISTED_BLOCKS else ""
     return "The halt is lifted." + (f" Still blocked by {'; '.join(blocks[:_LISTED_BLOCKS])}{more}." if blocks else "")

@@ -23,7 +23,8 @@ def in_force(mirror: Mirror, person: Person, query: Query) -> Page[HaltInForce]:
             if not person.sees_some(tenant) or not overlap(query.tenant or EVERY_TENANT, tenant):
                 continue
             selector = tenant, halt.agent, halt.run, halt.action
-            copies[selector] += 1
+            # A glob that is stored under its own spelling halts nothing, and has to be sent again.
+            copies[selector] += stored_under == EVERY_TENANT
             found[selector] = HaltInForce(
                 tenant=tenant,
                 agent=halt.agent,
@@ -32,7 +33,7 @@ def in_force(mirror: Mirror, person: Person, query: Query) -> Page[HaltInForce]:
                 by=halt.by,
                 comment=halt.comment,
                 since=from_ms(halt.since_ms),
-                partial=stored_under == EVERY_TENANT and copies[selector] < mirror.partitions,
+                partial=is_glob(tenant) and copies[selector] < mirror.partitions,
             )
     return query.page(sorted(found.values(), key=lambda halt: halt.since, reverse=True), lambda halt: halt)
 

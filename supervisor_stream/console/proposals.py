@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from supervisor_stream.console import budgets, stories
 from supervisor_stream.console.access import Denied, Person
@@ -17,11 +17,11 @@ from supervisor_stream.console.queries import Query
 from supervisor_stream.console.service import Console
 from supervisor_stream.console.shapes import Detail, Page, Progress, ShownAction, Summary
 from supervisor_stream.core import halts
-from supervisor_stream.core.entries import ProposalEntry, Vote
-from supervisor_stream.core.quorums import may_review, shortfall
+from supervisor_stream.core.entries import ProposalEntry
+from supervisor_stream.core.quorums import assignment, may_review
 from supervisor_stream.core.sensitive import is_stand_in
 from supervisor_stream.protocol.codec import decoder, encode
-from supervisor_stream.protocol.records import Action, Approval, Quorum
+from supervisor_stream.protocol.records import Action, Approval
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.protocol.topics import home_partition
 
@@ -159,27 +159,12 @@ def _summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
         return summary
     votes, in_force = entry.escalation.votes, console.mirror.halts_on(entry.tenant)
     summary.digest, summary.expires_at = entry.escalation.digest, from_ms(entry.due_ms or 0)
-    summary.quorums = _progress(console.mirror.quorums(entry), votes)
+    quorums = console.mirror.quorums(entry)
+    counted = assignment(quorums, votes)
+    summary.quorums = [Progress(q.queue, q.reviewers, q.approvals, [v.by for v in counted[q.queue]]) for q in quorums]
     summary.can_review, summary.voted = _can_review(console, person, entry), _voted(person, entry)
     summary.halted = any(halts.objection(in_force, entry, action.name, 0) for action in entry.actions)
     return summary
-
-
-def _progress(quorums: list[Quorum], votes: list[Vote]) -> list[Progress]:
-    """Each vote is shown under the first of its queues that leaves the processor's count as it is."""
-
-    def counts(vote: Vote, quorum: Quorum) -> bool:
-        return quorum.queue in vote.queues and may_review(quorum, vote.by, vote.groups)
-
-    missing, placed = shortfall(quorums, votes), list(votes)
-    open_to_all = [quorum.queue for quorum in quorums if not quorum.reviewers]
-    for index, vote in enumerate(votes):
-        choices = [quorum.queue for quorum in quorums if quorum.reviewers and counts(vote, quorum)]
-        for queue in choices if len(choices) > 1 else ():
-            placed[index] = replace(vote, queues=[name for name in vote.queues if name in (queue, *open_to_all)])
-            if shortfall(quorums, placed) == missing:
-                break
-    return [Progress(q.queue, q.reviewers, q.approvals, [v.by for v in placed if counts(v, q)]) for q in quorums]
 
 
 def shown_actions(console: Console, tenant: str, actions: list[Action]) -> list[ShownAction]:
