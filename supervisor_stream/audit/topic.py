@@ -1,5 +1,6 @@
 """Reading the audit topic: committed records only, and with no consumer group."""
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -24,6 +25,8 @@ async def consuming(connection: Connection, **options: Any) -> AsyncIterator[AIO
     async with connection.explaining():
         try:
             await consumer.start()
+            # Stopping a consumer whose tasks have not yet begun raises their cancellation.
+            await asyncio.sleep(0)
             yield consumer
         except OffsetOutOfRangeError:
             raise SupervisorError("Records expired while they were being read.", fix="try again") from None

@@ -7,6 +7,7 @@ from typing import BinaryIO
 from supervisor_stream.backup.file import EXPORT_FORMAT, ExportWriter, Header
 from supervisor_stream.backup.survey import Holdings, Survey, surveying
 from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.protocol.errors import SupervisorError
 
 _TRIES = 3
 
@@ -16,7 +17,8 @@ class Exported:
     entries: int
     partitions: int
     processors: int
-    """How many were running. If any, the export is a backup, and not the last word."""
+    unjudged: bool = False
+    """Whether inputs were waiting, which a move would leave behind."""
 
 
 async def export_state(connection: Connection, file: BinaryIO) -> Exported:
@@ -28,13 +30,17 @@ async def export_state(connection: Connection, file: BinaryIO) -> Exported:
             exported_at=datetime.now(UTC),
             prefix=connection.prefix,
             partitions=survey.partitions,
+            processors=done.processors,
         )
         writer = ExportWriter(file, header)
         for partition in range(survey.partitions):
-            data = (await _whole(survey, partition)).state.data
-            for key, value in data.items():
-                writer.add(key, value)
+            found = await _whole(survey, partition)
+            data, checkpoint = found.state.data, found.state.checkpoint
+            writer.add(partition, data, checkpoint)
             done.entries += len(data)
+            done.unjudged |= found.ends != (checkpoint.offsets if checkpoint else found.starts)
+        if not done.processors and await survey.processors():
+            raise SupervisorError("A processor started during the export.", fix="export again")
         writer.seal()
         return done
 

@@ -1,21 +1,28 @@
-"""`state accept-loss`: going on, on the record, without what is missing."""
+"""`state accept-loss`: rebuilding from audit what can be, and going on, on the record, without the rest."""
 
+from dataclasses import dataclass, field
+
+from supervisor_stream.backup.restoring import Report, Restore
 from supervisor_stream.backup.rewrite import Rewrite, rewrite
 from supervisor_stream.backup.survey import Holdings, Survey, surveying
-from supervisor_stream.core.repair import repaired
 from supervisor_stream.core.state import State
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.signatures import Notary
-from supervisor_stream.runtime.shared import now_ms
+from supervisor_stream.protocol.keys import Keyring
 
 
-async def accept_loss(connection: Connection, notary: Notary | None, *, by: str, why: str) -> list[str]:
-    """Returns what had been lost. A partition that is whole is left alone."""
+@dataclass(slots=True)
+class Accepted(Report):
+    accepted: list[str] = field(default_factory=list)
+    """What had been lost."""
+
+
+async def accept_loss(connection: Connection, keyring: Keyring | None, *, by: str, why: str) -> Accepted:
+    """A partition that is whole is left alone."""
     async with surveying(connection) as survey:
         survey.require_equal_partition_counts()
         await survey.require_no_processors()
-        rewrites, losses = [], []
+        done, restores = Accepted(), []
         for partition in range(survey.partitions):
             found = await survey.holdings(partition)
             if (checkpoint := found.state.checkpoint) and checkpoint.partitions != survey.partitions:
@@ -24,24 +31,30 @@ async def accept_loss(connection: Connection, notary: Notary | None, *, by: str,
                     fix="nothing need be lost: move it to a new prefix with `state export` and `state import`",
                 )
             if loss := found.state_loss or found.input_loss:
-                losses.append(loss.message)
-                rewrites.append(_going_on(survey, found, by, why, loss.message))
-        await rewrite(survey, rewrites, notary)
-        return losses
+                done.accepted.append(loss.message)
+                restores.append(await _restore(survey, keyring, found))
+
+        def finish(restore: Restore, lost: str, now_ms: int) -> Rewrite:
+            details = {"note": "accept-loss", "by": by, "why": why, "lost": lost}
+            go_on = restore.finish if restore.found.state_loss else restore.finish_without_inputs
+            return go_on(done, now_ms, f"{by} accepted a loss: {why}", details)
+
+        await rewrite(
+            survey,
+            [restore.found.partition for restore in restores],
+            lambda now_ms: [finish(*each, now_ms) for each in zip(restores, done.accepted, strict=True)],
+        )
+        return done
 
 
-def _going_on(survey: Survey, found: Holdings, by: str, why: str, lost: str) -> Rewrite:
+async def _restore(survey: Survey, keyring: Keyring | None, found: Holdings) -> Restore:
     stored, checkpoint = found.state.data, found.state.checkpoint
-    if found.state_loss or checkpoint is None:
-        # Nothing says which inputs were judged, and judging one again could grant it again.
-        State(stored)  # refuses entries that are unreadable or of a newer format
-        data, offsets = repaired(stored, now_ms()), found.ends
+    if checkpoint is not None and checkpoint.keys == len(stored):
+        # At most its end is missing, so it is a whole state of an earlier time.
+        restore = Restore(survey, keyring, found, dict(stored), checkpoint)
     else:
-        data, offsets = stored, {}
-        for topic, offset in checkpoint.offsets.items():
-            recreated = checkpoint.topic_ids.get(topic) != survey.facts[topic].id
-            start, end = found.starts[topic], found.ends[topic]
-            offsets[topic] = start if recreated else min(max(offset, start), end)
-    details = {"note": "accept-loss", "by": by, "why": why, "lost": lost, "offsets": offsets}
-    reason = f"{by} accepted a loss: {why}"
-    return Rewrite(found.partition, data, stored, offsets, found.state_loss is not None, reason, details)
+        State(stored)  # refuses entries that are unreadable or of a newer format
+        restore = Restore(survey, keyring, found, {}, checkpoint, survivors=stored)
+    if found.state_loss:
+        await restore.read_audit()
+    return restore

@@ -14,14 +14,15 @@ from supervisor_stream.cli.options import Broker, Json, Prefix
 from supervisor_stream.protocol.errors import SupervisorError
 
 if TYPE_CHECKING:
-    from supervisor_stream.protocol.signatures import Notary
+    from supervisor_stream.backup.restoring import Report
+    from supervisor_stream.protocol.keys import Keyring
 
 app = typer.Typer(
     help="Back up the state, or move it to another cluster or partition count.\n\n"
     "Example: supervisor-stream state export state.jsonl --broker localhost:9092"
 )
 
-KeyringFile = Annotated[str | None, typer.Option(metavar="FILE", help="The processor's, to sign the note on audit.")]
+KeyringFile = Annotated[str | None, typer.Option(metavar="FILE", help="The processor's, to verify and sign audit.")]
 Unsigned = Annotated[bool, typer.Option("--unsigned", help="For a processor that runs with --unsigned.")]
 By = Annotated[str | None, typer.Option(help="Whom the note on audit names. Default: your login name.")]
 
@@ -44,6 +45,8 @@ def export(
     text = f"Exported {done.entries:,} entries from {done.partitions} partitions."
     if done.processors:
         text += " Processors were running, so this is a backup: to move the state, stop them and export again."
+    elif done.unjudged:
+        text += " Some inputs have not been judged, and would not move: let a processor finish them, and export again."
     print(json.dumps(asdict(done)) if as_json else text, file=sys.stderr if str(file) == "-" else sys.stdout)
 
 
@@ -58,15 +61,15 @@ def import_(
     by: By = None,
     as_json: Json = False,
 ) -> None:
-    """Load an export into topics of any partition count. No processor may be running."""
+    """Load an export into topics of any partition count, and bring it up to date from audit. Stop processors first."""
     from supervisor_stream.backup.importing import import_state
     from supervisor_stream.protocol.connection import Connection
 
     connection = Connection.from_env(broker, prefix)
-    notary = _notary(keyring, unsigned, connection.prefix)
-    done = asyncio.run(import_state(connection, file, notary, by=_person(by), replace=replace))
+    keys = _keyring(keyring, unsigned)
+    done = asyncio.run(import_state(connection, file, keys, by=_person(by), replace=replace))
     text = f"Imported {done.entries:,} entries of {done.tenants:,} tenants into {done.partitions} partitions."
-    print(json.dumps(asdict(done)) if as_json else text)
+    print(json.dumps(asdict(done)) if as_json else "\n".join([text, *_aftermath(done)]))
 
 
 @app.command("accept-loss")
@@ -79,28 +82,36 @@ def accept_loss(
     by: By = None,
     as_json: Json = False,
 ) -> None:
-    """Let processors start again without the state or inputs that were lost. Lost spend and halts stay lost."""
+    """Let processors start again after a loss. Lost state is rebuilt from audit, as far as that reaches."""
     from supervisor_stream.backup import loss
     from supervisor_stream.protocol.connection import Connection
 
     if not reason.strip():
         raise SupervisorError("The reason is empty.", fix="say why, for whoever reads the audit log")
     connection = Connection.from_env(broker, prefix)
-    notary = _notary(keyring, unsigned, connection.prefix)
-    losses = asyncio.run(loss.accept_loss(connection, notary, by=_person(by), why=reason))
-    ending = "Accepted, and recorded on audit." if losses else "Nothing is missing, so nothing was changed."
-    print(json.dumps({"accepted": losses}) if as_json else "\n".join([*losses, ending]))
+    keys = _keyring(keyring, unsigned)
+    done = asyncio.run(loss.accept_loss(connection, keys, by=_person(by), why=reason))
+    ending = "Accepted, and recorded on audit." if done.accepted else "Nothing is missing, so nothing was changed."
+    print(json.dumps(asdict(done)) if as_json else "\n".join([*done.accepted, ending, *_aftermath(done)]))
 
 
-def _notary(keyring: str | None, unsigned: bool, prefix: str) -> "Notary | None":
+def _aftermath(done: "Report") -> list[str]:
+    lines = [f"Audit records that were caught up with: {done.followed:,}."] if done.followed else []
+    if done.blocked:
+        lines.append(f"Open proposals that could not be rebuilt, and will be blocked: {done.blocked:,}.")
+    lines += [f"Partition {partition} opens halted, because {why}." for partition, why in done.halted.items()]
+    if done.halted:
+        lines.append("Spend, halts and memories may be missing there. Start the processors and put them right.")
+        lines.append("Then lift the halt: supervisor-stream resume --all")
+    return lines
+
+
+def _keyring(keyring: str | None, unsigned: bool) -> "Keyring | None":
     from supervisor_stream.protocol.keys import Keyring
-    from supervisor_stream.protocol.signatures import Notary
 
-    if unsigned:
-        return None
-    if not keyring:
+    if not (keyring or unsigned):
         raise SupervisorError("There is no keyring to sign the note on audit.", fix="pass --keyring, or --unsigned")
-    return Notary(Keyring.load(keyring), prefix)
+    return Keyring.load(keyring) if keyring else None
 
 
 def _person(by: str | None) -> str:

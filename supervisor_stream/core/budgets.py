@@ -86,7 +86,7 @@ def room_for_keys(ctx: Context, tenant: str, *, shadow: bool) -> int:
     return ctx.policy.capacity.budget_keys - (in_shadow if shadow else ctx.state.counts[BUDGET, tenant] - in_shadow)
 
 
-def take(ctx: Context, tenant: str, key: bytes, hold: Hold, limit: Number) -> None:
+def take(ctx: Context, tenant: str, key: bytes, hold: Hold, limit: Number | None) -> None:
     entry = find_or_add(ctx, key, tenant, hold.budget, hold.key)
     entry.limit = limit
     entry.held += hold.cost
@@ -121,6 +121,16 @@ def correct(ctx: Context, tenant: str, hold: Hold, charge: Number) -> BudgetEffe
         entry.charges = [kept for kept in entry.charges if kept[1]]
     save(ctx, key, entry)
     return effect(entry, before, charge, hold.step)
+
+
+def spend_at_least(ctx: Context, tenant: str, recorded: BudgetEffect) -> None:
+    """What the key lacks is charged now, so it leaves the window no earlier than it should."""
+    key = key_for(tenant, recorded.budget, recorded.key)
+    found = find(ctx, key)
+    if (missing := recorded.spent - (found.spent if found else 0)) > 0:
+        entry = find_or_add(ctx, key, tenant, recorded.budget, recorded.key)
+        _charge(ctx, entry, missing)
+        save(ctx, key, entry)
 
 
 def _charge(ctx: Context, entry: BudgetEntry, amount: Number) -> int | None:

@@ -18,8 +18,9 @@ from supervisor_stream.core.entries import (
 )
 from supervisor_stream.core.sensitive import is_stand_in, names_to_hide
 from supervisor_stream.policy.scope import ExpressionError
+from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode, fingerprint
-from supervisor_stream.protocol.commands import Adjust, Command, Forget, Halt, Resolve, Resume, Review
+from supervisor_stream.protocol.commands import Adjust, BaseCommand, Command, Forget, Halt, Resolve, Resume, Review
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS, MAX_REASON_LENGTH
 from supervisor_stream.protocol.records import EVERY_TENANT, Action
 from supervisor_stream.protocol.text import shorten
@@ -41,9 +42,8 @@ def command(ctx: Context, command: Command) -> None:
         shown = replace(command, actions=_hidden_edit(ctx, command, command.actions))
         record.input = Raw(encode(shown))
 
-    key, content = key_of(COMMAND, command.tenant, command.id), fingerprint(replace(shown, created_at=None))
-    if (earlier := ctx.state.get(key, CommandEntry)) is not None:
-        if earlier.fingerprint == content:
+    if (earlier := find(ctx, command)) is not None:
+        if earlier.fingerprint == _content(shown):
             record.repeated, record.unmatched, record.still_blocking = True, earlier.unmatched, earlier.still_blocking
             ctx.conclude(earlier.result, earlier.reason)
         else:
@@ -56,10 +56,28 @@ def command(ctx: Context, command: Command) -> None:
     except Refused as refusal:
         result, reason = "refused", str(refusal)
     ctx.conclude(result, shorten(reason, MAX_REASON_LENGTH))
+    keep(ctx, shown, record)
+
+
+def find(ctx: Context, command: BaseCommand) -> CommandEntry | None:
+    return ctx.state.get(key_of(COMMAND, command.tenant, command.id), CommandEntry)
+
+
+def keep(ctx: Context, shown: BaseCommand, record: AuditRecord) -> None:
+    """Remember a command's answer, for its copies."""
+    if find(ctx, shown) is None:
+        ctx.state.count(COMMAND, shown.tenant, 1)
+    result: Literal["applied", "refused"] = "applied" if record.result == "applied" else "refused"
     due_ms = forget_at(ctx.now_ms + REMEMBERED_MS + MAX_CLOCK_SKEW_MS)
-    entry = CommandEntry(v=STATE_FORMAT, due_ms=due_ms, fingerprint=content, result=result, reason=record.reason)
+    entry = CommandEntry(
+        v=STATE_FORMAT, due_ms=due_ms, fingerprint=_content(shown), result=result, reason=record.reason
+    )
     entry.unmatched, entry.still_blocking = record.unmatched, record.still_blocking
-    ctx.state.add(key, entry, COMMAND, command.tenant)
+    ctx.state.put(key_of(COMMAND, shown.tenant, shown.id), entry)
+
+
+def _content(shown: BaseCommand) -> str:
+    return fingerprint(replace(shown, created_at=None))
 
 
 def _hidden_edit(ctx: Context, command: Review, actions: list[Action]) -> list[Action]:
@@ -94,10 +112,10 @@ def _apply(ctx: Context, command: Command) -> str:
         return outcomes.resolve(ctx, command)
     if isinstance(command, Forget):
         return memory.forget(ctx, command)
-    return _adjust(ctx, command)
+    return adjust(ctx, command)
 
 
-def _adjust(ctx: Context, command: Adjust) -> str:
+def adjust(ctx: Context, command: Adjust) -> str:
     budget, until_ms = ctx.policy.budgets.get(command.budget), to_ms(command.until)
     if budget is None:
         raise Refused(f"The policy has no budget `{command.budget}`.")

@@ -46,7 +46,7 @@ Tracer = Callable[[AuditRecord], str | None]
 """Gives a finished audit record the `traceparent` of its own span. It must be pure."""
 
 TIMERS_PER_TICK = 500
-_EFFECTS_IF_TOO_LARGE = 100
+EFFECTS_IF_TOO_LARGE = 100
 _SWEEPS = {RUN: runs.sweep, MEMORY: memory_pages.delete, ENDINGS: endings.sweep}
 
 
@@ -308,7 +308,7 @@ class Engine:
             # Detail gives way, so that it never changes a verdict or keeps a plan from ending.
             record.seen = []
             if record.verdict != "approve":
-                record.budgets = record.budgets[:_EFFECTS_IF_TOO_LARGE]
+                record.budgets = record.budgets[:EFFECTS_IF_TOO_LARGE]
             if len(encode(record)) > MAX_RECORD_BYTES:
                 record.remembered = [replace(kept, values=[], cut=bool(kept.values)) for kept in record.remembered]
             value = bounded(encode(record))

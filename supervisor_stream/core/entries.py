@@ -304,6 +304,8 @@ class ActiveHalt(Record, kw_only=True):
     by: str
     comment: str | None = None
     since_ms: int
+    by_restore: bool = False
+    """A restore set it, so a `resume` that was waiting in the log cannot have meant it."""
 
 
 class HaltsEntry(Entry, kw_only=True):

@@ -31,7 +31,7 @@ from supervisor_stream.protocol.commands import Halt, Resume, Selection
 from supervisor_stream.protocol.globs import is_glob, selects
 from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Recall
 from supervisor_stream.protocol.text import shorten
-from supervisor_stream.protocol.times import from_ms
+from supervisor_stream.protocol.times import from_ms, to_ms
 
 MAX_HALTS = 1_000
 _MAX_HALTS_BYTES = 512 * 1024
@@ -100,6 +100,7 @@ def resume(ctx: Context, command: Resume) -> str:
     for owner in owners if command.only != "run" else ():
         halts = _of(ctx, owner)
         if len(others := [halt for halt in halts if not _same(halt, owner, command)]) < len(halts):
+            _require_sent_after(ctx, command, next(halt for halt in halts if _same(halt, owner, command)))
             _store(ctx, owner, others)
             done = ["The halt is lifted."]
     if command.only != "halt" and command.run is not None and runs.restart(ctx, command.tenant, command.run):
@@ -111,6 +112,12 @@ def resume(ctx: Context, command: Resume) -> str:
         cause = {"halt": no_halt, "run": no_run.capitalize(), None: f"{no_halt}, and {no_run}"}[command.only]
         raise Refused(" ".join([f"{cause}.", *warning]))
     return " ".join(done + warning)
+
+
+def _require_sent_after(ctx: Context, command: Resume, halt: ActiveHalt) -> None:
+    sent_at = ctx.record.written_at or command.created_at
+    if halt.by_restore and sent_at is not None and to_ms(sent_at) < halt.since_ms:
+        raise Refused("It was sent before the restore that halted this partition. To lift that halt, send it again.")
 
 
 def _of(ctx: Context, tenant: str) -> list[ActiveHalt]:

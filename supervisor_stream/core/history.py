@@ -27,6 +27,7 @@ _TOPIC_OF_KIND = {
 
 class _Details(Record, kw_only=True):
     text: str = ""
+    written_ms: int | None = None
     count: int = 0
 
 
@@ -36,6 +37,14 @@ _read_object = decoder(dict[str, Any]).decode
 
 def policy_text(record: AuditRecord) -> str:
     return _read_details(record.input).text
+
+
+def policy_written_ms(record: AuditRecord) -> int | None:
+    return _read_details(record.input).written_ms
+
+
+def timer_count(record: AuditRecord) -> int:
+    return _read_details(record.input).count
 
 
 class Rerun:
@@ -55,7 +64,7 @@ class Rerun:
                 raise SupervisorError("The history does not start with a policy, so its beginning has expired.")
             engine.load(self._first, at_ms)
         if record.kind == "timer":
-            left = _read_details(record.input).count
+            left = timer_count(record)
             while left > 0 and self._due_ms(at_ms) is not None:
                 left -= engine.tick(at_ms, left)
             return engine.take()
@@ -66,7 +75,8 @@ class Rerun:
         if record.kind == "policy":
             engine.load(self._policy_for(policy_text(record)), at_ms)
         elif topic := _TOPIC_OF_KIND.get(record.kind):
-            engine.handle([Input(topic, bytes(record.input))], at_ms, recorded=record)
+            written_ms = None if record.written_at is None else to_ms(record.written_at)
+            engine.handle([Input(topic, bytes(record.input), written_ms=written_ms)], at_ms, recorded=record)
         batch = engine.take()
         if record.kind == "outcome" and record.result == "applied" and batch.records[-1].result == "ignored":
             self._report_without_key(record, batch)

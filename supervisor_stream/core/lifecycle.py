@@ -17,7 +17,7 @@ from supervisor_stream.core.sensitive import Plan
 from supervisor_stream.core.state import COUNTED_STATES, bounded
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES, MAX_RESULTS_BYTES
-from supervisor_stream.protocol.records import OPEN_STATES, BudgetEffect, Finding, Quorum, State, Suggestion
+from supervisor_stream.protocol.records import OPEN_STATES, Action, BudgetEffect, Finding, Quorum, State, Suggestion
 
 # The rest is for the results, the notes that replace those that do not fit, and the reason for the ending.
 _MAX_OPEN_BYTES = MAX_RECORD_BYTES - MAX_RESULTS_BYTES - 64 * 1024
@@ -44,7 +44,10 @@ def _move(ctx: Context, entry: ProposalEntry, state: State, due_ms: int | None) 
 def release_step(ctx: Context, entry: ProposalEntry, plan: Plan, check: Check, step: int) -> None:
     """Accept a check, and grant one step."""
     check.accept()
-    action = plan.real[step]
+    grant(ctx, entry, plan.real[step], step)
+
+
+def grant(ctx: Context, entry: ProposalEntry, action: Action, step: int) -> None:
     spec = ctx.policy.action(action.name)
     entry.escalation = None
     entry.step, entry.executor = step, spec.executor
@@ -65,10 +68,11 @@ def escalate(
     effects: list[BudgetEffect],
     quorums: list[Quorum],
     votes: list[Vote],
+    digest: str | None = None,
 ) -> None:
-    """Put a plan before people, for the first time or again. The timeout never moves."""
+    """Put a plan before people, for the first time or again. The timeout never moves. A restore gives `digest`."""
     earlier = entry.escalation
-    digest = fingerprint([earlier.digest if earlier else entry.token, entry.actions, findings])
+    digest = digest or fingerprint([earlier.digest if earlier else entry.token, entry.actions, findings])
     entry.findings, entry.reason = findings, reason_of(findings)
     entry.escalation = Escalation(digest=digest, issued_ms=ctx.now_ms, quorums=quorums, votes=votes, budgets=effects)
     due_ms = entry.due_ms if earlier else ctx.now_ms + min(ctx.policy.queues[q.queue].timeout_ms for q in quorums)

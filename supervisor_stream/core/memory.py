@@ -60,6 +60,13 @@ class Recollection:
         self._drafts[key] = memory, Contents(items, found.gap)
         self._effects.append(MemoryEffect(memory=memory.name, key=per, step=step, values=values))
 
+    def add_recorded(self, memory: Memory, effect: MemoryEffect) -> None:
+        """What audit says was added. Raises `ExpressionError` or `MemoryFull`."""
+        key = _key_for(self._entry.tenant, memory, effect.key)
+        found = self._current(key)
+        gap = found.gap if effect.gap is None else Remembered(value=effect.gap, until_ms=self._until_ms(memory))
+        self._drafts[key] = memory, Contents(self._merged(memory, found.items, effect.values, effect.step), gap)
+
     def expect(self, memory: Memory, scope: Scope) -> None:
         """A result cannot be refused, so at the cap its action is. Raises `ExpressionError` or `MemoryFull`."""
         if self._room() <= 0:

@@ -17,7 +17,7 @@ from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Number, S
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import Resolve
 from supervisor_stream.protocol.limits import MAX_RESULTS_BYTES
-from supervisor_stream.protocol.records import Finding, Outcome, State, StepResult
+from supervisor_stream.protocol.records import Finding, Outcome, StepResult
 from supervisor_stream.protocol.text import shorten
 
 _OMITTED = "omitted"
@@ -50,8 +50,7 @@ def report(ctx: Context, outcome: Outcome, entry: ProposalEntry | None) -> None:
     elif entry.state == outcome.status:
         ctx.conclude("ignored", f"Step {outcome.step} is already unknown.")
     else:
-        result = StepResult(step=outcome.step, status=outcome.status, result=outcome.result, error=outcome.error)
-        _apply(ctx, entry, _within_room(entry, result), reported=True)
+        _apply(ctx, entry, result_of(entry, outcome), reported=True)
 
 
 def resolve(ctx: Context, command: Resolve) -> str:
@@ -66,10 +65,15 @@ def resolve(ctx: Context, command: Resolve) -> str:
 
 
 def time_out(ctx: Context, entry: ProposalEntry) -> None:
-    _apply(ctx, entry, StepResult(step=entry.step, status="unknown", error="The executor did not report in time."))
+    _apply(ctx, entry, silence(entry))
 
 
-def _within_room(entry: ProposalEntry, result: StepResult) -> StepResult:
+def silence(entry: ProposalEntry) -> StepResult:
+    return StepResult(step=entry.step, status="unknown", error="The executor did not report in time.")
+
+
+def result_of(entry: ProposalEntry, outcome: Outcome) -> StepResult:
+    result = StepResult(step=outcome.step, status=outcome.status, result=outcome.result, error=outcome.error)
     used = len(encode(entry.results[: entry.step])) if entry.step else 0
     if used + len(encode(result)) <= MAX_RESULTS_BYTES:
         return result
@@ -81,7 +85,7 @@ def _apply(ctx: Context, entry: ProposalEntry, result: StepResult, *, reported: 
     """Unless an executor `reported` it, a result is not null but missing."""
     late, step, status = entry.state == "unknown", entry.step, result.status
     entry.results[step:] = [result]
-    scope = _learn(ctx, entry, result.result, reported=reported) if status == "succeeded" else None
+    scope = learn(ctx, entry, result.result, reported=reported) if status == "succeeded" else None
     for hold in entry.holds:
         if hold.step == step:
             charge = hold.cost if status == "unknown" else 0 if scope is None else _settled(ctx, hold, scope)
@@ -89,25 +93,26 @@ def _apply(ctx: Context, entry: ProposalEntry, result: StepResult, *, reported: 
     if status != "unknown":
         entry.holds = [hold for hold in entry.holds if hold.step != step]
 
-    state: State = status
-    if status != "succeeded":
-        entry.reason = _ENDINGS[status].format(step)
-        if isinstance(result.error, str) and result.error:
-            entry.reason += " " + shorten(result.error, 500)
-    elif step + 1 == len(entry.actions):
-        entry.reason = "Every step succeeded." if step else "The action succeeded."
-    elif late:
-        state, entry.reason = "blocked", f"Step {step} succeeded, but too late: the steps after it never ran."
-    else:
+    steps_left = status == "succeeded" and step + 1 < len(entry.actions)
+    if steps_left and not late:
         _release_next(ctx, entry)
         return
-    ctx.record.reason = entry.reason
+    entry.reason = ctx.record.reason = ending_reason(entry, result)
     entry.findings = []
-    lifecycle.end(ctx, entry, state)
+    lifecycle.end(ctx, entry, "blocked" if steps_left else status)
     answers.reply(ctx, entry)
 
 
-def _learn(ctx: Context, entry: ProposalEntry, result: Any, *, reported: bool) -> Scope:
+def ending_reason(entry: ProposalEntry, last: StepResult) -> str:
+    if last.status != "succeeded":
+        error = f" {shorten(last.error, 500)}" if isinstance(last.error, str) and last.error else ""
+        return _ENDINGS[last.status].format(last.step) + error
+    if last.step + 1 < len(entry.actions):
+        return f"Step {last.step} succeeded, but too late: the steps after it never ran."
+    return "Every step succeeded." if last.step else "The action succeeded."
+
+
+def learn(ctx: Context, entry: ProposalEntry, result: Any, *, reported: bool) -> Scope:
     """Remember what the policy says to of a result. Returns the scope in which it can be read."""
     action = entry.actions[entry.step]
     spec = ctx.policy.action(action.name)

@@ -16,6 +16,7 @@ from supervisor_stream.protocol.records import EVERY_TENANT, Action, Finding, Pr
 from supervisor_stream.protocol.times import to_ms
 
 CANCELLED = Finding(rule="cancelled", verdict="block", reason="The agent withdrew the proposal.")
+TOO_OLD = "The proposal is older than the processor's memory, so it may already have been decided and run."
 _ID_REUSED = Finding(
     rule="input.id_reused",
     verdict="block",
@@ -43,17 +44,28 @@ def propose(ctx: Context, proposal: Proposal) -> None:
         _repeat_ended(ctx, proposal, plan, ending, created_ms)
         return
     if no_room := capacity.objection(ctx, tenant, created_ms):
-        _refuse_for_room(ctx, proposal, plan, no_room, created_ms)
+        refuse_for_room(ctx, proposal, plan, no_room, created_ms)
         return
+    entry, plan = receive(ctx, proposal, plan, created_ms)
+    if expired := _expiry(ctx, proposal, entry, created_ms):
+        lifecycle.refuse(ctx, entry, [Finding(rule="input.expired", verdict="block", reason=expired)])
+    else:
+        _judge(ctx, entry, plan, names_run=proposal.run is not None)
+    answers.reply(ctx, entry, proposal.request)
+
+
+def receive(ctx: Context, proposal: Proposal, plan: Plan, created_ms: int | None) -> tuple[ProposalEntry, Plan]:
+    """A new proposal's entry, and its plan with the defaults filled in."""
     entry = ctx.traced = ProposalEntry(
         v=STATE_FORMAT,
         state="not_found",
         id=proposal.id,
-        tenant=tenant,
+        tenant=proposal.tenant,
         agent=proposal.agent,
-        run=run,
+        run=proposal.run or proposal.id,
         fingerprint=_content(proposal, plan.shown),
         received_ms=ctx.now_ms,
+        ahead_ms=0 if created_ms is None else min(max(created_ms - ctx.now_ms, 0), _MAX_AHEAD_MS),
         branch=proposal.branch,
         intent=proposal.intent,
         context=proposal.context,
@@ -61,14 +73,10 @@ def propose(ctx: Context, proposal: Proposal) -> None:
         undated=proposal.undated or created_ms is None,
     )
     if (filled := with_defaults(ctx.policy, plan.real)) is not plan.real:
-        plan = plan_of(ctx.policy, ctx.vault, tenant, filled)
-    ctx.state.count(PROPOSAL, tenant, 1)
+        plan = plan_of(ctx.policy, ctx.vault, entry.tenant, filled)
+    ctx.state.count(PROPOSAL, entry.tenant, 1)
     plan.store(entry, ctx.vault)
-    if expired := _expiry(ctx, proposal, entry, created_ms):
-        lifecycle.refuse(ctx, entry, [Finding(rule="input.expired", verdict="block", reason=expired)])
-    else:
-        _judge(ctx, entry, plan, names_run=proposal.run is not None)
-    answers.reply(ctx, entry, proposal.request)
+    return entry, plan
 
 
 def query(ctx: Context, query: Query) -> None:
@@ -84,7 +92,7 @@ def query(ctx: Context, query: Query) -> None:
         return
     ctx.about(entry)
     if query.op == "cancel":
-        _cancel(ctx, entry)
+        cancel(ctx, entry)
     answers.reply(ctx, entry, query.request)
 
 
@@ -138,7 +146,7 @@ def _tell_ending(ctx: Context, asker: Proposal | Query, ending: Ending) -> None:
     ctx.send(topics.REPLIES, ctx.partition, asker.tenant.encode(), reply)
 
 
-def _refuse_for_room(ctx: Context, proposal: Proposal, plan: Plan, finding: Finding, created_ms: int | None) -> None:
+def refuse_for_room(ctx: Context, proposal: Proposal, plan: Plan, finding: Finding, created_ms: int | None) -> None:
     too_old = created_ms is not None and _too_old(ctx, created_ms)
     _turn_away(ctx, proposal, plan, finding, forgotten=too_old)
     if not too_old:
@@ -168,11 +176,9 @@ def _expiry(ctx: Context, proposal: Proposal, entry: ProposalEntry, created_ms: 
     if created_ms is not None:
         if _too_old(ctx, created_ms):
             entry.forgotten = True
-            return "The proposal is older than the processor's memory, so it may already have been decided and run."
-        if created_ms > ctx.now_ms:
-            entry.ahead_ms = min(created_ms - ctx.now_ms, _MAX_AHEAD_MS)
-            if created_ms - ctx.now_ms > MAX_CLOCK_SKEW_MS:
-                return "Its `created_at` is minutes ahead of the processor's clock. Check the worker's."
+            return TOO_OLD
+        if created_ms - ctx.now_ms > MAX_CLOCK_SKEW_MS:
+            return "Its `created_at` is minutes ahead of the processor's clock. Check the worker's."
     if proposal.decide_by is not None and proposal.decide_by < ctx.now:
         return "The proposal reached the processor after its `decide_by`."
     return None
@@ -211,7 +217,7 @@ def _judge(ctx: Context, entry: ProposalEntry, plan: Plan, *, names_run: bool) -
         lifecycle.refuse(ctx, entry, findings.enforced, suggestion)
 
 
-def _cancel(ctx: Context, entry: ProposalEntry) -> None:
+def cancel(ctx: Context, entry: ProposalEntry) -> None:
     if entry.state == "escalated":
         lifecycle.refuse(ctx, entry, [CANCELLED])
     elif entry.state == "approved" and entry.step + 1 < len(entry.actions) and not entry.cancelled:

@@ -9,7 +9,7 @@ from supervisor_stream.core.edits import edit
 from supervisor_stream.core.entries import PROPOSAL, Escalation, ProposalEntry, Vote, key_of
 from supervisor_stream.core.findings import overrules, reason_of
 from supervisor_stream.core.quorums import lacking, may_review, same_person
-from supervisor_stream.core.sensitive import Plan, SealBroken, stored_plan
+from supervisor_stream.core.sensitive import LOST, Plan, SealBroken, stored_plan
 from supervisor_stream.core.suggestions import suggest
 from supervisor_stream.protocol.codec import canonical
 from supervisor_stream.protocol.commands import Review
@@ -28,10 +28,11 @@ def review(ctx: Context, command: Review) -> str:
     escalation = entry.escalation
     if escalation is None:
         raise Refused(f"The proposal is not waiting for a review: its state is {entry.state}.")
+    if entry.sealed == LOST:
+        raise Refused("The state was restored, and this proposal could not be rebuilt, so it is being blocked.")
     _check_digest(ctx, command, escalation)
     _check_deadline(ctx, entry)
-    # A queue that has left the policy keeps the reviewers that it had.
-    quorums = [lifecycle.quorum_of(ctx, q.queue) if q.queue in ctx.policy.queues else q for q in escalation.quorums]
+    quorums = current_quorums(ctx, escalation)
     queues = [quorum.queue for quorum in quorums if may_review(quorum, command.by, command.groups)]
     if not queues:
         raise Refused(f"{command.by} is not a reviewer for {' or '.join(quorum.queue for quorum in quorums)}.")
@@ -45,11 +46,25 @@ def review(ctx: Context, command: Review) -> str:
 
 def time_out(ctx: Context, entry: ProposalEntry) -> None:
     assert entry.due_ms is not None
-    reason = f"The review was not finished by {spell(entry.due_ms)}."
-    if not halts.is_halted(ctx, entry):  # nobody could have approved it
+    rule, reason = "review.timeout", f"The review was not finished by {spell(entry.due_ms)}."
+    if entry.sealed == LOST:
+        rule, reason = "restore", "The supervisor's state was restored, and this proposal could not be rebuilt. "
+        reason += "It may have been approved and run." if entry.forgotten else "Nothing has run: propose it again."
+    elif not halts.is_halted(ctx, entry):  # nobody could have approved it
         runs.count_refusal(ctx, entry)
-    lifecycle.refuse(ctx, entry, [Finding(rule="review.timeout", verdict="block", reason=reason)])
+    lifecycle.refuse(ctx, entry, [Finding(rule=rule, verdict="block", reason=reason)])
     answers.reply(ctx, entry)
+
+
+def current_quorums(ctx: Context, escalation: Escalation) -> list[Quorum]:
+    """A queue that has left the policy keeps the reviewers that it had."""
+    return [lifecycle.quorum_of(ctx, q.queue) if q.queue in ctx.policy.queues else q for q in escalation.quorums]
+
+
+def vote_of(command: Review, quorums: list[Quorum], queues: list[str]) -> Vote:
+    listed = {reviewer for quorum in quorums for reviewer in quorum.reviewers}
+    groups = [group for group in dict.fromkeys(command.groups) if f"group:{group}" in listed]
+    return Vote(by=command.by, groups=groups, queues=queues, comment=command.comment)
 
 
 def _check_deadline(ctx: Context, entry: ProposalEntry) -> None:
@@ -93,7 +108,7 @@ def _send_away(ctx: Context, entry: ProposalEntry, command: Review) -> str:
 
 def _approve(ctx: Context, entry: ProposalEntry, command: Review, quorums: list[Quorum], queues: list[str]) -> str:
     assert entry.escalation is not None
-    plan, shown, edited = _reviewed_plan(ctx, entry, command)
+    plan, shown, edited = reviewed_plan(ctx, entry, command)
     check = Check(ctx, entry, plan).whole_plan()
     check.findings.audit(ctx.record)
     findings = check.findings.enforced
@@ -103,9 +118,7 @@ def _approve(ctx: Context, entry: ProposalEntry, command: Review, quorums: list[
     new = [finding for finding in findings if not overrules(shown, finding)]
     named = {quorum.queue for quorum in quorums}
     quorums += [lifecycle.quorum_of(ctx, q) for q in dict.fromkeys(f.queue for f in new if f.queue) if q not in named]
-    listed = {reviewer for quorum in quorums for reviewer in quorum.reviewers}
-    groups = [group for group in dict.fromkeys(command.groups) if f"group:{group}" in listed]
-    vote = Vote(by=command.by, groups=groups, queues=queues, comment=command.comment)
+    vote = vote_of(command, quorums, queues)
     votes = [vote] if edited else [] if new else _with_vote(entry.escalation.votes, vote, quorums)
     needed = lacking(quorums, votes)
 
@@ -134,7 +147,7 @@ def _approve(ctx: Context, entry: ProposalEntry, command: Review, quorums: list[
     return entry.reason
 
 
-def _reviewed_plan(ctx: Context, entry: ProposalEntry, command: Review) -> tuple[Plan, list[Finding], bool]:
+def reviewed_plan(ctx: Context, entry: ProposalEntry, command: Review) -> tuple[Plan, list[Finding], bool]:
     """The plan being approved, the findings that were shown for its steps, and whether it is an edit."""
     plan = stored_plan(ctx.policy, ctx.vault, entry)
     if command.actions is None:

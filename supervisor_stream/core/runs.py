@@ -77,6 +77,14 @@ def count_refusal(ctx: Context, entry: ProposalEntry) -> bool:
     return run.stopped is not None
 
 
+def stop(ctx: Context, entry: ProposalEntry, recorded: Finding) -> None:
+    """Stop a run as audit says that it was."""
+    if (run := find(ctx, entry.tenant, entry.run)) is not None and not run.stopped:
+        run.stopped = recorded.rule.removeprefix("stop.")
+        run.stop_reason = f"it passed its `{run.stopped}`"
+        _save(ctx, run)
+
+
 def objection(ctx: Context, entry: ProposalEntry, actions: list[Action]) -> Finding | None:
     """The finding against actions that a stopped run may not take."""
     run = find(ctx, entry.tenant, entry.run) if ctx.policy.tracks_runs else None

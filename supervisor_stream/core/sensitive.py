@@ -1,5 +1,6 @@
 """`sensitive` arguments: real in grants, encrypted in state, and a keyed hash everywhere else."""
 
+import copy
 import hmac
 import re
 from collections.abc import Sequence
@@ -15,11 +16,13 @@ from supervisor_stream.protocol.codec import canonical, decoder, encode
 from supervisor_stream.protocol.records import Action
 
 _STAND_IN = re.compile(r"sensitive:[0-9a-f]{32}")
+LOST = b"lost"
+"""In place of the seal of an open proposal that a restore could not rebuild. Nothing more of it is granted."""
 _read_values = decoder(list[dict[str, Any]]).decode
 
 
 class SealBroken(Exception):
-    """The stored values were encrypted under another keyring."""
+    """The stored values were encrypted under another keyring, or are `LOST`."""
 
 
 def is_stand_in(value: Any) -> bool:
@@ -34,6 +37,11 @@ class Vault:
         self.rerun = rerun
         """Inputs come from audit, where the stand-ins are all that is left of the values."""
 
+    def for_history(self) -> "Vault":
+        vault = copy.copy(self)
+        vault.rerun = True
+        return vault
+
     def stand_in(self, tenant: str, value: Any) -> str:
         if self.rerun and is_stand_in(value):
             return str(value)
@@ -46,6 +54,8 @@ class Vault:
         return bytes(self._box.encrypt(plain, nonce))
 
     def unseal(self, sealed: bytes) -> list[dict[str, Any]]:
+        if sealed == LOST:
+            raise SealBroken("the supervisor's state was restored, and this proposal could not be rebuilt")
         try:
             return _read_values(self._box.decrypt(sealed))
         except CryptoError:

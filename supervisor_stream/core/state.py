@@ -269,6 +269,11 @@ class State:
             self.pop_timer()
         return b""  # one may be
 
+    def set_timer(self, key: bytes, head: Head) -> None:
+        """Put back what `pop_timer` gave."""
+        assert head.due_ms is not None
+        heapq.heappush(self._timers, (head.due_ms, key))
+
     def pop_timer(self) -> tuple[bytes, Head] | None:
         """Take the timer at `next_due_ms`. None if it was stale: so real ones come in order of (due, key)."""
         timers = self._timers

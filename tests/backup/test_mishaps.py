@@ -1,19 +1,18 @@
 """A repair that meets a second mishap must still grant nothing twice, and lose nothing more."""
 
 import asyncio
+import time
 from datetime import UTC, datetime
 
 import pytest
 
 from supervisor_stream.admin.topics import create_topics
-from supervisor_stream.backup import rewrite
 from supervisor_stream.backup.importing import import_state
 from supervisor_stream.backup.loss import accept_loss
 from supervisor_stream.backup.survey import Survey
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.runtime.checkpoint import CHECKPOINT_KEY
-from supervisor_stream.runtime.shared import now_ms
 from supervisor_stream.runtime.writer import Writer
 from tests.backup.test_state import DIE_BEFORE_THE_LAST_WRITE, POLICY, notes, state
 from tests.runtime.story import ask, delete_before, proposal, reply_to, send
@@ -32,8 +31,13 @@ def lose(connection, *names):
     wait_until(lambda: created.update(create_topics(connection).created) or len(created) == len(names))
 
 
+def resume_all(connection):
+    send(connection, {"id": "go", "type": "resume", "tenant": "*", "by": "ops"}, topic="commands")
+    wait_until(lambda: any(record.json.get("command") == "go" for record in read(connection, "audit")))
+
+
 def granted(connection):
-    return [record.json["id"] for record in read(connection, "approved")]
+    return [record.json["id"] for record in read(connection, "approved") if record.json["executor"]]
 
 
 def test_a_review_is_not_applied_again_when_audit_was_lost_with_the_changelog(processor, tmp_path):
@@ -46,8 +50,11 @@ def test_a_review_is_not_applied_again_when_audit_was_lost_with_the_changelog(pr
     processor.stop()
     lose(connection, topics.CHANGELOG, topics.AUDIT)
 
-    state(connection, "import", file, "--unsigned")
+    assert "Partition 0 opens halted" in state(connection, "import", file, "--unsigned")
     processor.start()
+    assert reply_to(connection, "open", "blocked")["forgotten"]
+    assert ask(connection, proposal("halted", 1)) == "blocked"
+    resume_all(connection)
     assert ask(connection, proposal("next", 1)) == "approved"
     assert granted(connection) == ["open", "next"]
 
@@ -57,11 +64,15 @@ def test_a_repair_from_a_machine_with_a_slow_clock_grants_no_resend_again(proces
     paid = proposal("paid", 10, created_at=datetime.now(UTC).isoformat())
     assert ask(connection, paid) == "approved"
     processor.stop()
-    lose(connection, topics.CHANGELOG)
+    lose(connection, topics.CHANGELOG, topics.AUDIT)
 
-    monkeypatch.setattr(rewrite, "now_ms", lambda: now_ms() - 240_000)
-    asyncio.run(accept_loss(connection, None, by="ops", why="no backup"))
+    time_ns = time.time_ns
+    with monkeypatch.context() as slow:
+        slow.setattr(time, "time_ns", lambda: time_ns() - 240 * 10**9)
+        slow.setattr(time, "time", lambda: time.time_ns() / 10**9)
+        asyncio.run(accept_loss(connection, None, by="ops", why="no backup"))
     processor.start()
+    resume_all(connection)
     send(connection, paid)
     assert ask(connection, proposal("next", 1)) == "approved"
     assert granted(connection) == ["paid", "next"]

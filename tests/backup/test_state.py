@@ -105,7 +105,7 @@ def test_a_backup_replaces_a_lost_changelog_and_the_signed_chain_goes_on(make_co
 
     state(connection, "import", file, *keys)
     processor.start()
-    assert (pay(41), pay(40)) == ("blocked", "approved")
+    assert (pay(31), pay(30)) == ("blocked", "approved")
     assert [record.json["id"] for record in read(connection, "approved")].count("after-the-backup") == 1
     (public := tmp_path / "public.json").write_text(run(*COMMAND, "keys", "public", *keys))
     run(*COMMAND, "audit", "verify", "--public-keys", public, env=connection.env())
@@ -142,7 +142,7 @@ def test_an_import_that_was_interrupted_stops_the_processor_until_it_is_repeated
     assert ask(connection, proposal("more", 1)) == "blocked"
 
 
-def test_accepting_a_lost_changelog_is_audited_and_grants_nothing_twice(spent):
+def test_accepting_a_lost_changelog_is_audited_and_rebuilds_the_spend(spent):
     connection = spent.connection
     accept = ["accept-loss", "--unsigned", "--by", "ops", "--reason", "no backup"]
     assert "Nothing is missing" in state(connection, *accept)
@@ -152,8 +152,9 @@ def test_accepting_a_lost_changelog_is_audited_and_grants_nothing_twice(spent):
 
     assert "recorded on audit" in state(connection, *accept)
     spent.start()
-    assert ask(connection, proposal("afresh", 100)) == "approved"
-    assert [record.json["id"] for record in read(connection, "approved")] == ["all", "afresh"]
+    assert ask(connection, proposal("afresh", 1)) == "blocked"
+    assert reply_to(connection, "afresh")["findings"][0]["rule"] == "spend"
+    assert [record.json["id"] for record in read(connection, "approved")] == ["all"]
     assert [note["reason"] for note in notes(connection)] == ["ops accepted a loss: no backup"]
 
 

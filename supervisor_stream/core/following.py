@@ -1,0 +1,358 @@
+"""Doing to a state what an audit record says was done.
+
+Nothing is judged again: the verdict, the holds, the charges and the remembered values are the record's. So it does
+not matter that audit lacks sensitive values, or that another release would have decided otherwise. Only what
+records leave out, such as a run's counters, is worked out as the processor does it.
+"""
+
+from contextlib import suppress
+from decimal import localcontext
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from supervisor_stream.core import (
+    budgets,
+    capacity,
+    commands,
+    endings,
+    halts,
+    lifecycle,
+    memory,
+    outcomes,
+    proposals,
+    reviews,
+    runs,
+)
+from supervisor_stream.core.check import enter
+from supervisor_stream.core.context import Context, Refused
+from supervisor_stream.core.engine import EFFECTS_IF_TOO_LARGE, Engine
+from supervisor_stream.core.entries import PROPOSAL, Hold, ProposalEntry, key_of
+from supervisor_stream.core.findings import Findings
+from supervisor_stream.core.history import policy_text, policy_written_ms, timer_count
+from supervisor_stream.core.memory import MemoryFull, Recollection
+from supervisor_stream.core.messages import Input
+from supervisor_stream.core.quorums import may_review, same_person
+from supervisor_stream.core.reading import read
+from supervisor_stream.core.sensitive import SealBroken, plan_of, stored_plan
+from supervisor_stream.policy import parse_policy
+from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Scope
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.codec import canonical
+from supervisor_stream.protocol.commands import Adjust, BaseCommand, Forget, Halt, Resolve, Resume, Review
+from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
+from supervisor_stream.protocol.records import OPEN_STATES, Approval, BudgetEffect, Outcome, Proposal, StepResult
+from supervisor_stream.protocol.times import to_ms
+
+M = TypeVar("M")
+
+
+class CannotFollow(Exception):
+    """The record does not fit the state. The text is shown to every tenant, so it names none."""
+
+
+class Follower(Engine):
+    """An engine that is told what was decided. It writes nothing: only its state is of use."""
+
+    def follow(self, record: AuditRecord) -> None:
+        """Raises `CannotFollow`. The record's spend counts even then."""
+        self._ctx.now_ms, self._ctx.now = to_ms(record.at), record.at
+        with localcontext(budgets.EXACT):
+            if record.kind == "policy":
+                error = self._attempt(self._load, record)
+            elif record.kind == "timer" and record.id is None:
+                error = self._sweep(record)
+            else:
+                error = self._attempt(self._apply, record)
+                error = self._attempt(self._match_spend, record) or error
+        self.state.changes, self._ctx.outputs, self._records = {}, [], []
+        if error is not None:
+            raise error if isinstance(error, CannotFollow) else CannotFollow(f"it causes {type(error).__name__}")
+
+    def _load(self, record: AuditRecord) -> None:
+        policy = parse_policy(policy_text(record), "a recorded policy")
+        if (stored := self.stored_policy) is not None:
+            # It was loaded, so nothing about the one before it may refuse it now.
+            shapes = {
+                name: window
+                for name, window in stored.budgets.items()
+                if name not in policy.budgets or policy.budgets[name].shape == window.shape
+            }
+            written_ms = policy_written_ms(record) or stored.written_ms
+            self.stored_policy = replace(stored, hash="", budgets=shapes, written_ms=written_ms)
+        self.load(policy, 0, None if stored else policy_written_ms(record))
+
+    def _sweep(self, record: AuditRecord) -> Exception | None:
+        """An open proposal's timer has a record of its own, so here it waits."""
+        state, waiting, error = self.state, [], None
+        left = timer_count(record)
+        while left > 0 and self._timer_due():
+            if (timer := state.pop_timer()) is None:
+                continue
+            if timer[1].state in OPEN_STATES:
+                waiting.append(timer)
+                state.rollback()
+            else:
+                left -= 1
+                error = self._attempt(self._forget, timer) or error
+        for key, head in waiting:
+            state.set_timer(key, head)
+        return error
+
+    def _apply(self, record: AuditRecord) -> None:
+        ctx = self._ctx
+        self._begin(record.kind)
+        ctx.record.written_at = record.written_at
+        if record.kind == "proposal":
+            _proposal(ctx, record, _input(record, topics.PROPOSALS, Proposal))
+        elif record.kind == "command":
+            _command(ctx, record)
+        elif record.kind == "invalid":
+            _failure(ctx, record)
+        elif record.result == "applied" and record.kind != "status":
+            _event(ctx, record)
+
+    def _match_spend(self, record: AuditRecord) -> None:
+        """Each effect says what its key has spent in all, which makes up for charges that were never seen."""
+        for effect in record.budgets:
+            assert record.tenant is not None
+            if effect is _last_on_key(record.budgets, effect) and effect.budget in self._ctx.stored_policy.budgets:
+                budgets.spend_at_least(self._ctx, record.tenant, effect)
+
+
+def _input(record: AuditRecord, topic: str, kind: type[M]) -> M:
+    message, _ = read(Input(topic, bytes(record.input)), signed=False, max_bytes=MAX_RECORD_BYTES)
+    assert isinstance(message, kind)
+    return message
+
+
+def _last_on_key(effects: list[BudgetEffect], effect: BudgetEffect) -> BudgetEffect:
+    return next(other for other in reversed(effects) if (other.budget, other.key) == (effect.budget, effect.key))
+
+
+def _subject(ctx: Context, record: AuditRecord, *states: str) -> ProposalEntry:
+    entry = ctx.state.get(key_of(PROPOSAL, record.tenant or "", record.id or ""), ProposalEntry)
+    if entry is None or entry.state not in states:
+        raise CannotFollow(f"its proposal is {'not known' if entry is None else f'already {entry.state}'}")
+    try:
+        stored_plan(ctx.policy, ctx.vault, entry)
+    except SealBroken:
+        entry.sealed = None  # the hashes stand in, as for a proposal that only audit knows
+    return entry
+
+
+def _proposal(ctx: Context, record: AuditRecord, proposal: Proposal) -> None:
+    tenant, created_ms = proposal.tenant, None if proposal.created_at is None else to_ms(proposal.created_at)
+    known = ctx.state.get(key_of(PROPOSAL, tenant, proposal.id), ProposalEntry)
+    plan = plan_of(ctx.policy, ctx.vault, tenant, proposal.actions)
+    rules = {finding.rule for finding in record.findings}
+    if record.result != "applied":
+        if known or endings.find(ctx, tenant, proposal.id):
+            proposals.propose(ctx, proposal)  # a known id is not judged, but may be kept for longer
+        elif "capacity" in rules:
+            ctx.record.tenant, ctx.record.id, ctx.record.agent = tenant, proposal.id, proposal.agent
+            capacity.objection(ctx, tenant, created_ms)
+            proposals.refuse_for_room(ctx, proposal, plan, record.findings[0], created_ms)
+        return
+    if known is not None:
+        if known.state in OPEN_STATES:
+            raise CannotFollow("its id belongs to an open proposal")
+        ctx.state.count(PROPOSAL, tenant, -1)
+        ctx.state.count("unknown", tenant, -(known.state == "unknown"))
+    capacity.objection(ctx, tenant, created_ms)  # a new tenant inherits the partition's refusals
+    entry, plan = proposals.receive(ctx, proposal, plan, created_ms)
+    entry.traceparent = record.traceparent or record.parent
+    entry.forgotten = record.reason == proposals.TOO_OLD
+    if "input.expired" not in rules:
+        _count_in_run(ctx, record, entry, named=proposal.run is not None, halted="halt" in rules)
+    if record.verdict == "approve":
+        _grant(ctx, record, entry, record.budgets)
+    elif record.verdict == "escalate":
+        queues = dict.fromkeys(finding.queue for finding in record.findings if finding.queue)
+        quorums = [lifecycle.quorum_of(ctx, queue) for queue in queues]
+        lifecycle.escalate(ctx, entry, record.findings, record.budgets, quorums, [], record.digest)
+    else:
+        lifecycle.refuse(ctx, entry, record.findings, record.suggestion)
+
+
+def _count_in_run(ctx: Context, record: AuditRecord, entry: ProposalEntry, *, named: bool, halted: bool) -> None:
+    findings = Findings(ctx.policy.shadow)
+    findings.enforced, findings.shadow = record.findings, record.shadow
+    if halted:
+        runs.pause(ctx, entry)
+    else:
+        runs.count_proposal(ctx, entry, entry.actions, named=named)
+        if findings.refuses:
+            runs.count_refusal(ctx, entry)
+    stop = next((f for f in (*record.findings, *record.shadow) if f.rule.startswith("stop.")), None)
+    if runs.objection(ctx, entry, entry.actions) is None:
+        if stop is not None:
+            runs.stop(ctx, entry, stop)
+    elif stop is None:
+        runs.restart(ctx, entry.tenant, entry.run)
+
+
+def _failure(ctx: Context, record: AuditRecord) -> None:
+    """A proposal that the processor failed on was answered `blocked`, and must stay so."""
+    rule = record.findings[0].rule if record.findings and record.verdict else ""
+    if rule in ("error", "capacity") and record.tenant and record.id and record.agent:
+        proposals.keep_refused(ctx, record.tenant, record.id, record.agent, rule)
+
+
+def _event(ctx: Context, record: AuditRecord) -> None:
+    """An outcome, a cancellation, or an open proposal's timer."""
+    if record.kind == "outcome":
+        outcome, entry = _input(record, topics.OUTCOMES, Outcome), _subject(ctx, record, "approved", "unknown")
+        _settle(ctx, record, entry, outcomes.result_of(entry, outcome), reported=True)
+        return
+    entry = _subject(ctx, record, *OPEN_STATES)
+    if record.kind == "cancel":
+        proposals.cancel(ctx, entry)
+    elif record.verdict is None:
+        _settle(ctx, record, entry, outcomes.silence(entry))
+    else:
+        if record.findings[0].rule == "review.timeout" and not halts.is_halted(ctx, entry):
+            runs.count_refusal(ctx, entry)
+        lifecycle.refuse(ctx, entry, record.findings)
+
+
+def _command(ctx: Context, record: AuditRecord) -> None:
+    command = _input(record, topics.COMMANDS, BaseCommand)
+    if record.repeated or (record.result != "applied" and commands.find(ctx, command)):
+        return
+    match command if record.result == "applied" else None:
+        case Halt() as halt:
+            halts.halt(ctx, halt)
+        case Resume() as resume:
+            with suppress(Refused):  # it may have lifted an earlier restore's halt
+                halts.resume(ctx, resume)
+        case Forget() as forget:
+            with suppress(Refused):
+                memory.forget(ctx, forget)
+        case Adjust() as adjust:
+            commands.adjust(ctx, adjust)
+        case Resolve(step=step, status=status):
+            _settle(ctx, record, _subject(ctx, record, "unknown"), StepResult(step=step, status=status))
+        case Review() as review:
+            _review(ctx, record, _subject(ctx, record, "escalated"), review)
+    commands.keep(ctx, command, record)
+
+
+def _review(ctx: Context, record: AuditRecord, entry: ProposalEntry, review: Review) -> None:
+    if review.decision != "approve":
+        runs.count_refusal(ctx, entry)
+        lifecycle.refuse(ctx, entry, record.findings, record.suggestion)
+        return
+    escalation = entry.escalation
+    assert escalation is not None
+    quorums = reviews.current_quorums(ctx, escalation)
+    queues = [quorum.queue for quorum in quorums if may_review(quorum, review.by, review.groups)]
+    asked = {quorum.queue for quorum in quorums}
+    added = dict.fromkeys(f.queue for f in record.findings if f.queue and f.queue not in asked)
+    quorums += [lifecycle.quorum_of(ctx, queue) for queue in added]
+    vote = reviews.vote_of(review, quorums, queues)
+    plan, _, edited = reviews.reviewed_plan(ctx, entry, review)
+    plan.store(entry, ctx.vault)
+    entry.edited |= edited
+    votes = [*(other for other in escalation.votes if not (edited or same_person(other.by, vote.by))), vote]
+    if record.verdict == "escalate":
+        lifecycle.escalate(ctx, entry, record.findings, record.budgets, quorums, votes if edited else [], record.digest)
+    elif record.verdict == "approve":
+        entry.findings = record.findings
+        entry.reviews = [Approval(by=vote.by, comment=vote.comment) for vote in votes]
+        _grant(ctx, record, entry, record.budgets)
+    else:
+        escalation.votes, escalation.quorums = votes, quorums
+        ctx.state.put(entry.key, entry)
+
+
+def _grant(ctx: Context, record: AuditRecord, entry: ProposalEntry, held: list[BudgetEffect]) -> None:
+    step = record.step or 0
+    for effect in held:
+        _hold(ctx, entry, Hold(step=effect.step or 0, budget=effect.budget, key=effect.key, cost=effect.cost), effect)
+    if not _remember_as_recorded(ctx, record, entry, of_result=False):
+        _remember_arguments(ctx, entry, range(step, step + 1 if step else len(entry.actions)))
+    entry.reason = record.reason
+    lifecycle.grant(ctx, entry, entry.actions[step], step)
+
+
+def _hold(ctx: Context, entry: ProposalEntry, hold: Hold, effect: BudgetEffect | None = None) -> None:
+    key = budgets.key_for(entry.tenant, hold.budget, hold.key)
+    found = budgets.find_or_add(ctx, key, entry.tenant, hold.budget, hold.key)
+    limit = found.limit if effect is None or effect.limit is None else effect.limit - found.extra
+    budgets.take(ctx, entry.tenant, key, hold, limit)
+    entry.holds.append(hold)
+
+
+def _settle(
+    ctx: Context, record: AuditRecord, entry: ProposalEntry, result: StepResult, *, reported: bool = False
+) -> None:
+    step = entry.step
+    if result.step != step or (entry.state == "escalated"):
+        raise CannotFollow("its step was not granted")
+    entry.results[step:] = [result]
+    if result.status == "succeeded" and not _remember_as_recorded(ctx, record, entry, of_result=True):
+        outcomes.learn(ctx, entry, result.result, reported=reported)
+    charges = {(e.budget, canonical(e.key)): e.cost for e in record.budgets if e.step == step}
+    # A record that was too large lists only its first effects.
+    cut = len(record.budgets) == EFFECTS_IF_TOO_LARGE and result.status in ("succeeded", "unknown")
+    for hold in (hold for hold in entry.holds if hold.step == step):
+        charge = charges.get((hold.budget, canonical(hold.key)), hold.cost if cut else 0)
+        # With its policy lost, a charge has no window, and would never leave it.
+        charge = charge if hold.budget in ctx.stored_policy.budgets else 0
+        (budgets.correct if entry.state == "unknown" else budgets.close)(ctx, entry.tenant, hold, charge)
+    if result.status != "unknown":
+        entry.holds = [hold for hold in entry.holds if hold.step != step]
+
+    if record.verdict == "approve":
+        _next_step(ctx, record, entry)
+    elif record.verdict is not None:
+        if any(finding.rule == "halt" for finding in record.findings):
+            runs.pause(ctx, entry)
+        elif any(finding.step is not None or finding.rule.startswith("stop.") for finding in record.findings):
+            runs.count_refusal(ctx, entry)
+        lifecycle.refuse(ctx, entry, record.findings)
+    else:
+        assert record.state is not None
+        entry.reason, entry.findings = outcomes.ending_reason(entry, result), []
+        lifecycle.end(ctx, entry, record.state)
+
+
+def _next_step(ctx: Context, record: AuditRecord, entry: ProposalEntry) -> None:
+    """If the step's costs have changed, the record releases its holds and then lists the new ones."""
+    stored_plan(ctx.policy, ctx.vault, entry).store(entry, ctx.vault)
+    held = [hold for hold in entry.holds if hold.step == record.step]
+    entry.holds = [hold for hold in entry.holds if hold.step != record.step]
+    changed = [effect for effect in record.budgets if effect.step == record.step]
+    for hold in held:
+        budgets.close(ctx, entry.tenant, hold, 0)
+        if not changed:
+            _hold(ctx, entry, hold)
+    _grant(ctx, record, entry, changed[len(held) :])
+
+
+def _remember_as_recorded(ctx: Context, record: AuditRecord, entry: ProposalEntry, *, of_result: bool) -> bool:
+    """False if the record lists no values: there were none, they were cut, or it is too early to have the field."""
+    effects = [effect for effect in record.remembered if (effect.step is None) == of_result]
+    if not effects or any(effect.cut for effect in effects):
+        return False
+    recollection = Recollection(ctx, entry)
+    for effect in effects:
+        if (kind := ctx.policy.memories.get(effect.memory)) is not None:
+            recollection.add_recorded(kind, effect)
+    recollection.save()
+    return True
+
+
+def _remember_arguments(ctx: Context, entry: ProposalEntry, steps: range) -> None:
+    recollection, step = Recollection(ctx, entry), 0
+    scope: Scope = ctx.scope(entry, lambda name: recollection.read(name, scope, step))
+    for step in steps:
+        spec = ctx.policy.action(entry.actions[step].name)
+        enter(scope, entry.actions[step], spec, entry.hidden[step] if entry.hidden else ())
+        for kind, expression in spec.remember:
+            scope.steps_left = MAX_STEPS
+            with suppress(ExpressionError, MemoryFull):  # only shadow mode grants a step that fails here
+                recollection.add(kind, expression.evaluate(scope), scope, step)
+    recollection.save()
