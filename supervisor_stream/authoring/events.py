@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from supervisor_stream.authoring.simulation import clock_time
+from supervisor_stream.core.simulation import clock_time
 from supervisor_stream.policy.diagnostics import PolicyError, Report, listing, quote, respell
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError

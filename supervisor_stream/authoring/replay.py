@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import IO, cast
 
 from supervisor_stream.authoring.events import read_event
-from supervisor_stream.authoring.simulation import Simulation
 from supervisor_stream.authoring.source import Source
 from supervisor_stream.core import Batch
+from supervisor_stream.core.simulation import Simulation
 from supervisor_stream.policy import Policy, PolicyError
 from supervisor_stream.policy.diagnostics import Report
 from supervisor_stream.policy.encoding import read_lines

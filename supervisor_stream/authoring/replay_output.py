@@ -8,9 +8,9 @@ from collections import Counter
 
 import msgspec
 
-from supervisor_stream.authoring.simulation import is_for_executors_only
 from supervisor_stream.authoring.source import Source
 from supervisor_stream.core import Batch
+from supervisor_stream.core.simulation import is_for_executors_only
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode

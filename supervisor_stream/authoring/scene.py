@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from supervisor_stream.authoring.cases import Case, Step
-from supervisor_stream.authoring.simulation import LAST_MS, Simulation, is_for_executors_only
 from supervisor_stream.core import Batch
 from supervisor_stream.core.budgets import key_for
 from supervisor_stream.core.entries import BudgetEntry
+from supervisor_stream.core.simulation import LAST_MS, Simulation, is_for_executors_only
 from supervisor_stream.policy import Policy
 from supervisor_stream.policy.scope import Number
 from supervisor_stream.protocol import topics

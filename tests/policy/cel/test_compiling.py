@@ -153,7 +153,7 @@ def test_a_broken_reason_is_refused(text, message):
 
 
 def test_the_examples_in_the_manual_compile_and_its_facts_are_true(desk):
-    manual = (Path(__file__).parents[2] / "docs" / "expressions.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "expressions.md").read_text(encoding="utf-8")
     lines = [line for block in re.findall(r"```cel\n(.*?)```", manual, re.DOTALL) for line in block.splitlines()]
     assert len(lines) > 10
     for expression in map(compile_expression, lines):
