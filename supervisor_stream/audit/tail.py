@@ -13,12 +13,11 @@ from supervisor_stream.audit.log import decode
 from supervisor_stream.audit.redaction import is_for_many, redacted
 from supervisor_stream.audit.topic import PATIENCE_S, Watchdog, audit_partitions, consuming
 from supervisor_stream.audit.wording import when
-from supervisor_stream.policy.globs import Glob
 from supervisor_stream.protocol.audit import AuditRecord, Kind
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.globs import selects
+from supervisor_stream.protocol.globs import Glob, selects
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS
 from supervisor_stream.protocol.records import Verdict
 from supervisor_stream.protocol.text import shorten

@@ -7,11 +7,20 @@ from decimal import Decimal
 from typing import Any, get_args
 
 from supervisor_stream.core.simulation import clock_time
-from supervisor_stream.policy import kinds
+from supervisor_stream.policy import field_types
 from supervisor_stream.policy.diagnostics import Report, listing, nearest, quote
 from supervisor_stream.policy.encoding import read_text
-from supervisor_stream.policy.kinds import DURATION, Kind, Mistake, Section, choice, list_of, whole_number, wrong_type
-from supervisor_stream.policy.yaml_reader import Node, read_yaml
+from supervisor_stream.policy.field_types import (
+    DURATION,
+    FieldType,
+    Mistake,
+    Section,
+    choice,
+    list_of,
+    whole_number,
+    wrong_type,
+)
+from supervisor_stream.policy.yaml_reader import YamlNode, read_yaml
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_ACTIONS
@@ -47,28 +56,28 @@ def read_cases(path: str | os.PathLike[str]) -> list[Case]:
     return [replace(case, defaults=defaults | dict(case.defaults)) for cases in root.get("cases") for case in cases]
 
 
-def _record(fields: Mapping[str, Kind], **required: str) -> Kind:
-    return kinds.record({name: (kind, "") for name, kind in fields.items()}, required)
+def _record(fields: Mapping[str, FieldType], **required: str) -> FieldType:
+    return field_types.record({name: (kind, "") for name, kind in fields.items()}, required)
 
 
-def _text(node: Node, key: str, report: Report) -> str:
-    return kinds.scalar_text(node, key, "text", "write some, in quotes if it has `: ` in it").strip()
+def _text(node: YamlNode, key: str, report: Report) -> str:
+    return field_types.scalar_text(node, key, "text", "write some, in quotes if it has `: ` in it").strip()
 
 
-def _time(node: Node, key: str, report: Report) -> int:
+def _time(node: YamlNode, key: str, report: Report) -> int:
     try:
         return clock_time(_text(node, key, report))
     except SupervisorError as error:
         raise Mistake(f"{quote(key)}: {error.message}", error.fix or "", "bad-time") from None
 
 
-def _number(node: Node, key: str, report: Report) -> Any:
+def _number(node: YamlNode, key: str, report: Report) -> Any:
     if type(node.value) not in (int, Decimal):
         raise wrong_type(node, key, "a number", "write one, without quotes")
     return node.value
 
 
-def _mapping(node: Node, key: str, report: Report) -> Any:
+def _mapping(node: YamlNode, key: str, report: Report) -> Any:
     if not isinstance(node.value, dict):
         raise wrong_type(node, key, "a mapping", "write `{name: value}`, with a space after each colon")
     for name, child in node.value.items():
@@ -78,7 +87,7 @@ def _mapping(node: Node, key: str, report: Report) -> Any:
     return node.plain()
 
 
-def _plan(node: Node, key: str, report: Report) -> Any:
+def _plan(node: YamlNode, key: str, report: Report) -> Any:
     if isinstance(node.value, dict) and "name" not in node.value:
         fix = f"write `{key}: NAME` with `args` beside it, or `{key}: [{{name: NAME, args: {{…}}}}]`"
         raise Mistake(f"{quote(key)} names no action", fix)
@@ -87,13 +96,13 @@ def _plan(node: Node, key: str, report: Report) -> Any:
     return [{"args": {}} | action.values for action in _ACTIONS.convert(node, key, report)]
 
 
-def _some_arguments(node: Node, key: str, report: Report) -> Any:
+def _some_arguments(node: YamlNode, key: str, report: Report) -> Any:
     if node.value == {}:
         raise Mistake(f"{quote(key)} is empty, so it would accept anything", "name an argument, or remove it")
     return _mapping(node, key, report)
 
 
-def _suggestion(node: Node, key: str, report: Report) -> Any:
+def _suggestion(node: YamlNode, key: str, report: Report) -> Any:
     if node.text in ("none", "null"):
         return "none"
     if isinstance(node.value, list | dict):
@@ -101,7 +110,7 @@ def _suggestion(node: Node, key: str, report: Report) -> Any:
     raise wrong_type(node, key, "arguments, a list of actions or `none`", "write it like `{amount: 100}`")
 
 
-def _budget(node: Node, key: str, report: Report) -> Any:
+def _budget(node: YamlNode, key: str, report: Report) -> Any:
     fields = _record({"id": _TEXT, "key": _KEY, "spent": _NUMBER, "held": _NUMBER}, id="daily-refunds")
     section = fields.convert(node, key, report)
     if section.lines.keys().isdisjoint({"spent", "held"}):
@@ -109,7 +118,7 @@ def _budget(node: Node, key: str, report: Report) -> Any:
     return section
 
 
-def _expectation(node: Node, key: str, report: Report) -> Any:
+def _expectation(node: YamlNode, key: str, report: Report) -> Any:
     if not node.value:
         raise Mistake("`expect` is empty", "write a verdict, such as `expect: approve`")
     if isinstance(node.value, dict | list):
@@ -118,9 +127,9 @@ def _expectation(node: Node, key: str, report: Report) -> Any:
     return Section(node.line, {_WORDS[word]: word}, {_WORDS[word]: node.line})
 
 
-_TEXT, _TIME, _NUMBER, _MAPPING = (Kind({}, convert) for convert in (_text, _time, _number, _mapping))
-_VALUE = Kind({}, lambda node, key, report: node.plain())
-_KEY = Kind({}, lambda node, key, report: node.plain() if isinstance(node.value, list) else [node.plain()])
+_TEXT, _TIME, _NUMBER, _MAPPING = (FieldType({}, convert) for convert in (_text, _time, _number, _mapping))
+_VALUE = FieldType({}, lambda node, key, report: node.plain())
+_KEY = FieldType({}, lambda node, key, report: node.plain() if isinstance(node.value, list) else [node.plain()])
 _TEXTS = list_of(_TEXT, if_empty="name something, or remove it")
 _ACTIONS = list_of(_record({"name": _TEXT, "args": _MAPPING}, name="refund"), if_empty="name an action")
 _STEP_NUMBER = whole_number(0, MAX_ACTIONS - 1)
@@ -140,23 +149,23 @@ _EXPECTATION = _record(
         "shadow": _TEXTS,
         "queue": _TEXTS,
         "reason": _TEXTS,
-        "suggestion": Kind({}, _suggestion),
-        "granted": Kind({}, _some_arguments),
-        "budget": list_of(Kind({}, _budget), if_empty="name a budget, or remove it"),
+        "suggestion": FieldType({}, _suggestion),
+        "granted": FieldType({}, _some_arguments),
+        "budget": list_of(FieldType({}, _budget), if_empty="name a budget, or remove it"),
     }
 )
 _WORKER = {"tenant": _TEXT, "agent": _TEXT, "run": _TEXT, "branch": _TEXT, "intent": _TEXT, "context": _MAPPING}
 _SETTING = {"start": _TIME, **_WORKER}
-_ABOUT = {"proposal": _TEXT, "expect": Kind({}, _expectation)}
+_ABOUT = {"proposal": _TEXT, "expect": FieldType({}, _expectation)}
 _PERSON = {"by": _TEXT, "comment": _TEXT, **_ABOUT}
 _SELECTORS = {"tenant": _TEXT, "agent": _TEXT, "run": _TEXT, "action": _TEXT}
 _ADJUSTMENT = _record(
     {"budget": _TEXT, "key": _KEY, "amount": _NUMBER, "for": DURATION},
     **{"budget": "daily-refunds", "amount": "500", "for": "1h"},
 )
-_VERBS: dict[str, dict[str, Kind]] = {
+_VERBS: dict[str, dict[str, FieldType]] = {
     "propose": {
-        "propose": Kind({}, _plan),
+        "propose": FieldType({}, _plan),
         "args": _MAPPING,
         "id": _TEXT,
         "repeat": whole_number(1, _MAX_REPEATS),
@@ -164,7 +173,7 @@ _VERBS: dict[str, dict[str, Kind]] = {
         **_WORKER,
     },
     "outcome": {"outcome": choice(*get_args(Status)), "result": _VALUE, "error": _VALUE, "step": _STEP_NUMBER} | _ABOUT,
-    "review": {"review": choice("approve", "reject", "revise"), "groups": _TEXTS, "edit": Kind({}, _suggestion)}
+    "review": {"review": choice("approve", "reject", "revise"), "groups": _TEXTS, "edit": FieldType({}, _suggestion)}
     | _PERSON,
     "resolve": {"resolve": choice("succeeded", "failed", "expired"), "step": _STEP_NUMBER} | _PERSON,
     "cancel": {"cancel": _TEXT, "expect": _ABOUT["expect"]},
@@ -180,7 +189,7 @@ _OF_A_CASE = {"name": _TEXT, **_SETTING}
 _EACH = {"each": list_of(_MAPPING, if_empty="list some arguments, or remove it")}
 
 
-def _step(node: Node, key: str, report: Report, extra: Mapping[str, Kind] | None = None) -> Step:
+def _step(node: YamlNode, key: str, report: Report, extra: Mapping[str, FieldType] | None = None) -> Step:
     if not isinstance(node.value, dict):
         raise wrong_type(node, "a step", "a mapping", "start it like `- propose: NAME`")
     verbs = [name for name in node.value if name in _VERBS and name != "expect"]
@@ -200,12 +209,12 @@ def _step(node: Node, key: str, report: Report, extra: Mapping[str, Kind] | None
     return Step(verb, node.line, section.values, section.get("expect"))
 
 
-def _case(node: Node, key: str, report: Report) -> list[Case]:
+def _case(node: YamlNode, key: str, report: Report) -> list[Case]:
     if not isinstance(node.value, dict):
         raise wrong_type(node, "a case", "a mapping", "start it like `- name: A small refund is approved`")
     errors = report.error_count
     if "propose" not in node.value and nearest("steps", node.value, 0.7):
-        fields = {**_OF_A_CASE, "steps": list_of(Kind({}, _step), if_empty="add a step")}
+        fields = {**_OF_A_CASE, "steps": list_of(FieldType({}, _step), if_empty="add a step")}
         values = _record(fields).convert(node, key, report).values
         steps = values.get("steps", [])
     else:
@@ -247,6 +256,6 @@ def _check_order(steps: list[Step], report: Report) -> None:
 
 
 _FILE = _record(
-    {"defaults": _record(_SETTING), "cases": list_of(Kind({}, _case), if_empty="add a case")},
+    {"defaults": _record(_SETTING), "cases": list_of(FieldType({}, _case), if_empty="add a case")},
     cases="[{propose: refund, expect: approve}]",
 )

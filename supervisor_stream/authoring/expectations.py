@@ -8,7 +8,7 @@ from supervisor_stream.authoring.cases import Step
 from supervisor_stream.authoring.scene import Scene, Standing
 from supervisor_stream.policy import Policy
 from supervisor_stream.policy.diagnostics import listing, nearest, quote
-from supervisor_stream.policy.kinds import Section
+from supervisor_stream.policy.field_types import Section
 from supervisor_stream.protocol.codec import canonical
 from supervisor_stream.protocol.records import Action, Finding
 from supervisor_stream.protocol.text import shorten

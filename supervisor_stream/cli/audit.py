@@ -180,7 +180,7 @@ def log_of(export: Path | None, broker: str | None, prefix: str | None) -> "Log"
 
 def moment(text: str | None, option: str) -> datetime | None:
     """A time, a date, or a duration before now."""
-    from supervisor_stream.policy.times import parse_duration
+    from supervisor_stream.policy.time_formats import parse_duration
 
     if text is None:
         return None

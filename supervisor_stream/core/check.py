@@ -14,7 +14,7 @@ from supervisor_stream.core.findings import MAX_FINDINGS, Findings, failure, fir
 from supervisor_stream.core.memory import MemoryFull, Recollection
 from supervisor_stream.core.sensitive import Plan, is_stand_in
 from supervisor_stream.policy import model
-from supervisor_stream.policy.cel import to_json
+from supervisor_stream.policy.cel import Expression, to_json
 from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Number, Scope
 from supervisor_stream.protocol.records import Action, BudgetEffect, Finding
 
@@ -234,7 +234,7 @@ class Check:
         if budget.then == "revise" and not budget.shadow and budget.cost.argument and free > 0:
             self._repair(budget.cost.argument, free)
 
-    def _remember(self, memory: model.Memory, expression: model.Expression | None) -> None:
+    def _remember(self, memory: model.Memory, expression: Expression | None) -> None:
         """With no expression, the value will come with the result."""
         try:
             if expression is None:

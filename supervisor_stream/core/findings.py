@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from supervisor_stream.policy.cel import type_name
-from supervisor_stream.policy.model import Budget, Expression, Rule
+from supervisor_stream.policy.cel import Expression, type_name
+from supervisor_stream.policy.model import Budget, Rule
 from supervisor_stream.policy.scope import ExpressionError, Scope
 from supervisor_stream.protocol.audit import AuditRecord, Seen
 from supervisor_stream.protocol.limits import MAX_REASON_LENGTH

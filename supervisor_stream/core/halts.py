@@ -23,12 +23,11 @@ from supervisor_stream.core.entries import (
     ProposalEntry,
     key_of,
 )
-from supervisor_stream.policy.globs import Glob
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import LiveGrant, LiveGrants, Selector
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import Halt, Resume, Selection
-from supervisor_stream.protocol.globs import is_glob, selects
+from supervisor_stream.protocol.globs import Glob, is_glob, selects
 from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Recall
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import from_ms, to_ms

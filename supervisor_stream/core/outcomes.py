@@ -12,7 +12,7 @@ from supervisor_stream.core.findings import overrules
 from supervisor_stream.core.memory import MemoryFull, Recollection
 from supervisor_stream.core.proposals import CANCELLED
 from supervisor_stream.core.sensitive import SealBroken, stored_plan
-from supervisor_stream.policy.model import Expression
+from supervisor_stream.policy.cel import Expression
 from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Number, Scope
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import Resolve

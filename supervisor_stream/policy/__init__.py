@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from supervisor_stream.policy.diagnostics import Diagnostic, PolicyError
 from supervisor_stream.policy.model import Policy
-from supervisor_stream.policy.times import parse_duration, parse_time
+from supervisor_stream.policy.time_formats import parse_duration, parse_time
 
 if TYPE_CHECKING:
-    from supervisor_stream.policy.layout import policy_schema
     from supervisor_stream.policy.loader import check_policy, load_policy, parse_policy
+    from supervisor_stream.policy.schema import policy_schema
 
 __all__ = [
     "Diagnostic",
@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 # These bring in the YAML, CEL and SQL parsers, which a command that only reads a duration should not wait for.
-_LAZY = {"check_policy": "loader", "load_policy": "loader", "parse_policy": "loader", "policy_schema": "layout"}
+_LAZY = {"check_policy": "loader", "load_policy": "loader", "parse_policy": "loader", "policy_schema": "schema"}
 
 if not TYPE_CHECKING:
 

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 import jsonschema_rs
 
 from supervisor_stream.policy.diagnostics import Report, listing, quote, respell
-from supervisor_stream.policy.kinds import Kind, Mistake, wrong_type
-from supervisor_stream.policy.yaml_reader import Node
+from supervisor_stream.policy.field_types import FieldType, Mistake, wrong_type
+from supervisor_stream.policy.yaml_reader import YamlNode
 from supervisor_stream.protocol.text import shorten
 
 MAX_REFERENCE_DEPTH = 16
@@ -66,11 +66,11 @@ def validator_of(schema: Any) -> jsonschema_rs.Draft202012Validator:
     )
 
 
-def _read(node: Node, key: str, report: Report) -> ArgumentSchema | None:
+def _read(node: YamlNode, key: str, report: Report) -> ArgumentSchema | None:
     if node.value is True or node.text == "any":
-        node = Node({}, node.line)
+        node = YamlNode({}, node.line)
     elif isinstance(node.value, str | list):
-        node = Node({"type": node}, node.line)
+        node = YamlNode({"type": node}, node.line)
     elif not isinstance(node.value, dict):
         raise wrong_type(node, key, "a type or a JSON Schema", f"use one of {listing((*TYPES, 'any'))}")
     node = _spelled_out(node)
@@ -93,7 +93,7 @@ def _read(node: Node, key: str, report: Report) -> ArgumentSchema | None:
     return ArgumentSchema(schema, validator.is_valid, validator.validate, has_alternatives, _written_out(node, node))
 
 
-def _written_out(node: Node, root: Node) -> Any:
+def _written_out(node: YamlNode, root: YamlNode) -> Any:
     if isinstance(node.value, list):
         return [_written_out(child, root) for child in node.value]
     if not isinstance(node.value, dict):
@@ -111,12 +111,12 @@ def _written_out(node: Node, root: Node) -> Any:
     return schema
 
 
-def _spelled_out(node: Node) -> Node:
+def _spelled_out(node: YamlNode) -> YamlNode:
     """A copy in which every bare type, as in `items: string`, is a whole schema."""
     if isinstance(node.value, str):
-        return Node({} if node.text == "any" else {"type": node}, node.line)
+        return YamlNode({} if node.text == "any" else {"type": node}, node.line)
     if isinstance(node.value, list):
-        return Node([_spelled_out(child) for child in node.value], node.line)
+        return YamlNode([_spelled_out(child) for child in node.value], node.line)
     if not isinstance(node.value, dict):
         return node
     keywords = dict(node.value)
@@ -124,14 +124,16 @@ def _spelled_out(node: Node) -> Node:
         if keyword in _HOLDS_SCHEMAS:
             keywords[keyword] = _spelled_out(child)
         elif keyword in _HOLDS_NAMED_SCHEMAS and isinstance(child.value, dict):
-            keywords[keyword] = Node({name: _spelled_out(named) for name, named in child.value.items()}, child.line)
+            keywords[keyword] = YamlNode({name: _spelled_out(named) for name, named in child.value.items()}, child.line)
         elif keyword == "type" and isinstance(child.value, list):
             # Unquoted, YAML reads `null` as no value.
-            keywords[keyword] = Node([Node(name.text, name.line, name.text) for name in child.value], child.line)
-    return Node(keywords, node.line)
+            keywords[keyword] = YamlNode(
+                [YamlNode(name.text, name.line, name.text) for name in child.value], child.line
+            )
+    return YamlNode(keywords, node.line)
 
 
-def _subschemas(node: Node) -> Iterator[Node]:
+def _subschemas(node: YamlNode) -> Iterator[YamlNode]:
     if isinstance(node.value, list):
         for child in node.value:
             yield from _subschemas(child)
@@ -145,7 +147,7 @@ def _subschemas(node: Node) -> Iterator[Node]:
                     yield from _subschemas(named)
 
 
-def _check_expansion(root: Node, key: str) -> None:
+def _check_expansion(root: YamlNode, key: str) -> None:
     """A schema that refers to itself can take exponential time: one took 38 s on 18 nested lists."""
     parts = 0
     pending = [(root, 0)]
@@ -161,7 +163,7 @@ def _check_expansion(root: Node, key: str) -> None:
                 pending.append((_target(root, reference.text), hops + 1))
 
 
-def _target(root: Node, reference: str) -> Node:
+def _target(root: YamlNode, reference: str) -> YamlNode:
     node = root
     for step in unquote(reference).split("/")[1:]:
         children = {str(at): item for at, item in enumerate(node.value)} if isinstance(node.value, list) else node.value
@@ -172,7 +174,7 @@ def _target(root: Node, reference: str) -> Node:
     return node
 
 
-def _check_keywords(schema: Node) -> Iterator[tuple[int, Mistake]]:
+def _check_keywords(schema: YamlNode) -> Iterator[tuple[int, Mistake]]:
     """JSON Schema ignores a keyword that it does not know, so `maximun` would be no limit at all."""
     for keyword, node in schema.value.items():
         if keyword not in _KEYWORDS and not keyword.startswith("x-"):
@@ -185,7 +187,7 @@ def _check_keywords(schema: Node) -> Iterator[tuple[int, Mistake]]:
             yield from _check_types(node.value if isinstance(node.value, list) else [node])
 
 
-def _check_types(nodes: list[Node]) -> Iterator[tuple[int, Mistake]]:
+def _check_types(nodes: list[YamlNode]) -> Iterator[tuple[int, Mistake]]:
     for node in nodes:
         if node.text not in TYPES:
             meant = _OTHER_SPELLINGS.get(node.text.lower(), node.text)
@@ -194,6 +196,6 @@ def _check_types(nodes: list[Node]) -> Iterator[tuple[int, Mistake]]:
 
 
 _TYPE_SCHEMA = {"anyOf": [{"enum": list(TYPES)}, {"type": "array", "items": {"enum": [*TYPES, None]}}]}
-ARGUMENT = Kind(
+ARGUMENT = FieldType(
     {"anyOf": [_TYPE_SCHEMA, {"enum": ["any", True]}, {"type": "object", "properties": {"type": _TYPE_SCHEMA}}]}, _read
 )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from supervisor_stream.policy.cel.syntax import Node
 from supervisor_stream.policy.diagnostics import Report, listing, quote, respell
 from supervisor_stream.policy.functions.pii import KINDS
-from supervisor_stream.policy.outline import Outline, Reach
+from supervisor_stream.policy.parsed import ParsedPolicy, Reach
 
 # A subject says what a part of an expression stands for: `sql.kinds` is that list, and `sql.kinds[]` an item of it.
 _WORDS = {"pii[]": KINDS, "risk": ("low", "medium", "high")}
@@ -30,13 +30,13 @@ class _Comparison(NamedTuple):
     """Whether `other` is a list of the values, as in `x in [1, 2]`."""
 
 
-def check_comparisons(outline: Outline, report: Report) -> None:
-    for use in outline.uses:
+def check_comparisons(parsed: ParsedPolicy, report: Report) -> None:
+    for use in parsed.uses:
         for subject, label, other, among in _comparisons(use.expression.tree, {}):
             if not (subject in _WORDS or subject in _LOWER_CASE or subject == "action" or _ARGUMENT.fullmatch(subject)):
                 continue
-            for value in _values(other, outline, among=among):
-                if not report.is_full and (fix := _fix(subject, value, use.reach, outline)):
+            for value in _values(other, parsed, among=among):
+                if not report.is_full and (fix := _fix(subject, value, use.reach, parsed)):
                     shown = quote(Node("literal", value=value).canonical)
                     report.warn(use.line, "never-matches", f"{label} is never {shown}", fix)
 
@@ -66,7 +66,7 @@ def _subject(node: Node, bound: Mapping[str, str]) -> str:
     return node.name if node.form == "function" else ""
 
 
-def _values(node: Node, outline: Outline, *, among: bool) -> list[Any]:
+def _values(node: Node, parsed: ParsedPolicy, *, among: bool) -> list[Any]:
     """Those that are written in the file: in the expression, or as a variable of any tenant."""
     found: list[Any] = []
     if node.form == "literal":
@@ -74,14 +74,14 @@ def _values(node: Node, outline: Outline, *, among: bool) -> list[Any]:
     elif node.form == "list":
         found = [[child.value for child in node.children if child.form == "literal"]]
     elif node.form == "field" and node.children[0] == Node("name", "vars"):
-        holders = [outline.root, *outline.root.section("tenants").values.values()]
+        holders = [parsed.root, *parsed.root.section("tenants").values.values()]
         found = [written.plain() for holder in holders if (written := holder.section("vars").get(node.name))]
     if among:
         found = [item for items in found if isinstance(items, list) for item in items]
     return [value for value in found if isinstance(value, str | int | Decimal)]
 
 
-def _fix(subject: str, value: Any, reach: Reach, outline: Outline) -> str | None:
+def _fix(subject: str, value: Any, reach: Reach, parsed: ParsedPolicy) -> str | None:
     """None if the subject can have this value."""
     if argument := _ARGUMENT.fullmatch(subject):
         return _argument_fix(argument[1], value, reach)
@@ -90,9 +90,9 @@ def _fix(subject: str, value: Any, reach: Reach, outline: Outline) -> str | None
     if words := _WORDS.get(subject):
         return None if value in words else respell(value, words, f"use one of {listing(words)}")
     if subject == "action":
-        if outline.admits_unlisted or outline.action_index.find(value):
+        if parsed.admits_unlisted or parsed.action_index.find(value):
             return None
-        return respell(value, outline.actions.lines, "list it under `actions`")
+        return respell(value, parsed.actions.lines, "list it under `actions`")
     if subject in _HOSTS and _NOT_IN_A_HOST.search(value):
         return "write the bare name, such as `example.com`, in its `xn--` form; for subdomains use `endsWith`"
     if value.isascii() and _CAPITAL.search(value):

@@ -14,8 +14,8 @@ from supervisor_stream.policy.cel import CompileError, compile_expression
 from supervisor_stream.policy.cel.parser import MAX_CHARACTERS
 from supervisor_stream.policy.diagnostics import Report, quote, respell
 from supervisor_stream.policy.encoding import MAX_FILE_BYTES
-from supervisor_stream.policy.layout import expression_source
-from supervisor_stream.policy.yaml_reader import Node
+from supervisor_stream.policy.schema import expression_source
+from supervisor_stream.policy.yaml_reader import YamlNode
 
 _EXPRESSION, _TEMPLATE, _ANY_KEY = "expression", "template", "*"
 _EACH = {_ANY_KEY: _EXPRESSION}
@@ -35,7 +35,7 @@ _TOKEN = re.compile(
 )
 
 
-def with_definitions_expanded(document: Node, report: Report) -> Node:
+def with_definitions_expanded(document: YamlNode, report: Report) -> YamlNode:
     if not isinstance(document.value, dict):
         return document
     expander = _Expander(report)
@@ -59,7 +59,7 @@ class _Expander:
         """None for a definition that has a mistake, which is reported once, at its own line."""
         self.added_characters = 0
 
-    def define(self, name: str, node: Node) -> Node:
+    def define(self, name: str, node: YamlNode) -> YamlNode:
         node = self.expand(node, _EXPRESSION) if isinstance(node.value, str) else node
         self.sources[name] = None
         if not node.broken and node.value is not None and not isinstance(node.value, list | dict):
@@ -71,7 +71,7 @@ class _Expander:
             self.sources[name] = f"({source}\n)" if "//" in source else f"({source.strip()})"
         return node
 
-    def rewrite(self, node: Node, place: Any) -> Node:
+    def rewrite(self, node: YamlNode, place: Any) -> YamlNode:
         """A copy, since an alias may share the node with a place that holds no expression."""
         if place is None:
             return node
@@ -82,7 +82,7 @@ class _Expander:
             return replace(node, value={key: self.rewrite(v, place.get(key, other)) for key, v in node.value.items()})
         return self.expand(node, place) if isinstance(node.value, str) and isinstance(place, str) else node
 
-    def expand(self, node: Node, kind: str) -> Node:
+    def expand(self, node: YamlNode, kind: str) -> YamlNode:
         if "let." not in node.text or node.broken or len(node.text) > MAX_CHARACTERS:
             return node
         uses = list(_uses(node.text, in_template=kind == _TEMPLATE))

@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable
 
-from supervisor_stream.policy.build import DEFAULT_RETENTION_MS
 from supervisor_stream.policy.comparisons import check_comparisons
 from supervisor_stream.policy.defaults import default_of, refused_defaults
 from supervisor_stream.policy.diagnostics import Diagnostic, Report, listing, quote, respell
-from supervisor_stream.policy.globs import Glob, NameIndex, is_glob
-from supervisor_stream.policy.kinds import Section
-from supervisor_stream.policy.outline import Outline, Use
-from supervisor_stream.policy.times import MAX_DURATION_MS
+from supervisor_stream.policy.field_types import Section
+from supervisor_stream.policy.parsed import ParsedPolicy, Use
+from supervisor_stream.policy.schema import DEFAULT_RETENTION_MS
+from supervisor_stream.policy.time_formats import MAX_DURATION_MS
 from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.globs import Glob, NameIndex, is_glob
 
 _CLAIMS = ("run", "branch", "intent", "context")
 _STOP_LIMITS = ("max_steps", "max_repeats", "max_refusals", "max_duration")
@@ -26,22 +26,22 @@ _NEEDS_A_TYPE = frozenset(
 )
 
 
-def lint(outline: Outline, report: Report) -> None:
-    for judge in outline.judges:
+def lint(parsed: ParsedPolicy, report: Report) -> None:
+    for judge in parsed.judges:
         _check_conditions(judge, report)
         _check_idle_keys(judge, report)
         _check_reason(judge, report)
-    _check_scopes(outline, report)
-    _check_action_names(outline, report)
-    _check_untyped_arguments(outline, report)
-    _check_defaults(outline, report)
-    _check_absence_tests(outline, report)
-    _check_retention(outline.root, report)
-    _check_claims(outline, report)
-    _check_growth(outline, report)
+    _check_scopes(parsed, report)
+    _check_action_names(parsed, report)
+    _check_untyped_arguments(parsed, report)
+    _check_defaults(parsed, report)
+    _check_absence_tests(parsed, report)
+    _check_retention(parsed.root, report)
+    _check_claims(parsed, report)
+    _check_growth(parsed, report)
     if not report.has_errors:  # What did not compile may be the very thing that uses them.
-        _check_unused(outline, report)
-        check_comparisons(outline, report)
+        _check_unused(parsed, report)
+        check_comparisons(parsed, report)
 
 
 def without_accepted(diagnostics: Iterable[Diagnostic], text: str) -> list[Diagnostic]:
@@ -91,8 +91,8 @@ def _check_reason(judge: Section, report: Report) -> None:
             report.warn(reason.line, "no-effect", message, f"write {quote('${' + found[1] + '}')}")
 
 
-def _check_scopes(outline: Outline, report: Report) -> None:
-    agents = outline.root.section("agents")
+def _check_scopes(parsed: ParsedPolicy, report: Report) -> None:
+    agents = parsed.root.section("agents")
     index = NameIndex((name, entry.texts("scopes")) for name, entry in agents.items())
     # The most that any agent matching an entry could hold.
     holdings = {
@@ -101,7 +101,7 @@ def _check_scopes(outline: Outline, report: Report) -> None:
     }
     granted = frozenset().union(*holdings)
     barred = set()
-    for name, action in outline.actions.items():
+    for name, action in parsed.actions.items():
         needed = action.texts("scopes")
         if needed and not any(held.issuperset(needed) for held in holdings):
             barred.add(name)
@@ -113,37 +113,37 @@ def _check_scopes(outline: Outline, report: Report) -> None:
             )
             message = f"no agent has the scopes that {quote(name)} needs ({listing(needed)}), so it is always blocked"
             report.warn(action.lines["scopes"], "unreachable-action", message, fix)
-    for judge in outline.judges:
-        reach = outline.reach_of(judge)
+    for judge in parsed.judges:
+        reach = parsed.reach_of(judge)
         if reach.actions and not reach.unlisted and barred.issuperset(reach.actions):
             message = f"{_label(judge)} can never decide anything: no agent has the scopes for its actions"
             report.warn(judge.line, "never-fires", message, "grant them under `agents`, or remove it")
-    for use in outline.uses:
+    for use in parsed.uses:
         for _, scope in _SCOPE_TEST.findall(use.expression.source):
             # Only a near miss: a scope that nobody holds yet is a common way to leave room for later.
             if scope not in granted and not report.is_full and (fix := respell(scope, granted, "", likeness=0.85)):
                 report.warn(use.line, "unknown-scope", f"no agent has the scope {quote(scope)}", fix)
 
 
-def _check_action_names(outline: Outline, report: Report) -> None:
+def _check_action_names(parsed: ParsedPolicy, report: Report) -> None:
     earlier: list[Glob] = []
-    for name, line in outline.actions.lines.items():
+    for name, line in parsed.actions.lines.items():
         if is_glob(name):
             glob = Glob(name)
             if winner := next((other for other in earlier if other.covers(glob)), None):
                 message = f"{quote(name)} never applies, because {quote(winner.text)} above it matches first"
                 report.warn(line, "shadowed-action", message, f"move it above {quote(winner.text)}")
             earlier.append(glob)
-    for text, line in outline.root.section("stop").get("exempt", ()):
-        if not outline.reach((text,)).actions and not outline.admits_unlisted and not report.is_full:
+    for text, line in parsed.root.section("stop").get("exempt", ()):
+        if not parsed.reach((text,)).actions and not parsed.admits_unlisted and not report.is_full:
             message = f"{quote(text)} is exempt, but is blocked anyway because it is not listed"
             report.warn(
-                line, "unlisted-action", message, respell(text, outline.actions.lines, "list it under `actions`")
+                line, "unlisted-action", message, respell(text, parsed.actions.lines, "list it under `actions`")
             )
 
 
-def _check_untyped_arguments(outline: Outline, report: Report) -> None:
-    for _, action in outline.actions.items():
+def _check_untyped_arguments(parsed: ParsedPolicy, report: Report) -> None:
+    for _, action in parsed.actions.items():
         args = action.section("args")
         for name, argument in args.items():
             if (bounds := argument.schema.keys() & _NEEDS_A_TYPE) and not argument.schema.keys() & _TYPE_SETTERS:
@@ -151,8 +151,8 @@ def _check_untyped_arguments(outline: Outline, report: Report) -> None:
                 report.warn(args.lines[name], "untyped-argument", message, "add `type`")
 
 
-def _check_defaults(outline: Outline, report: Report) -> None:
-    for _, action in outline.actions.items():
+def _check_defaults(parsed: ParsedPolicy, report: Report) -> None:
+    for _, action in parsed.actions.items():
         args = action.section("args")
         for name, argument in args.items():
             for value in refused_defaults(argument.written_out):
@@ -165,13 +165,13 @@ def _check_defaults(outline: Outline, report: Report) -> None:
                 report.warn(args.lines[name], "bad-default", message, "remove it, and let the executor supply it")
 
 
-def _check_absence_tests(outline: Outline, report: Report) -> None:
+def _check_absence_tests(parsed: ParsedPolicy, report: Report) -> None:
     def always_has(action: Section, name: str) -> bool:
         argument = action.section("args").get(name)
         default = argument and default_of(argument.written_out)
         return bool(default and default.replaces_null)
 
-    for use in outline.uses:
+    for use in parsed.uses:
         actions = () if use.reach.unlisted else use.reach.actions.values()
         for found in _ABSENCE_TEST.finditer(use.expression.source):
             if actions and all(always_has(action, found[1] or found[2]) for action in actions):
@@ -189,14 +189,14 @@ def _claims(use: Use) -> list[str]:
     return [claim for claim in _CLAIMS if any(path[0] == claim for path in use.expression.paths)]
 
 
-def _check_claims(outline: Outline, report: Report) -> None:
+def _check_claims(parsed: ParsedPolicy, report: Report) -> None:
     def escapable(line: int, message: str, fix: str) -> None:
         report.warn(line, "escapable-limit", message, f"{fix}; or accept it with `# check: ignore escapable-limit`")
 
-    memories = outline.root.section("memory")
-    per_run = {name for name in outline.writers if "per" not in memories.section(name).lines}
+    memories = parsed.root.section("memory")
+    per_run = {name for name in parsed.writers if "per" not in memories.section(name).lines}
     soft: set[int] = set()
-    for use in outline.uses:
+    for use in parsed.uses:
         if use.key not in ("when", "unless", "per", "cost", "limit"):
             continue
         if claims := _claims(use):
@@ -207,42 +207,42 @@ def _check_claims(outline: Outline, report: Report) -> None:
             per_run.remove(name)
             message = f"the memory {quote(name)} is per run, so a worker empties it by naming a new run"
             escapable(use.line, message, "give it `per: [agent]` and a `ttl` under `memory`")
-    stop = outline.root.section("stop")
-    backstop = any(id(budget) not in soft and budget.get("mode") != "shadow" for budget in outline.budgets)
+    stop = parsed.root.section("stop")
+    backstop = any(id(budget) not in soft and budget.get("mode") != "shadow" for budget in parsed.budgets)
     if not backstop and any(key in stop.lines for key in _STOP_LIMITS):
         message = "a worker escapes `stop` by naming a new run, and no budget stands behind it"
         escapable(stop.line, message, "add a budget with `per: [agent]` and a `window`")
 
 
-def _check_growth(outline: Outline, report: Report) -> None:
+def _check_growth(parsed: ParsedPolicy, report: Report) -> None:
     def keyed_by_claim(owner: Section) -> bool:
         return any(path[0] in _CLAIMS for code in owner.get("per", ()) for path in code.compiled.paths)
 
-    for budget in outline.budgets:
+    for budget in parsed.budgets:
         if keyed_by_claim(budget) and "window" not in budget.lines:
             message = f"{_label(budget)} has no window, so its keys are never freed and the tenant will reach its cap"
             report.warn(budget.lines["per"], "never-freed", message, "add a `window` longer than any run, such as `7d`")
-    for name, memory in outline.root.section("memory").items():
+    for name, memory in parsed.root.section("memory").items():
         if "per" in memory.lines and "ttl" not in memory.lines:
             message = f"{quote(name)} has no `ttl`, so it never forgets and the tenant may reach its cap"
             report.warn(memory.line, "never-freed", message, "add one, such as `ttl: 30d`")
 
 
-def _check_unused(outline: Outline, report: Report) -> None:
-    read = {path[:2] for use in outline.uses for path in use.expression.paths}
-    for name, line in outline.root.section("vars").lines.items():
+def _check_unused(parsed: ParsedPolicy, report: Report) -> None:
+    read = {path[:2] for use in parsed.uses for path in use.expression.paths}
+    for name, line in parsed.root.section("vars").lines.items():
         if not read & {("vars",), ("vars", name)}:
             report.warn(line, "unused-variable", f"nothing reads {quote('vars.' + name)}", "use it, or remove it")
-    named = {owner.get("queue") for owner in (*outline.judges, *outline.actions.values.values())}
-    for name, line in outline.root.section("queues").lines.items():
+    named = {owner.get("queue") for owner in (*parsed.judges, *parsed.actions.values.values())}
+    for name, line in parsed.root.section("queues").lines.items():
         if name not in named and name != "default":
             fix = f"add {quote('queue: ' + name)} to a rule, budget or action, or remove it"
             report.warn(line, "unused-queue", f"nothing is sent to {quote(name)}", fix)
-    for name, line in outline.root.section("memory").lines.items():
-        if name not in outline.writers:
-            fix = respell(name, outline.writers, "add it to an action's `remember`, or remove it")
+    for name, line in parsed.root.section("memory").lines.items():
+        if name not in parsed.writers:
+            fix = respell(name, parsed.writers, "add it to an action's `remember`, or remove it")
             report.warn(line, "unused-memory", f"no action remembers anything in {quote(name)}", fix)
-    for name, writers in outline.writers.items():
+    for name, writers in parsed.writers.items():
         if not read & {("memory",), ("memory", name)}:
             action = next(iter(writers.values()))
             line = (action.section("remember").lines | action.section("remember_result").lines)[name]

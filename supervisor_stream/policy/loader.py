@@ -1,26 +1,46 @@
-"""Text or a file in; a policy, or every mistake in it, out."""
+"""Text or a file in; the `Policy` that the core runs, or every mistake in it, out."""
 
+import hashlib
+import json
 import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
-from supervisor_stream.policy.build import build_policy
+from supervisor_stream.policy.arguments import argument_checker
+from supervisor_stream.policy.cel import Expression, compile_expression
+from supervisor_stream.policy.defaults import defaults_filler
 from supervisor_stream.policy.definitions import with_definitions_expanded
 from supervisor_stream.policy.diagnostics import Diagnostic, PolicyError, Report
 from supervisor_stream.policy.encoding import normalize, read_text
-from supervisor_stream.policy.layout import POLICY
+from supervisor_stream.policy.field_types import Section
 from supervisor_stream.policy.lint import lint, without_accepted
-from supervisor_stream.policy.model import Policy
-from supervisor_stream.policy.outline import Outline
+from supervisor_stream.policy.model import Action, Budget, Capacity, Memory, Policy, Queue, Rule, Stop, Window
+from supervisor_stream.policy.parsed import ParsedPolicy
 from supervisor_stream.policy.references import check_references
+from supervisor_stream.policy.schema import DEFAULT_RETENTION_MS, POLICY
 from supervisor_stream.policy.yaml_reader import read_yaml
+from supervisor_stream.protocol.globs import NameIndex
+from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
+
+CACHED_NAMES = 4096
+"""Workers choose the names that are looked up, so the caches must forget."""
+_MINUTE_MS = 60_000
+_HOUR_MS = 60 * _MINUTE_MS
+_DAY_MS = 24 * _HOUR_MS
+
+Judge = TypeVar("Judge", Rule, Budget)
 
 
 def parse_policy(text: str, name: str = "policy") -> Policy:
     """Raises `PolicyError`, in which `name` stands for the file."""
     text = normalize(text)
     report = Report(name)
-    outline = _read(text, report)
+    parsed = _read(text, report)
     report.raise_errors()
-    return build_policy(text, outline)
+    return _build(text, parsed)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -45,7 +65,7 @@ def check_text(text: str, name: str = "policy") -> list[Diagnostic]:
     return without_accepted(report.diagnostics, text)
 
 
-def _read(text: str, report: Report) -> Outline:
+def _read(text: str, report: Report) -> ParsedPolicy:
     document = read_yaml(text, report)
     if document.value is None or document.value == {}:
         fix = "write a policy, or run `supervisor-stream init` for one to start from"
@@ -53,6 +73,209 @@ def _read(text: str, report: Report) -> Outline:
     root = POLICY.read(with_definitions_expanded(document, report), "policy", report)
     if root is None:
         report.raise_errors()
-    outline = Outline(root)
-    check_references(outline, report)
-    return outline
+    parsed = ParsedPolicy(root)
+    check_references(parsed, report)
+    return parsed
+
+
+def _build(text: str, parsed: ParsedPolicy) -> Policy:
+    root = parsed.root
+    memories = {name: _memory(name, root.section("memory").section(name)) for name in _memory_names(parsed)}
+    rules = [_rule(section) for section in parsed.rules]
+    budgets = [_budget(section) for section in parsed.budgets]
+    stop = _stop(root.section("stop"))
+    queues = root.section("queues")
+    return Policy(
+        text=text,
+        hash="sha256:" + hashlib.sha256(text.encode()).hexdigest(),
+        shadow=root.get("mode") == "shadow",
+        default=root.get("default", "block"),
+        grant_ttl_ms=root.get("grant_ttl", 5 * _MINUTE_MS),
+        retention_ms=root.get("retention", DEFAULT_RETENTION_MS),
+        stop=stop,
+        tracks_runs=stop != Stop(idle_ms=stop.idle_ms)
+        or any("max_repeats" in action.values for _, action in parsed.actions.items())
+        or any(memory.per is None for memory in memories.values()),
+        capacity=Capacity(**root.section("capacity").values),
+        queues={name: _queue(name, queues.section(name)) for name in ("default", *queues.values)},
+        rules={rule.id: rule for rule in rules},
+        budgets={budget.id: budget for budget in budgets},
+        memories=memories,
+        action=_action_finder(parsed, rules, budgets, memories),
+        vars_of=_vars_finder(root),
+        scopes_of=_scopes_finder(root),
+        undated_retention_ms=root.get("undated_retention", 7 * _DAY_MS),
+        memories_read=_memories_read(parsed),
+        tenant_names=tuple(root.section("tenants").values),
+        agent_names=tuple(root.section("agents").values),
+        action_names=tuple(parsed.actions.values),
+    )
+
+
+def _compiled(section: Section, key: str) -> Any:
+    return section.get(key).compiled if key in section.values else None
+
+
+def _shared(section: Section) -> dict[str, Any]:
+    return {
+        "id": section.get("id"),
+        "when": _compiled(section, "when"),
+        "unless": _compiled(section, "unless"),
+        "then": section.get("then", "block"),
+        "queue": section.get("queue", "default"),
+        "reason": _compiled(section, "reason"),
+        "shadow": section.get("mode") == "shadow",
+    }
+
+
+def _rule(section: Section) -> Rule:
+    return Rule(**_shared(section), suggest={name: code.compiled for name, code in section.section("suggest").items()})
+
+
+def _budget(section: Section) -> Budget:
+    per = tuple(code.compiled for code in section.get("per", ()))
+    window = section.get("window", Window("never"))
+    if not isinstance(window, Window):
+        window = Window(window, timezone=section.get("timezone", ZoneInfo("UTC")))
+    spelled = f"{window.length_ms}ms" if window.kind == "rolling" else f"{window.kind} {window.timezone or ''}".strip()
+    return Budget(
+        **_shared(section),
+        cost=_compiled(section, "cost") or compile_expression("1"),
+        settle=_compiled(section, "settle"),
+        per=per,
+        limit=_compiled(section, "limit"),
+        window=window,
+        # Stored with the state: a change to this spelling would make every reload look like a change of shape.
+        shape=json.dumps({"per": [expression.canonical for expression in per], "window": spelled}),
+    )
+
+
+def _memory_names(parsed: ParsedPolicy) -> list[str]:
+    return [*parsed.root.section("memory").values, *parsed.writers]
+
+
+def _memories_read(parsed: ParsedPolicy) -> frozenset[str]:
+    def read_by(expression: Expression) -> list[str]:
+        return [path[1] for path in expression.paths if path[0] == "memory"]
+
+    enforced = {id(judge) for judge in parsed.judges if judge.get("mode") != "shadow"}
+    pending = [name for use in parsed.uses if id(use.owner) in enforced for name in read_by(use.expression)]
+    found: set[str] = set()
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            for action in parsed.writers[name].values():
+                codes = (action.section(key).get(name) for key in ("remember", "remember_result"))
+                pending += (source for code in codes if code for source in read_by(code.compiled))
+    return frozenset(found)
+
+
+def _memory(name: str, section: Section) -> Memory:
+    per = tuple(code.compiled for code in section.get("per")) if "per" in section.values else None
+    return Memory(name, per, section.get("ttl"))
+
+
+def _stop(section: Section) -> Stop:
+    return Stop(
+        max_steps=section.get("max_steps"),
+        max_repeats=section.get("max_repeats"),
+        max_refusals=section.get("max_refusals"),
+        max_duration_ms=section.get("max_duration"),
+        idle_ms=section.get("idle"),
+    )
+
+
+def _queue(name: str, section: Section) -> Queue:
+    return Queue(name, section.texts("reviewers"), section.get("approvals", 1), section.get("timeout", _DAY_MS))
+
+
+def _action_finder(
+    parsed: ParsedPolicy, rules: list[Rule], budgets: list[Budget], memories: Mapping[str, Memory]
+) -> Callable[[str], Action]:
+    stop = parsed.root.section("stop")
+    listed = {name: _action(section, stop, memories, listed=True) for name, section in parsed.actions.items()}
+    # A misspelt action still carries its password, so it hides whatever any listed action does.
+    sensitive = tuple(sorted({name for action in listed.values() for name in action.sensitive}))
+    unlisted = replace(_action(Section(), stop, memories, listed=False), sensitive=sensitive)
+    exempt = NameIndex((text, True) for text in stop.texts("exempt"))
+    index = parsed.action_index
+    rules_of, budgets_of = _judge_finder(parsed.rules, rules), _judge_finder(parsed.budgets, budgets)
+
+    @lru_cache(maxsize=CACHED_NAMES)
+    def find(name: str) -> Action:
+        entries = index.find(name)
+        action = listed[entries[0]] if entries else unlisted
+        return replace(
+            action,
+            stop_exempt=bool(exempt.find(name)),
+            rules=rules_of(name, action.queue),
+            budgets=budgets_of(name, action.queue),
+        )
+
+    return find
+
+
+def _judge_finder(sections: list[Section], judges: list[Judge]) -> Callable[[str, str], tuple[Judge, ...]]:
+    index = NameIndex((text, at) for at, section in enumerate(sections) for text in section.texts("action") or ("*",))
+    names_queue = ["queue" in section.values for section in sections]
+
+    @lru_cache(maxsize=CACHED_NAMES)
+    def in_queue(at: int, queue: str) -> Judge:
+        return replace(judges[at], queue=queue)
+
+    def find(name: str, queue: str) -> tuple[Judge, ...]:
+        # Otherwise a rule without a queue would let any reviewer approve an action that has its own reviewers.
+        found = sorted(set(index.find(name)))
+        return tuple(judges[at] if names_queue[at] or queue == "default" else in_queue(at, queue) for at in found)
+
+    return find
+
+
+def _action(section: Section, stop: Section, memories: Mapping[str, Memory], *, listed: bool) -> Action:
+    def remembered(key: str) -> tuple[tuple[Memory, Expression], ...]:
+        return tuple((memories[name], code.compiled) for name, code in section.section(key).items())
+
+    optional, sensitive, args = section.texts("optional"), section.texts("sensitive"), section.get("args")
+    return Action(
+        listed=listed,
+        scopes=section.texts("scopes"),
+        executor=section.get("executor", "default"),
+        timeout_ms=section.get("timeout", 10 * _MINUTE_MS),
+        risk=section.get("risk", "low"),
+        queue=section.get("queue", "default"),
+        check_args=None if args is None else argument_checker(args.values, optional, sensitive),
+        optional=optional,
+        sensitive=sensitive,
+        remember=remembered("remember"),
+        remember_result=remembered("remember_result"),
+        max_repeats=section.get("max_repeats", stop.get("max_repeats")),
+        stop_exempt=False,
+        rules=(),
+        budgets=(),
+        with_defaults=None if args is None else defaults_filler(args.values),
+    )
+
+
+def _vars_finder(root: Section) -> Callable[[str], Mapping[str, Any]]:
+    def values(holder: Section) -> dict[str, Any]:
+        return {name: node.plain() for name, node in holder.section("vars").items()}
+
+    defaults = values(root)
+    overrides = {tenant: values(entry) for tenant, entry in root.section("tenants").items()}
+
+    @lru_cache(maxsize=CACHED_NAMES)
+    def find(tenant: str) -> Mapping[str, Any]:
+        return defaults | overrides[tenant] if tenant in overrides else defaults
+
+    return find
+
+
+def _scopes_finder(root: Section) -> Callable[[str], list[str]]:
+    index = NameIndex((name, entry.texts("scopes")) for name, entry in root.section("agents").items())
+
+    def find(agent: str) -> list[str]:
+        return list(dict.fromkeys(scope for scopes in index.find(agent) for scope in scopes))
+
+    cached = lru_cache(maxsize=CACHED_NAMES)(find)
+    # `scopes_of(args.x)` can pass text of any length, which the cache would keep alive.
+    return lambda agent: cached(agent) if len(agent) <= MAX_NAME_LENGTH else find(agent)

@@ -1,43 +1,17 @@
 """A checked, compiled policy: all that the core knows about the policy file."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 from zoneinfo import ZoneInfo
 
-from supervisor_stream.policy.scope import Scope
+if TYPE_CHECKING:
+    from supervisor_stream.policy.cel import Expression, Template
 
 Objection = Literal["revise", "block", "escalate"]
 Risk = Literal["low", "medium", "high"]
-
-
-class Expression(Protocol):
-    """Compiled CEL. Values are None, bool, int, Decimal, str, list, dict, bytes, timestamps and durations."""
-
-    @property
-    def source(self) -> str: ...
-
-    @property
-    def evaluate(self) -> Callable[[Scope], Any]:
-        """Returns the value, or raises `ExpressionError` and nothing else."""
-
-    @property
-    def paths(self) -> frozenset[tuple[str, ...]]:
-        """The longest constant path of each variable read: `args.to[0]` gives `("args", "to")`."""
-
-    @property
-    def argument(self) -> str | None:
-        """`amount` if the whole expression is `args.amount`."""
-
-    def seen(self, scope: Scope) -> dict[str, Any]:
-        """The JSON value of each path that has one, shortened, by dotted name. Never raises."""
-
-
-class Template(Protocol):
-    """Text with `${expression}` in it."""
-
-    def render(self, scope: Scope) -> str:
-        """Never raises: a part that fails is shown as it was written."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,40 +5,40 @@ from functools import cache
 from typing import Any
 
 from supervisor_stream.policy.diagnostics import Report, listing, quote, respell
-from supervisor_stream.policy.globs import is_glob
-from supervisor_stream.policy.kinds import Name, Section
-from supervisor_stream.policy.layout import is_amount
-from supervisor_stream.policy.outline import Outline, Reach, Use
-from supervisor_stream.policy.yaml_reader import Node
+from supervisor_stream.policy.field_types import Name, Section
+from supervisor_stream.policy.parsed import ParsedPolicy, Reach, Use
+from supervisor_stream.policy.schema import is_amount
+from supervisor_stream.policy.yaml_reader import YamlNode
+from supervisor_stream.protocol.globs import is_glob
 from supervisor_stream.protocol.topics import RESERVED_GROUPS
 
 _BUILT_IN = re.compile(r"identity|halt|cancelled|capacity|error|(?:input|action|stop|review|memory)\..*")
 _TESTS_PRESENCE = re.compile(r"\bhas\s*\(|\bin\s+args\b|[.\[]\?")
 
 
-def check_references(outline: Outline, report: Report) -> None:
-    _check_ids(outline, report)
-    _check_action_names(outline, report)
-    _check_actions(outline, report)
-    _check_queues(outline, report)
-    _check_tenants(outline.root, report)
-    _check_arguments(outline, report)
-    for use in outline.uses:
+def check_references(parsed: ParsedPolicy, report: Report) -> None:
+    _check_ids(parsed, report)
+    _check_action_names(parsed, report)
+    _check_actions(parsed, report)
+    _check_queues(parsed, report)
+    _check_tenants(parsed.root, report)
+    _check_arguments(parsed, report)
+    for use in parsed.uses:
         for path in sorted(use.expression.paths):
             if path[0] == "vars" and len(path) > 1:
-                _check_var(outline.root, use, path, report)
+                _check_var(parsed.root, use, path, report)
             elif path[0] == "memory":
-                _check_memory(outline, use, path, report)
-    for budget in outline.budgets:
+                _check_memory(parsed, use, path, report)
+    for budget in parsed.budgets:
         window_is_bad = "window" in budget.lines and "window" not in budget.values
         if "timezone" in budget.lines and not isinstance(budget.get("window"), str) and not window_is_bad:
             fix = "set `window` to `day`, `week` or `month`, or remove `timezone`"
             report.error(budget.lines["timezone"], "bad-value", "only a calendar window has a time zone", fix)
 
 
-def _check_ids(outline: Outline, report: Report) -> None:
+def _check_ids(parsed: ParsedPolicy, report: Report) -> None:
     seen: dict[str, int] = {}
-    for line, name in sorted((judge.lines["id"], judge.get("id")) for judge in outline.judges if judge.get("id")):
+    for line, name in sorted((judge.lines["id"], judge.get("id")) for judge in parsed.judges if judge.get("id")):
         if name in seen:
             message = f"the rule or budget on line {seen[name]} already has the id {quote(name)}"
             report.error(line, "duplicate-id", message, "give each its own id")
@@ -47,25 +47,25 @@ def _check_ids(outline: Outline, report: Report) -> None:
         seen.setdefault(name, line)
 
 
-def _check_action_names(outline: Outline, report: Report) -> None:
-    if "actions" in outline.root.lines and "actions" not in outline.root.values:
+def _check_action_names(parsed: ParsedPolicy, report: Report) -> None:
+    if "actions" in parsed.root.lines and "actions" not in parsed.root.values:
         return
-    names: list[Name] = [name for judge in outline.judges for name in judge.get("action", ())]
+    names: list[Name] = [name for judge in parsed.judges for name in judge.get("action", ())]
     for text, line in names:
-        if text == "*" or outline.reach((text,)).actions:
+        if text == "*" or parsed.reach((text,)).actions:
             continue
-        if outline.admits_unlisted and (is_glob(text) or "actions" not in outline.root.lines):
+        if parsed.admits_unlisted and (is_glob(text) or "actions" not in parsed.root.lines):
             message = f"{quote(text)} matches nothing under `actions`, so its spelling cannot be checked"
             report.warn(line, "unlisted-action", message, "list it under `actions`")
         else:
             message = f"no action {'matches' if is_glob(text) else 'is named'} {quote(text)}"
             report.error(
-                line, "unknown-action", message, respell(text, outline.actions.lines, "list it under `actions`")
+                line, "unknown-action", message, respell(text, parsed.actions.lines, "list it under `actions`")
             )
 
 
-def _check_actions(outline: Outline, report: Report) -> None:
-    for name, action in outline.actions.items():
+def _check_actions(parsed: ParsedPolicy, report: Report) -> None:
+    for name, action in parsed.actions.items():
         if (executor := action.get("executor")) in RESERVED_GROUPS:
             message = f"`{executor}` is the supervisor's own consumer group"
             report.error(action.lines["executor"], "bad-name", message, "give the executor another name")
@@ -77,10 +77,10 @@ def _check_actions(outline: Outline, report: Report) -> None:
                 report.error(line, "unknown-argument", f"{quote(name)} has no argument {quote(text)}", fix)
 
 
-def _check_queues(outline: Outline, report: Report) -> None:
-    queues = outline.root.section("queues")
+def _check_queues(parsed: ParsedPolicy, report: Report) -> None:
+    queues = parsed.root.section("queues")
     known = {"default", *queues.lines}
-    for owner in (*outline.judges, *outline.actions.values.values()):
+    for owner in (*parsed.judges, *parsed.actions.values.values()):
         if (name := owner.get("queue", "default")) not in known:
             fix = respell(name, sorted(known), "declare it under `queues`")
             report.error(owner.lines["queue"], "unknown-queue", f"no queue is named {quote(name)}", fix)
@@ -113,7 +113,7 @@ def _check_var(root: Section, use: Use, path: tuple[str, ...], report: Report) -
         report.error(use.line, "unknown-variable", f"no variable is named {quote(name)}", fix)
         return
     holders = [declared, *(entry.section("vars") for _, entry in root.section("tenants").items())]
-    nodes: list[Node] = [holder.get(name) for holder in holders if name in holder.values]
+    nodes: list[YamlNode] = [holder.get(name) for holder in holders if name in holder.values]
     for field in path[2:]:
         if not nodes or not all(isinstance(node.value, dict) for node in nodes):
             return
@@ -129,25 +129,25 @@ def _check_var(root: Section, use: Use, path: tuple[str, ...], report: Report) -
                 report.error(node.line, "bad-value", message, "write one, without quotes")
 
 
-def _check_memory(outline: Outline, use: Use, path: tuple[str, ...], report: Report) -> None:
-    if use.key == "per" and any(use.owner is memory for _, memory in outline.root.section("memory").items()):
+def _check_memory(parsed: ParsedPolicy, use: Use, path: tuple[str, ...], report: Report) -> None:
+    if use.key == "per" and any(use.owner is memory for _, memory in parsed.root.section("memory").items()):
         report.error(use.line, "bad-expression", "a memory's `per` cannot read memory", "use `agent`, `run` or `args`")
-    elif len(path) > 1 and path[1] not in outline.writers:
-        fix = respell(path[1], outline.writers, "add it to an action's `remember` or `remember_result`")
+    elif len(path) > 1 and path[1] not in parsed.writers:
+        fix = respell(path[1], parsed.writers, "add it to an action's `remember` or `remember_result`")
         report.error(use.line, "unknown-memory", f"no action remembers anything in {quote(path[1])}", fix)
 
 
-def _check_arguments(outline: Outline, report: Report) -> None:
+def _check_arguments(parsed: ParsedPolicy, report: Report) -> None:
     # A thousand rules over every action ask the same question of the same thousand actions.
-    survey = cache(_survey)
+    survey = cache(_declaring_and_lacking)
     reads = [
         (path[1], use.line, use.reach, _is_guarded(use.owner))
-        for use in outline.uses
+        for use in parsed.uses
         for path in sorted(use.expression.paths)
         if path[0] == "args" and len(path) > 1
     ]
-    for rule in outline.rules:
-        reach = outline.reach_of(rule)
+    for rule in parsed.rules:
+        reach = parsed.reach_of(rule)
         reads += [(name, line, reach, _is_guarded(rule)) for name, line in rule.section("suggest").lines.items()]
     for name, line, reach, guarded in reads:
         hiding, lacking = survey(reach, name)
@@ -164,7 +164,7 @@ def _check_arguments(outline: Outline, report: Report) -> None:
             report.warn(line, "missing-argument", message, f"narrow `action`, or test `has(args.{name})` first")
 
 
-def _survey(reach: Reach, argument: str) -> tuple[list[str], list[str]]:
+def _declaring_and_lacking(reach: Reach, argument: str) -> tuple[list[str], list[str]]:
     """The actions in which an argument is sensitive, and those that certainly do not have it."""
     actions = reach.actions.items()
     return (

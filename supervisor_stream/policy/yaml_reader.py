@@ -44,9 +44,9 @@ _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
 @dataclass(slots=True)
-class Node:
+class YamlNode:
     value: Any
-    """None, bool, int, Decimal, str, `list[Node]` or `dict[str, Node]`."""
+    """None, bool, int, Decimal, str, `list[YamlNode]` or `dict[str, YamlNode]`."""
     line: int
     """Of its key, if it has one."""
     text: str = ""
@@ -66,7 +66,7 @@ class Node:
         return self.value
 
 
-def read_yaml(text: str, report: Report, max_bytes: int = MAX_FILE_BYTES) -> Node:
+def read_yaml(text: str, report: Report, max_bytes: int = MAX_FILE_BYTES) -> YamlNode:
     """The one document in normalized `text`; its value is None if there is none.
 
     Raises `PolicyError` if reading cannot go on. Lesser mistakes are added to `report`.
@@ -75,7 +75,7 @@ def read_yaml(text: str, report: Report, max_bytes: int = MAX_FILE_BYTES) -> Nod
     if found := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, found.start()) + 1
         raise report.fatal(line, "syntax", f"YAML cannot hold the character U+{ord(found[0]):04X}", "remove it")
-    reader = _Reader(text, report)
+    reader = _TreeBuilder(text, report)
     report.odd_spaces = {at: odd[0] for at, line in enumerate(reader.lines, 1) if (odd := _ODD_SPACE.search(line))}
     try:
         return _unless_secret(reader.document(), report)
@@ -86,26 +86,26 @@ def read_yaml(text: str, report: Report, max_bytes: int = MAX_FILE_BYTES) -> Nod
         raise report.fatal(reader.line, "syntax", f"this is not YAML 1.2: {error}", "correct or remove it") from None
 
 
-def _unless_secret(root: Node, report: Report) -> Node:
+def _unless_secret(root: YamlNode, report: Report) -> YamlNode:
     """The mistakes in a keyring or a token's file would quote it."""
     if "state_secret" in root.value if isinstance(root.value, dict) else may_be_secret(root.text):
         raise report.fatal(1, "bad-value", "the file holds what looks like a secret", "check the path")
     return root
 
 
-class _Reader:
+class _TreeBuilder:
     def __init__(self, text: str, report: Report) -> None:
         self.report = report
         self.lines = text.split("\n")
         self.events: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
-        self.anchors: dict[str, Node] = {}
+        self.anchors: dict[str, YamlNode] = {}
         self.line = 1
         self.tagged_line = 0
         self.size = 0
         self.characters = 0
 
-    def document(self) -> Node:
-        root = Node(None, 1)
+    def document(self) -> YamlNode:
+        root = YamlNode(None, 1)
         for event in self.events:
             if isinstance(event, events.DocumentStartEvent):
                 node = self.node(next(self.events), 1)
@@ -116,7 +116,7 @@ class _Reader:
                     raise self.report.fatal(node.line, "syntax", message, "remove the `---` and join the two")
         return root
 
-    def node(self, event: Any, depth: int) -> Node:
+    def node(self, event: Any, depth: int) -> YamlNode:
         line = self.line = event.start_mark.line + 1
         if isinstance(event, events.AliasEvent):
             return self.alias(event.anchor, depth)
@@ -129,7 +129,7 @@ class _Reader:
             value = self.mapping(depth) if isinstance(event, events.MappingStartEvent) else self.sequence(depth)
             children = value.values() if isinstance(value, dict) else value
             height = 1 + max((child.height for child in children), default=0)
-            node = Node(value, line, "", False, self.size - size, self.characters - characters, height)
+            node = YamlNode(value, line, "", False, self.size - size, self.characters - characters, height)
         if event.ctag is not None and not self.is_redundant(str(event.tag), node):
             self.report.error(line, "yaml-tag", _TAG_MESSAGE, self.quoting_fix(line) or _QUOTE_IT)
             self.tagged_line = line
@@ -139,11 +139,11 @@ class _Reader:
         return node
 
     @staticmethod
-    def is_redundant(tag: str, node: Node) -> bool:
+    def is_redundant(tag: str, node: YamlNode) -> bool:
         names = {str: "str", int: "int", Decimal: "float", bool: "bool", list: "seq", dict: "map"}
         return tag == _STANDARD_TAG + names.get(type(node.value), "null")
 
-    def alias(self, anchor: str, depth: int) -> Node:
+    def alias(self, anchor: str, depth: int) -> YamlNode:
         if (target := self.anchors.get(anchor)) is None:
             message = f"YAML reads {quote('*' + anchor)} as an alias, and no finished anchor has that name"
             raise self.report.fatal(self.line, "syntax", message, "put a glob in quotes, or define the anchor above")
@@ -162,14 +162,14 @@ class _Reader:
             message = f"with its aliases expanded, the file passes the limit of {limit}"
             raise self.report.fatal(self.line, "too-large", message, "use fewer values, or fewer aliases of aliases")
 
-    def sequence(self, depth: int) -> list[Node]:
+    def sequence(self, depth: int) -> list[YamlNode]:
         items = []
         while not isinstance(event := next(self.events), events.SequenceEndEvent):
             items.append(self.node(event, depth + 1))
         return items
 
-    def mapping(self, depth: int) -> dict[str, Node]:
-        entries: dict[str, Node] = {}
+    def mapping(self, depth: int) -> dict[str, YamlNode]:
+        entries: dict[str, YamlNode] = {}
         written: dict[str, int] = {}
         while not isinstance(event := next(self.events), events.MappingEndEvent):
             key, node = self.node(event, depth + 1), self.node(next(self.events), depth + 1)
@@ -188,7 +188,7 @@ class _Reader:
                 entries[key.text] = node
         return entries
 
-    def merge(self, node: Node, entries: dict[str, Node]) -> None:
+    def merge(self, node: YamlNode, entries: dict[str, YamlNode]) -> None:
         for source in node.value if isinstance(node.value, list) else [node]:
             if isinstance(source.value, dict):
                 for key, child in source.value.items():
@@ -196,14 +196,14 @@ class _Reader:
             else:
                 self.report.error(node.line, "syntax", "`<<` can only merge mappings", "write `<<: *anchor`")
 
-    def scalar(self, event: Any) -> Node:
+    def scalar(self, event: Any) -> YamlNode:
         text: str = event.value
         if event.style == '"' and _UNCARRIABLE.search(text):
             # JSON writers spell an emoji as two escapes.
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
             if _UNCARRIABLE.search(text):
                 raise self.report.fatal(self.line, "syntax", "text cannot hold NUL or a lone surrogate", "remove it")
-        node = Node(text, self.line, text, characters=len(text))
+        node = YamlNode(text, self.line, text, characters=len(text))
         if event.style is None and (event.ctag is None or event.tag != _STANDARD_TAG + "str"):
             try:
                 node.value = _resolve(text)

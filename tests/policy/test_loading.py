@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from supervisor_stream.policy import load_policy, parse_policy
-from supervisor_stream.policy.build import CACHED_NAMES
+from supervisor_stream.policy.loader import CACHED_NAMES
 from supervisor_stream.policy.model import Capacity, Queue, Stop, Window
 
 SHOP = """\

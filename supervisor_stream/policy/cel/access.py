@@ -7,9 +7,8 @@ from typing import Any
 from supervisor_stream.policy.cel import numbers
 from supervisor_stream.policy.cel.code import SCOPE, Code, Frame, combine
 from supervisor_stream.policy.cel.display import describe
-from supervisor_stream.policy.cel.errors import CompileError, nearest
-from supervisor_stream.policy.cel.syntax import Node
-from supervisor_stream.policy.cel.times import MILLISECOND_NS, Timestamp
+from supervisor_stream.policy.cel.syntax import CompileError, Node, closest_name
+from supervisor_stream.policy.cel.timestamps import MILLISECOND_NS, Timestamp
 from supervisor_stream.policy.cel.values import CHARACTERS_PER_STEP, to_key, type_name
 from supervisor_stream.policy.scope import ExpressionError, Scope
 
@@ -75,7 +74,7 @@ def field(node: Node, target: Code) -> Code:
         raise CompileError(f"`{target.node.label}` is a list, so it has no field `{node.name}`", fix)
     target.require({"map"}, f"a map with a field `{node.name}`")
     if target.fields and node.name not in target.fields:
-        raise CompileError(f"`{target.node.label}` has no field `{node.name}`", nearest(node.name, target.fields))
+        raise CompileError(f"`{target.node.label}` has no field `{node.name}`", closest_name(node.name, target.fields))
     name, read, is_test = node.name, target.run, node.form == "has"
 
     def run(scope: Scope, frame: Frame) -> Any:

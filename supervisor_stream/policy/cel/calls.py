@@ -4,11 +4,11 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from supervisor_stream.policy.cel import access, macros
+from supervisor_stream.policy.cel import access
 from supervisor_stream.policy.cel.code import SCOPE, Code, Frame, Run, blank_scope, combine
-from supervisor_stream.policy.cel.errors import CompileError, nearest
 from supervisor_stream.policy.cel.library import LIBRARY, Overload
-from supervisor_stream.policy.cel.syntax import Node
+from supervisor_stream.policy.cel.operators import MACROS
+from supervisor_stream.policy.cel.syntax import CompileError, Node, closest_name
 from supervisor_stream.policy.cel.values import a_kind, type_name
 from supervisor_stream.policy.scope import ExpressionError, Scope
 
@@ -51,10 +51,10 @@ def look_up(node: Node) -> Callable[[list[Code]], Code]:
 def _unknown(node: Node) -> CompileError:
     name = node.name
     functions = {each for form, each in LIBRARY if form == "function"} | {"has", *_policy_functions()}
-    methods = {each for form, each in LIBRARY if form == "method"} | set(macros.NAMES)
+    methods = {each for form, each in LIBRARY if form == "method"} | set(MACROS)
     if name == "has":
         return CompileError("`has` takes one field", "write `has(args.name)`")
-    if name in macros.NAMES:
+    if name in MACROS:
         return CompileError(f"`{name}` takes a name and an expression", f"write `list.{name}(x, …)`")
     if name in functions:
         return CompileError(f"`{name}` is a function, not a method", f"write `{name}(x)`")
@@ -65,7 +65,7 @@ def _unknown(node: Node) -> CompileError:
     if other := _ELSEWHERE.get(name):
         fix = f"write `{other}(x)`" if other in functions else f"write `x.{other}(…)`"
     else:
-        fix = nearest(name, functions if node.form == "function" else methods)
+        fix = closest_name(name, functions if node.form == "function" else methods)
     return CompileError(f"no function is named `{name}`", fix)
 
 

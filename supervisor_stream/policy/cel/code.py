@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from supervisor_stream.policy.cel.display import describe
-from supervisor_stream.policy.cel.errors import CompileError
-from supervisor_stream.policy.cel.syntax import Node
+from supervisor_stream.policy.cel.syntax import CompileError, Node
 from supervisor_stream.policy.cel.values import a_kind
 from supervisor_stream.policy.scope import ExpressionError, Scope
 

@@ -3,11 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from supervisor_stream.policy.cel import access, calls, macros
+from supervisor_stream.policy.cel import access, calls
 from supervisor_stream.policy.cel.code import Code, Frame, blank_scope
-from supervisor_stream.policy.cel.errors import CompileError, respelling
-from supervisor_stream.policy.cel.operators import OPERATORS
-from supervisor_stream.policy.cel.syntax import Node
+from supervisor_stream.policy.cel.operators import OPERATORS, macro
+from supervisor_stream.policy.cel.syntax import CompileError, Node, closest_name
 from supervisor_stream.policy.cel.values import TYPES
 from supervisor_stream.policy.scope import ExpressionError, Scope
 
@@ -97,10 +96,9 @@ class Compiler:
         if name in TYPES:
             return access.constant(node, TYPES[name])
         known = {*access.VARIABLES, "memory", *(item.node.name for item in self._items)}
-        fix = respelling(_ELSEWHERE.get(name, name), known | {"true", "false", "null"})
-        raise CompileError(
-            f"no variable is named `{name}`", fix or f"write `args.{name}` for an argument, or `'{name}'` for text"
-        )
+        otherwise = f"write `args.{name}` for an argument, or `'{name}'` for text"
+        fix = closest_name(_ELSEWHERE.get(name, name), known | {"true", "false", "null"}, otherwise)
+        raise CompileError(f"no variable is named `{name}`", fix)
 
     def _macro(self, node: Node) -> Code:
         over_node, variable, *body_nodes = node.children
@@ -110,7 +108,7 @@ class Compiler:
         self._items.append(access.item_of_macro(variable, slot, over.fields if over.kind == "list" else frozenset()))
         bodies = [self.compile(body) for body in body_nodes]
         self._items.pop()
-        return macros.macro(node, over, slot, bodies)
+        return macro(node, over, slot, bodies)
 
     def _fold(self, code: Code) -> Code:
         if self._scope.steps_left < 0:

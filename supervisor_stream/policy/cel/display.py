@@ -158,3 +158,14 @@ def preview(value: Any) -> Any:
         return entries | ({"…": rest} if rest else {})
 
     return convert(value)
+
+
+def require_text(function: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise ExpressionError(f"{function}() needs a string, not {a_kind(type_name(value))}")
+    return value
+
+
+def excerpt(text: str) -> str:
+    """A short, printable quotation of a user's text, for an error message."""
+    return ascii(text if len(text) <= 60 else text[:60] + "...")

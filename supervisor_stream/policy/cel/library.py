@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
-from supervisor_stream.policy.cel import numbers, patterns, strings, times
+from supervisor_stream.policy.cel import numbers, strings, timestamps
 from supervisor_stream.policy.cel.display import describe, scalar_text
-from supervisor_stream.policy.cel.times import SECOND_NS, Duration, Timestamp
+from supervisor_stream.policy.cel.timestamps import SECOND_NS, Duration, Timestamp
 from supervisor_stream.policy.cel.values import ITEMS_PER_STEP, Type, type_name
 from supervisor_stream.policy.scope import ExpressionError, Number, Scope
 
@@ -87,7 +87,7 @@ def _encode(scope: Scope, text: str) -> bytes:
 
 def _zone(scope: Scope, name: str) -> tzinfo:
     scope.spend(_ZONE_STEPS)
-    return times.read_zone(name)
+    return timestamps.read_zone(name)
 
 
 def _define_arithmetic() -> None:
@@ -129,7 +129,7 @@ def _define_conversions() -> None:
     define("int", "timestamp", lambda _, time: time.since_epoch_ns // SECOND_NS)
     define("uint", "number", lambda _, number: _unsigned(numbers.truncate(number)))
     define("uint", "string", lambda scope, text: _unsigned(numbers.whole(_double(scope, text))), 24)
-    define("timestamp", "string", lambda _, text: times.read_timestamp(text), 20)
+    define("timestamp", "string", lambda _, text: timestamps.read_timestamp(text), 20)
     define("timestamp", "number", lambda _, seconds: Timestamp(numbers.truncate(numbers.multiply(seconds, SECOND_NS))))
     define("duration", "string", _duration, 8)
     define("type", "any", lambda _, value: Type(type_name(value)))
@@ -138,7 +138,7 @@ def _define_conversions() -> None:
 
 def _duration(scope: Scope, text: str) -> Duration:
     scope.spend(min(len(text), 64) * 2)
-    return times.read_duration(text)
+    return timestamps.read_duration(text)
 
 
 def _define_calendar(name: str, read: Callable[[datetime], int]) -> None:
@@ -156,12 +156,12 @@ def _define_all() -> None:
     for form in ("function", "method"):
         for kind in ("string", "list", "map", "bytes"):
             _define(form, "size", kind, "number", lambda _, value: len(value), 2)
-        _define(form, "matches", "string any", "bool", patterns.matches, 12, patterns.read_pattern)
+        _define(form, "matches", "string any", "bool", strings.matches, 12, strings.read_pattern)
     _define("function", "strings.quote", "string", "string", strings.quote)
     for name, (call, returns, signatures) in strings.METHODS.items():
         for takes in signatures:
             _define("method", name, takes, returns, call, 2 + len(takes.split()))
-    for name, read in times.CALENDAR.items():
+    for name, read in timestamps.CALENDAR.items():
         _define_calendar(name, read)
     for name, unit in (("getHours", "h"), ("getMinutes", "m"), ("getSeconds", "s"), ("getMilliseconds", "ms")):
         _define_length(name, unit)

@@ -12,8 +12,7 @@ from typing import Any
 from cel_expr_python import cel
 
 from supervisor_stream.policy.cel import numbers
-from supervisor_stream.policy.cel.errors import CompileError
-from supervisor_stream.policy.cel.syntax import Node
+from supervisor_stream.policy.cel.syntax import CompileError, Node
 from supervisor_stream.policy.cel.values import type_name
 from supervisor_stream.protocol.text import shorten, visible
 

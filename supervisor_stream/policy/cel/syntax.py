@@ -1,14 +1,16 @@
-"""The tree of an expression, and its canonical spelling.
+"""The tree of an expression, its canonical spelling, and the error for one that does not compile.
 
 The spelling is stored with a budget's spend. Changing it would make every stored budget look redefined.
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 from supervisor_stream.policy.cel.display import scalar_text
+from supervisor_stream.policy.diagnostics import respell
 from supervisor_stream.protocol.text import shorten
 
 Form = Literal["literal", "name", "field", "has", "index", "operator", "function", "method", "macro", "list", "map"]
@@ -101,3 +103,17 @@ def _spell(node: Node) -> str:
         case "index":
             return f"{target}[{children[1].canonical}]"
     return f"{target}.{name}({_listed(children[1:])})"
+
+
+class CompileError(Exception):
+    """What is wrong and how to put it right. The loader adds the file and line."""
+
+    def __init__(self, message: str, fix: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.fix = fix
+
+
+def closest_name(name: str, known: Collection[str], otherwise: str | None = None) -> str:
+    """The fix for a name that is not known."""
+    return respell(name, known, otherwise or "use one of " + ", ".join(f"`{each}`" for each in sorted(known)), 0.7)

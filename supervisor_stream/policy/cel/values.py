@@ -9,7 +9,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from supervisor_stream.policy.cel.times import Duration, Timestamp
+from supervisor_stream.policy.cel.timestamps import Duration, Timestamp
 from supervisor_stream.policy.scope import ExpressionError
 
 CHARACTERS_PER_STEP = 128

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from supervisor_stream.policy.cel.display import require_text
 from supervisor_stream.policy.functions import local_time
 from supervisor_stream.policy.functions.emails import emails
+from supervisor_stream.policy.functions.lists import total
 from supervisor_stream.policy.functions.pii import pii
 from supervisor_stream.policy.functions.sql import SQL_FIELDS, check_dialect, sql
-from supervisor_stream.policy.functions.total import total
 from supervisor_stream.policy.functions.url import url
-from supervisor_stream.policy.functions.values import require_text
 from supervisor_stream.policy.scope import Scope
 
 __all__ = ["FUNCTIONS", "Function"]

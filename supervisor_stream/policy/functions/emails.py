@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from supervisor_stream.policy.cel.values import keys_of, to_key
-from supervisor_stream.policy.functions.hosts import host_name, host_steps
-from supervisor_stream.policy.functions.values import excerpt, type_name
+from supervisor_stream.policy.cel.display import excerpt
+from supervisor_stream.policy.cel.values import a_kind, keys_of, to_key, type_name
+from supervisor_stream.policy.functions.url import host_name, host_steps
 from supervisor_stream.policy.scope import ExpressionError, Scope
 
 # Possessive and with disjoint first characters, so matching never backtracks.
@@ -47,7 +47,7 @@ def _texts(scope: Scope, value: Any) -> Iterator[str]:
             scope.spend(10 + 4 * len(item))
             pending.extend(reversed(_recipients_in(scope, item)))
         elif item is not None:
-            raise ExpressionError(f"emails() needs addresses, not {type_name(item)}")
+            raise ExpressionError(f"emails() needs addresses, not {a_kind(type_name(item))}")
 
 
 def _recipients_in(scope: Scope, entry: dict[Any, Any]) -> list[Any]:

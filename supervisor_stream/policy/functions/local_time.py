@@ -4,8 +4,8 @@ import re
 from datetime import datetime
 from typing import Any
 
-from supervisor_stream.policy.cel.times import Timestamp, read_timestamp, read_zone
-from supervisor_stream.policy.functions.values import excerpt, require_text
+from supervisor_stream.policy.cel.display import excerpt, require_text
+from supervisor_stream.policy.cel.timestamps import Timestamp, read_timestamp, read_zone
 from supervisor_stream.policy.scope import ExpressionError, Scope
 
 _STEPS = 1_000

@@ -11,8 +11,35 @@ from typing import Any
 
 import re2
 
-from supervisor_stream.policy.functions.checksums import IBAN_LENGTHS, iban_size_bytes, is_card
 from supervisor_stream.policy.scope import Scope
+
+# Each network's leading digits and lengths: Visa, Mastercard and Mir, American Express, Diners and JCB, the rest.
+_CARD = re.compile(
+    rb"4\d{12}(?:\d{3}){0,2}|(?:5\d|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}(?:\d\d)?|35\d{14,17}|6\d{15,18}"
+)
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
+
+_COUNTRIES_BY_LENGTH = {
+    15: "NO",
+    16: "BE",
+    18: "DK FI FK FO GL NL SD",
+    19: "MK SI",
+    20: "AT BA EE KZ LT LU MN XK",
+    21: "CH HR LI LV",
+    22: "BG BH CR DE GB GE IE ME RS VA",
+    23: "AE GI IL IQ OM SO TL",
+    24: "AD CZ ES MD PK RO SA SE SK TN VG",
+    25: "LY PT ST",
+    26: "IS TR",
+    27: "BI DJ FR GR IT MC MR SM",
+    28: "AL AZ BY CY DO GT HN HU LB NI PL SV",
+    29: "BR EG PS QA UA",
+    30: "JO KW MU YE",
+    31: "MT SC",
+    32: "LC",
+    33: "RU",
+}
+_IBAN_LENGTHS = {code.encode(): length for length, codes in _COUNTRIES_BY_LENGTH.items() for code in codes.split()}
 
 KINDS = ("api_key", "card", "email", "iban", "phone", "ssn")
 
@@ -48,7 +75,7 @@ _SHAPES = {
     }.items()
 }
 _NUMBER_RUN = re2.compile(rb"\d(?:(?:\.| ?-? ?)\d){8,}", _OPTIONS)
-_IBAN_START = re2.compile(rb"(?i)\b(?:" + b"|".join(IBAN_LENGTHS) + rb")[ -]?\d\d(?:[ -]?[a-z0-9]){4}", _OPTIONS)
+_IBAN_START = re2.compile(rb"(?i)\b(?:" + b"|".join(_IBAN_LENGTHS) + rb")[ -]?\d\d(?:[ -]?[a-z0-9]){4}", _OPTIONS)
 
 # These see only a run of digits, or a few bytes beside one.
 _GROUP = re.compile(rb"\d+")
@@ -72,6 +99,22 @@ _PLAIN = {
     **dict.fromkeys((0x2212, *range(0x2010, 0x2016)), ord("-")),
     **dict.fromkeys((0xAD, 0x2060, 0xFEFF, *range(0x200B, 0x2010))),
 }
+
+
+def _is_card(digits: bytes) -> bool:
+    if not _CARD.fullmatch(digits):
+        return False
+    # Luhn's check: from the right, every second digit is doubled.
+    return (sum(digits[::-2]) + sum(digits[-2::-2].translate(_DOUBLED)) - ord("0") * len(digits)) % 10 == 0
+
+
+def _iban_size_bytes(data: bytes) -> int:
+    """How much of the start of `data` is a valid IBAN, with its spaces and dashes; 0 if none is there."""
+    length = _IBAN_LENGTHS[data[:2].upper()]
+    if (match := re.match(rb"(?:[ -]?[A-Za-z0-9]){%d}" % length, data)) is None:
+        return 0
+    iban = match[0].translate(None, b" -").decode()
+    return match.end() if int("".join(str(int(char, 36)) for char in iban[4:] + iban[:4])) % 97 == 1 else 0
 
 
 def pii(scope: Scope, value: Any) -> list[str]:
@@ -113,7 +156,7 @@ def _without_ibans(scope: Scope, data: bytes) -> bytes:
     for match in _IBAN_START.finditer(data):
         scope.spend(55)
         start = match.start()
-        if start >= position and (length := iban_size_bytes(data[start : start + 70])):
+        if start >= position and (length := _iban_size_bytes(data[start : start + 70])):
             kept.append(data[position:start])
             position = start + length
     return b"\n".join([*kept, data[position:]])
@@ -146,8 +189,8 @@ def _is_other(before: bytes) -> bool:
 
 def _has_card(scope: Scope, run: bytes, groups: list[bytes]) -> bool:
     if run.count(b".") == 1 and len(groups) == 2:  # A decimal fraction.
-        return is_card(groups[0])
-    if is_card(b"".join(groups)):
+        return _is_card(groups[0])
+    if _is_card(b"".join(groups)):
         return True
     # A card may share its run with a quantity before it, or an expiry date after.
     for first, group in enumerate(groups):
@@ -157,6 +200,6 @@ def _has_card(scope: Scope, run: bytes, groups: list[bytes]) -> bool:
             for part in groups[first : first + 5]:
                 if len(part) < 3:
                     break
-                if is_card(digits := digits + part):
+                if _is_card(digits := digits + part):
                     return True
     return False

@@ -5,12 +5,12 @@ allow-lists get bypassed, so whatever they read differently is an error here.
 """
 
 import re
+import unicodedata
 from ipaddress import IPv4Address, IPv6Address
 from string import ascii_letters, digits
 from typing import Any
 
-from supervisor_stream.policy.functions.hosts import host_name, host_steps
-from supervisor_stream.policy.functions.values import excerpt, require_text
+from supervisor_stream.policy.cel.display import excerpt, require_text
 from supervisor_stream.policy.scope import ExpressionError, Scope
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*+)://")
@@ -23,6 +23,13 @@ _HIDDEN_SEPARATOR = re.compile(r"/|;|%2F|%5C|%3B|%00")
 _UNRESERVED = frozenset(ascii_letters + digits + "-._~")
 # `tel:911` and `javascript:1` look like a host and a port.
 _HOSTLESS_SCHEMES = frozenset({"about", "blob", "data", "file", "ftp", "http", "https", "javascript", "sms", "tel"})
+
+MAX_HOST_LENGTH = 253  # RFC 1035
+
+_LABEL = re.compile(r"[a-z0-9_-]{1,63}")
+
+# IDNA 2003 drops or rewrites these and IDNA 2008 keeps them, so they lead two clients to two hosts.
+_DEVIATIONS = frozenset("\u00df\u1e9e\u03c2\u03a3\u200c\u200d")
 
 
 def url(scope: Scope, value: Any) -> dict[str, str]:
@@ -108,3 +115,37 @@ def _climbs_for_some_servers(segments: list[str]) -> bool:
 def _unescape(escape: re.Match[str]) -> str:
     char = chr(int(escape[0][1:], 16))
     return char if char in _UNRESERVED else escape[0].upper()
+
+
+def host_name(text: str) -> str:
+    """The one spelling of a host: lower case, ASCII, no trailing dot. Raises `ValueError` for anything doubtful."""
+    if len(text) > MAX_HOST_LENGTH + 1:
+        raise ValueError(f"its host passes the limit of {MAX_HOST_LENGTH} characters")
+    labels = [label.lower() if label.isascii() else _punycode(label) for label in text.removesuffix(".").split(".")]
+    if not all(_LABEL.fullmatch(label) for label in labels):
+        raise ValueError("it has no valid host name")
+    return ".".join(labels)
+
+
+def host_steps(text: str) -> int:
+    # Punycode is quadratic in a label's length, and written in Python.
+    return min(text.count("."), MAX_HOST_LENGTH) * 2 if text.isascii() else 50 * min(len(text), MAX_HOST_LENGTH)
+
+
+def _punycode(label: str) -> str:
+    lowered = label.lower()
+    # Full-width letters, the Kelvin sign and the like become ASCII in some clients and not in others.
+    plain = (
+        len(label) <= 63
+        and _DEVIATIONS.isdisjoint(label)
+        and unicodedata.normalize("NFKC", label) == label
+        and all(char.isascii() or unicodedata.category(char)[0] in "LM" for char in label)
+    )
+    if plain:
+        try:
+            encoded = lowered.encode("idna")
+            if encoded == b"xn--" + lowered.encode("punycode"):
+                return encoded.decode()
+        except UnicodeError:
+            pass
+    raise ValueError("its host has characters that clients read differently")

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from supervisor_stream.policy.cel.display import require_text
 from supervisor_stream.policy.functions.sql.dialects import Dialect, check_dialect, dialect_named
-from supervisor_stream.policy.functions.sql.lexer import MAX_TOKENS, Script, Unreadable, lex
-from supervisor_stream.policy.functions.values import require_text
+from supervisor_stream.policy.functions.sql.lexer import MAX_TOKENS, Script, UnreadableSql, lex
 from supervisor_stream.policy.scope import ExpressionError, Scope
 
 __all__ = ["SQL_FIELDS", "check_dialect", "sql"]
@@ -48,7 +48,7 @@ def _read(scope: Scope, text: str, dialect: Dialect) -> dict[str, Any] | str:
     scope.spend(10 + len(text))
     try:
         script = _script(text, dialect)
-    except Unreadable as problem:
+    except UnreadableSql as problem:
         scope.spend(_STEPS_TO_LEX_A_TOKEN * min(len(text), MAX_TOKENS))
         return str(problem)
     scope.spend(_STEPS_TO_LEX_A_TOKEN * script.size)
@@ -79,5 +79,5 @@ def _description(text: str, dialect: Dialect) -> tuple[dict[str, Any] | str, int
     effort = Effort()
     try:
         return describe(_script(text, dialect), dialect, effort), effort.turns
-    except Unreadable as problem:
+    except UnreadableSql as problem:
         return str(problem), effort.turns

@@ -6,7 +6,8 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from supervisor_stream.policy.functions.values import excerpt, type_name
+from supervisor_stream.policy.cel.display import excerpt
+from supervisor_stream.policy.cel.values import a_kind, type_name
 from supervisor_stream.policy.scope import ExpressionError
 
 
@@ -127,7 +128,7 @@ _SPELLINGS = {
 
 def dialect_named(name: Any) -> Dialect:
     if not isinstance(name, str):
-        raise ExpressionError(f"sql() needs the dialect's name as a string, not {type_name(name)}")
+        raise ExpressionError(f"sql() needs the dialect's name as a string, not {a_kind(type_name(name))}")
     plain = re.sub("[ _-]", "", name[:40].lower())
     if (dialect := _DIALECTS.get(_SPELLINGS.get(plain, plain))) is None:
         raise ExpressionError(f"sql() has no dialect {excerpt(name)}; use one of {', '.join(_DIALECTS)}")

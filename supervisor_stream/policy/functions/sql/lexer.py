@@ -22,15 +22,15 @@ _MARKS = {"IN": "I", "VALUES": "V", "(": "(", ")": ")", ",": ","} | dict.fromkey
 _LONG_LIST = re.compile(r"I\(c((?:,c){16,}+)\)|V\(c(?:,c)*+\)((?:,\(c(?:,c)*+\)){16,}+)")
 
 
-class Unreadable(Exception):
+class UnreadableSql(Exception):
     """The text is not SQL that can be judged. The message never quotes a string, which may be a secret."""
 
 
-class OverLimit(Unreadable):
+class OverLimit(UnreadableSql):
     """Reading the text would take too much work."""
 
 
-class _NeverValid(Unreadable):
+class _NeverValid(UnreadableSql):
     """The database would refuse this too."""
 
 
@@ -52,11 +52,11 @@ class Script(NamedTuple):
 
 def lex(text: str, dialect: Dialect) -> Script:
     if _CONTROL.search(text):
-        raise Unreadable("it has a NUL or a lone surrogate")
+        raise UnreadableSql("it has a NUL or a lone surrogate")
     text = text.removeprefix("\ufeff")
     tokens = list(_scan(text, dialect.tokens, dialect))
     if dialect.other_tokens and "\\" in text and _reads_differently(_scan(text, dialect.other_tokens, dialect), tokens):
-        raise Unreadable("where a string ends depends on the server's setting for backslashes; write a quote as ''")
+        raise UnreadableSql("where a string ends depends on the server's setting for backslashes; write a quote as ''")
     # Snowflake chains whole statements with its flow operator.
     separators = (";", "->>") if dialect.name == "snowflake" else (";",)
     statements: list[list[Token]] = [[]]
@@ -66,15 +66,15 @@ def lex(text: str, dialect: Dialect) -> Script:
         else:
             statements[-1].append(token)
     if not any(statements):
-        raise Unreadable("it has no statement")
+        raise UnreadableSql("it has no statement")
     return Script([statement for statement in statements if statement], len(tokens))
 
 
 def _without_long_lists(tokens: list[Token]) -> list[Token]:
     """Keeps only the first of a list of constants, or of rows of them. Most long SQL is that, and no fact is in it."""
-    outline = "".join(["c" if token.kind in ("number", "string") else _MARKS.get(token.key, " ") for token in tokens])
+    parsed = "".join(["c" if token.kind in ("number", "string") else _MARKS.get(token.key, " ") for token in tokens])
     kept, position = [], 0
-    for found in _LONG_LIST.finditer(outline):
+    for found in _LONG_LIST.finditer(parsed):
         start, end = found.span(found.lastindex or 0)
         kept += tokens[position:start]
         position = end
@@ -91,7 +91,7 @@ def _reads_differently(other: Iterator[Token], tokens: list[Token]) -> bool:
                 return True  # What came before would run, even if the rest is nonsense.
     except _NeverValid:
         return False
-    except Unreadable:
+    except UnreadableSql:
         return True
     return differs
 
@@ -112,7 +112,7 @@ def _scan(text: str, pattern: re.Pattern[str], dialect: Dialect) -> Iterator[Tok
                 raise _NeverValid(f"the dollar quote on line {line} is not closed")
             kind, end = "string", closing + len(match[0])
         elif kind == "line_comment" and _DOUBTFUL_LINE_END.search(match[0].rstrip()):
-            raise Unreadable(f"servers disagree about where the comment on line {line} ends")
+            raise UnreadableSql(f"servers disagree about where the comment on line {line} ends")
         piece = text[position:end]
         if kind not in ("space", "line_comment", "block_comment"):
             if (count := count + 1) > MAX_TOKENS:
@@ -123,11 +123,11 @@ def _scan(text: str, pattern: re.Pattern[str], dialect: Dialect) -> Iterator[Tok
         position, line = end, line + piece.count("\n")
 
 
-def _stuck(rest: str, line: int) -> Unreadable:
+def _stuck(rest: str, line: int) -> UnreadableSql:
     if rest[0] in "'\"`":
         return _NeverValid(f"the quote on line {line} is not closed")
     # `\N` is MySQL's old spelling of NULL.
-    problem = _NeverValid if rest[0] == "\\" and rest != "\\N" else Unreadable
+    problem = _NeverValid if rest[0] == "\\" and rest != "\\N" else UnreadableSql
     return problem(f"line {line} has syntax that is not supported, starting at {rest[0]!a}")
 
 
@@ -135,19 +135,19 @@ def _check(token: Token, previous: Token) -> None:
     if token.kind == "word":
         # SQL Server reads `1DELETE` as two tokens.
         if previous.kind in ("number", "parameter") and previous.start + len(previous.text) == token.start:
-            raise Unreadable(f"a number runs into a word on line {token.line}")
+            raise UnreadableSql(f"a number runs into a word on line {token.line}")
         if not token.text.isascii() and (token.key.isascii() or not unicodedata.is_normalized("NFKC", token.text)):
-            raise Unreadable(f"a word on line {token.line} has look-alike letters; quote it")
+            raise UnreadableSql(f"a word on line {token.line} has look-alike letters; quote it")
     elif token.kind == previous.kind == "string" and previous.text[0] in "eE":
-        raise Unreadable(f"an escape string is continued on line {token.line}; join the parts with ||")
+        raise UnreadableSql(f"an escape string is continued on line {token.line}; join the parts with ||")
 
 
 def _comment_end(text: str, position: int, dialect: Dialect, line: int) -> int:
     depth = 1
     for mark in _COMMENT_MARK.finditer(text, position):
         if mark[0] == "/*" and not dialect.nests_comments:
-            raise Unreadable(f"the comment on line {line} has another inside it")
+            raise UnreadableSql(f"the comment on line {line} has another inside it")
         depth += 1 if mark[0] == "/*" else -1
         if depth == 0:
             return mark.end()
-    raise Unreadable(f"the comment on line {line} is not closed")
+    raise UnreadableSql(f"the comment on line {line} is not closed")

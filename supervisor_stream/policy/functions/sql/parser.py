@@ -17,7 +17,7 @@ from sqlglot.tokenizer_core import Token as ParserToken
 from sqlglot.tokenizer_core import TokenType
 
 from supervisor_stream.policy.functions.sql.dialects import Dialect
-from supervisor_stream.policy.functions.sql.lexer import OverLimit, Token, Unreadable
+from supervisor_stream.policy.functions.sql.lexer import OverLimit, Token, UnreadableSql
 
 MAX_DEPTH = 32
 MAX_CHAIN = 200
@@ -141,15 +141,15 @@ def _parse(tokens: list[Token], dialect: Dialect, effort: Effort) -> Tree:
         _check_type_depth(prepared, parser.TYPE_TOKENS)
         (root,) = parser.parse(prepared, metered)
         if root is None:
-            raise Unreadable("it has no statement")
-    except (Unreadable, RecursionError):
+            raise UnreadableSql("it has no statement")
+    except (UnreadableSql, RecursionError):
         raise
     except ParseError as error:
         if parser._node_count > parser.max_nodes:
             raise _too_much_effort() from None
-        raise Unreadable(_where(error, tokens, offsets)) from None
+        raise UnreadableSql(_where(error, tokens, offsets)) from None
     except Exception:  # On malformed input sqlglot also raises TokenError, TypeError, IndexError and others.
-        raise Unreadable(f"the statement on line {tokens[0].line} has a syntax error") from None
+        raise UnreadableSql(f"the statement on line {tokens[0].line} has a syntax error") from None
     finally:
         _parsing.reset(silenced)
         effort.turns += most_turns - length_hint(turns)
@@ -190,7 +190,7 @@ def _prepare(tokens: list[ParserToken], quoted: set[tuple[int, int]]) -> list[Pa
     if not quoted <= {(token.start, token.end) for token in tokens} or any(
         token.comments or token.token_type in (TokenType.HEREDOC_STRING, TokenType.RAW_STRING) for token in tokens
     ):
-        raise Unreadable("its quotes or comments can be read in two ways")
+        raise UnreadableSql("its quotes or comments can be read in two ways")
     for token in tokens:
         # Keeps calls as written. sqlglot's rewrites of the functions it knows drop some arguments and double others.
         if token.token_type == TokenType.R_PAREN:

@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from supervisor_stream.policy.functions.sql import effects, facts
 from supervisor_stream.policy.functions.sql.dialects import Dialect, listed
-from supervisor_stream.policy.functions.sql.lexer import OverLimit, Script, Token, Unreadable
+from supervisor_stream.policy.functions.sql.lexer import OverLimit, Script, Token, UnreadableSql
 from supervisor_stream.policy.functions.sql.parser import Effort, Tree, parse
 
 _QUERY_STARTS = frozenset({"SELECT", "WITH", "VALUES", "TABLE", "FROM", "("})
@@ -53,7 +53,7 @@ def describe(script: Script, dialect: Dialect, effort: Effort) -> dict[str, Any]
     for tokens in script.statements:
         try:
             statements.append(_read(tokens, dialect, effort))
-        except Unreadable as problem:
+        except UnreadableSql as problem:
             # The body of a routine or block has semicolons, and its pieces are not statements.
             if isinstance(problem, OverLimit) or all(earlier.read_only for earlier in statements):
                 raise
@@ -123,7 +123,7 @@ def _read_plain(tokens: list[Token], dialect: Dialect, effort: Effort) -> _State
     first = tokens[0].key
     is_query = first in _QUERY_STARTS
     if not is_query and first not in listed("statements"):
-        raise Unreadable(f"line {tokens[0].line} does not start with a known statement")
+        raise UnreadableSql(f"line {tokens[0].line} does not start with a known statement")
     unmarked = _unmarked_statements(tokens) if dialect.name == "tsql" else []
     kind = "select" if is_query else _kind(first)
     opaque = _Statement(
@@ -134,7 +134,7 @@ def _read_plain(tokens: list[Token], dialect: Dialect, effort: Effort) -> _State
     writes = not is_query or len(opaque.kinds) > 1 or effects.plainly_writes(tokens, dialect)
     try:
         tree = parse(tokens, dialect, effort)
-    except Unreadable as problem:
+    except UnreadableSql as problem:
         if writes and not isinstance(problem, OverLimit):
             return opaque
         raise
@@ -142,7 +142,7 @@ def _read_plain(tokens: list[Token], dialect: Dialect, effort: Effort) -> _State
     if not _complete(tree, tokens) or sorted(map(_kind, unmarked)) not in ([], _expected(kind, changes)):
         return opaque
     if is_query and not isinstance(tree.root, (exp.Query, exp.Values, *facts.WRITES)):
-        raise Unreadable(f"the statement on line {tokens[0].line} is not a query")
+        raise UnreadableSql(f"the statement on line {tokens[0].line} is not a query")
     if any(isinstance(node, exp.Into) for node in tree.nodes):
         changes.append("select_into")
     return _Statement(

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from supervisor_stream.policy.globs import Glob, NameIndex, is_glob
-from supervisor_stream.policy.kinds import Section
-from supervisor_stream.policy.layout import Code
+from supervisor_stream.policy.field_types import Section
+from supervisor_stream.policy.schema import CompiledField
+from supervisor_stream.protocol.globs import Glob, NameIndex, is_glob
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -29,7 +29,7 @@ class Use:
     reach: Reach
 
 
-class Outline:
+class ParsedPolicy:
     def __init__(self, root: Section) -> None:
         self.root = root
         self.actions = root.section("actions")
@@ -73,6 +73,6 @@ def _uses(owner: Section, reach: Reach) -> Iterator[Use]:
     for key, value in owner.items():
         held = value.values.values() if isinstance(value, Section) else value if isinstance(value, list) else [value]
         for code in held:
-            if isinstance(code, Code):
+            if isinstance(code, CompiledField):
                 for expression in code.compiled.expressions if key == "reason" else [code.compiled]:
                     yield Use(expression, code.line, key, owner, reach)

@@ -1,4 +1,4 @@
-"""Every key of the policy file, with its kind and its description. Both the loader and the JSON Schema read this."""
+"""Every key of the policy file, with its type and its description. Both the loader and the JSON Schema read this."""
 
 import copy
 from collections.abc import Callable
@@ -10,11 +10,11 @@ from zoneinfo import ZoneInfo, available_timezones
 from supervisor_stream.policy.argument_schema import ARGUMENT
 from supervisor_stream.policy.cel import CompileError, compile_expression, compile_template
 from supervisor_stream.policy.diagnostics import Report, quote, respell
-from supervisor_stream.policy.kinds import (
+from supervisor_stream.policy.field_types import (
     ANYTHING,
     DURATION,
     SIZE,
-    Kind,
+    FieldType,
     Mistake,
     choice,
     entries_of,
@@ -28,36 +28,37 @@ from supervisor_stream.policy.kinds import (
     wrong_type,
 )
 from supervisor_stream.policy.model import Window
-from supervisor_stream.policy.yaml_reader import Node
+from supervisor_stream.policy.yaml_reader import YamlNode
 
+DEFAULT_RETENTION_MS = 60 * 60_000
 _CALENDAR = ("day", "week", "month")
 
 
-class Code(NamedTuple):
+class CompiledField(NamedTuple):
     """A compiled expression or template, with its line."""
 
     compiled: Any
     line: int
 
 
-def _compile(compiler: Callable[[], Any], node: Node, key: str) -> Code:
+def _compile(compiler: Callable[[], Any], node: YamlNode, key: str) -> CompiledField:
     try:
-        return Code(compiler(), node.line)
+        return CompiledField(compiler(), node.line)
     except CompileError as error:
         raise Mistake(
             f"{quote(key)}: {error.message}", error.fix or "correct the expression", "bad-expression"
         ) from None
 
 
-def expression_source(node: Node) -> str:
+def expression_source(node: YamlNode) -> str:
     """A scalar as CEL spells it."""
     if isinstance(node.value, str):
         return node.text
     return format(node.value, "f") if isinstance(node.value, Decimal) else str(node.value).lower()
 
 
-def _expression(gives: str | None = None, *, with_result: bool = False) -> Kind:
-    def convert(node: Node, key: str, report: Report) -> Code:
+def _expression(gives: str | None = None, *, with_result: bool = False) -> FieldType:
+    def convert(node: YamlNode, key: str, report: Report) -> CompiledField:
         scalar_text(node, key, "an expression", "write one, in quotes if it starts with `[` or `{`")
         source = expression_source(node)
         code = _compile(lambda: compile_expression(source, with_result=with_result), node, key)
@@ -71,19 +72,19 @@ def _expression(gives: str | None = None, *, with_result: bool = False) -> Kind:
         return code
 
     types = {"bool": ["string", "boolean"], "number": ["string", "number"], None: ["string", "number", "boolean"]}
-    return Kind({"type": types[gives], "minimum": 0} if gives == "number" else {"type": types[gives]}, convert)
+    return FieldType({"type": types[gives], "minimum": 0} if gives == "number" else {"type": types[gives]}, convert)
 
 
 def is_amount(value: Any) -> bool:
     return type(value) in (int, Decimal) and value >= 0
 
 
-def _template(node: Node, key: str, report: Report) -> Code:
+def _template(node: YamlNode, key: str, report: Report) -> CompiledField:
     source = scalar_text(node, key, "text", "write a sentence, in quotes if it has `: ` in it").strip()
     return _compile(lambda: compile_template(source), node, key)
 
 
-def _window(node: Node, key: str, report: Report) -> Any:
+def _window(node: YamlNode, key: str, report: Report) -> Any:
     word = scalar_text(node, key, "a duration, `day`, `week` or `month`", "leave it out if it never resets").lower()
     if word in _CALENDAR:
         return word
@@ -99,14 +100,14 @@ def _zone_names() -> frozenset[str]:
     return frozenset(available_timezones() - {"localtime"})
 
 
-def _timezone(node: Node, key: str, report: Report) -> ZoneInfo:
+def _timezone(node: YamlNode, key: str, report: Report) -> ZoneInfo:
     fix = "use an IANA name, such as `UTC` or `Europe/Paris`"
     if scalar_text(node, key, "a time zone", fix) not in _zone_names():
         raise Mistake(f"no time zone is named {quote(node.text)}", respell(node.text, sorted(_zone_names()), fix))
     return ZoneInfo(node.text)
 
 
-def _version(node: Node, key: str, report: Report) -> int:
+def _version(node: YamlNode, key: str, report: Report) -> int:
     if node.value != "1" and (node.value != 1 or node.value is True):
         raise wrong_type(node, key, "1", "write `version: 1`, or upgrade supervisor-stream to read a newer file")
     return 1
@@ -156,7 +157,10 @@ _SHARED = {
     "when": (_expression("bool"), "It applies if this is true. Default: always."),
     "unless": (_expression("bool"), "It does not apply if this is true."),
     "queue": (_ID, "Who reviews its escalations. Default: the action's queue."),
-    "reason": (Kind({"type": "string"}, _template), "Told to the agent and the reviewer. May hold `${expression}`."),
+    "reason": (
+        FieldType({"type": "string"}, _template),
+        "Told to the agent and the reviewer. May hold `${expression}`.",
+    ),
     "mode": (_MODE, "`shadow` records its findings without enforcing them. Default: `enforce`."),
 }
 _RULE = record(
@@ -175,10 +179,10 @@ _BUDGET = record(
         "per": (list_of(_VALUE), "Expressions; each combination of values has its own total. Default: the tenant."),
         "limit": (_expression("number"), "The most that may be held and spent in a window."),
         "window": (
-            Kind({"anyOf": [{"enum": list(_CALENDAR)}, DURATION.schema]}, _window),
+            FieldType({"anyOf": [{"enum": list(_CALENDAR)}, DURATION.schema]}, _window),
             "A rolling duration, or the calendar's `day`, `week` or `month`. Default: it never resets.",
         ),
-        "timezone": (Kind({"type": "string"}, _timezone), "The IANA zone of a calendar window. Default: UTC."),
+        "timezone": (FieldType({"type": "string"}, _timezone), "The IANA zone of a calendar window. Default: UTC."),
         "then": (_OBJECTION, "The verdict when the cost does not fit. Default: `block`."),
     },
     required={"id": "daily-refunds", "limit": "1000"},
@@ -228,7 +232,7 @@ _CAPACITY = record(
 )
 POLICY = record(
     {
-        "version": (Kind({"enum": [1, "1"]}, _version), "The format of this file."),
+        "version": (FieldType({"enum": [1, "1"]}, _version), "The format of this file."),
         "mode": (_MODE, "`shadow` approves nearly everything and audits what would have been. Default: `enforce`."),
         "default": (choice("block", "escalate", "approve"), "For an action that is not listed. Default: `block`."),
         "grant_ttl": (DURATION, "An executor must start an approved action within this long. Default: 5m."),

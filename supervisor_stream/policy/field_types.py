@@ -1,4 +1,4 @@
-"""Kinds of value in a YAML file. Each both reads a node and describes itself in JSON Schema, so the two agree."""
+"""The types of a YAML file's fields. Each both reads a node and describes itself in JSON Schema, so the two agree."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -7,8 +7,8 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from supervisor_stream.policy.diagnostics import Report, listing, nearest, quote, respell
-from supervisor_stream.policy.times import parse_duration
-from supervisor_stream.policy.yaml_reader import Node
+from supervisor_stream.policy.time_formats import parse_duration
+from supervisor_stream.policy.yaml_reader import YamlNode
 from supervisor_stream.protocol.errors import SupervisorError
 
 # What other policy languages call it. Spelling alone would turn `review` into `revise`.
@@ -28,7 +28,7 @@ _UNITS_BYTES = dict.fromkeys(("", "b", "byte", "bytes"), 1) | {
 
 
 class Mistake(Exception):
-    """Raised by a kind; reported at the node that it was reading."""
+    """Raised by a `FieldType`; reported at the node that it was reading."""
 
     def __init__(self, message: str, fix: str, code: str = "bad-value") -> None:
         super().__init__(message)
@@ -36,12 +36,12 @@ class Mistake(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Kind:
+class FieldType:
     schema: Mapping[str, Any]
-    convert: Callable[[Node, str, Report], Any]
+    convert: Callable[[YamlNode, str, Report], Any]
     """Takes the node and its key, which is for messages."""
 
-    def read(self, node: Node, key: str, report: Report) -> Any:
+    def read(self, node: YamlNode, key: str, report: Report) -> Any:
         """The value, or None after reporting why there is none."""
         if node.broken:
             return None
@@ -77,41 +77,43 @@ class Section:
     def items(self) -> Iterator[tuple[str, Any]]:
         return iter(self.values.items())
 
-    def read(self, key: str, kind: Kind, node: Node, report: Report) -> None:
+    def read(self, key: str, field_type: FieldType, node: YamlNode, report: Report) -> None:
         self.lines[key] = node.line
-        if (value := kind.read(node, key, report)) is not None:
+        if (value := field_type.read(node, key, report)) is not None:
             self.values[key] = value
 
 
-def wrong_type(node: Node, key: str, wanted: str, fix: str) -> Mistake:
+def wrong_type(node: YamlNode, key: str, wanted: str, fix: str) -> Mistake:
     found = {dict: "a mapping", list: "a list", type(None): "empty"}.get(type(node.value), quote(node.text))
     return Mistake(f"{quote(key)} must be {wanted}, but is {found}", fix)
 
 
-def scalar_text(node: Node, key: str, wanted: str, fix: str) -> str:
+def scalar_text(node: YamlNode, key: str, wanted: str, fix: str) -> str:
     if node.value is None or isinstance(node.value, list | dict) or not node.text.strip():
         raise wrong_type(node, key, wanted, fix)
     return node.text
 
 
-def text(pattern: str, allowed: str) -> Kind:
+def text(pattern: str, allowed: str) -> FieldType:
     compiled = re.compile(pattern)
 
-    def convert(node: Node, key: str, report: Report) -> str:
+    def convert(node: YamlNode, key: str, report: Report) -> str:
         if not compiled.fullmatch(scalar_text(node, key, "a name", f"use {allowed}")):
             raise Mistake(f"{quote(node.text)} cannot be used as a name in {quote(key)}", f"use {allowed}", "bad-name")
         return node.text
 
-    return Kind({"type": ["string", "number"], "pattern": f"^{pattern}$"}, convert)
+    return FieldType({"type": ["string", "number"], "pattern": f"^{pattern}$"}, convert)
 
 
-def located(kind: Kind) -> Kind:
+def located(field_type: FieldType) -> FieldType:
     """Text with its line."""
-    return Kind(kind.schema, lambda node, key, report: Name(kind.convert(node, key, report), node.line))
+    return FieldType(
+        field_type.schema, lambda node, key, report: Name(field_type.convert(node, key, report), node.line)
+    )
 
 
-def choice(*options: str) -> Kind:
-    def convert(node: Node, key: str, report: Report) -> str:
+def choice(*options: str) -> FieldType:
+    def convert(node: YamlNode, key: str, report: Report) -> str:
         if node.text not in options:
             meant = _OUR_WORD.get(node.text.lower(), node.text)
             fix = respell(meant if meant in options else node.text, options, "use one of those")
@@ -120,20 +122,20 @@ def choice(*options: str) -> Kind:
             raise wrong_type(node, key, f"one of {listing(options)}", fix)
         return node.text
 
-    return Kind({"enum": list(options)}, convert)
+    return FieldType({"enum": list(options)}, convert)
 
 
-def whole_number(least: int, most: int = 10**12) -> Kind:
-    def convert(node: Node, key: str, report: Report) -> int:
+def whole_number(least: int, most: int = 10**12) -> FieldType:
+    def convert(node: YamlNode, key: str, report: Report) -> int:
         value = node.value
         if type(value) not in (int, Decimal) or value != int(value) or not least <= value <= most:
             raise wrong_type(node, key, "a whole number", f"write one from {least} to {most:,}, without quotes")
         return int(value)
 
-    return Kind({"type": "integer", "minimum": least, "maximum": most}, convert)
+    return FieldType({"type": "integer", "minimum": least, "maximum": most}, convert)
 
 
-def _duration_ms(node: Node, key: str, report: Report) -> int:
+def _duration_ms(node: YamlNode, key: str, report: Report) -> int:
     try:
         length_ms = parse_duration(scalar_text(node, key, "a duration", "write it like `90s`, `5m` or `7d`"))
     except SupervisorError as error:
@@ -143,7 +145,7 @@ def _duration_ms(node: Node, key: str, report: Report) -> int:
     return length_ms
 
 
-def _size_bytes(node: Node, key: str, report: Report) -> int:
+def _size_bytes(node: YamlNode, key: str, report: Report) -> int:
     fix = "write a number of bytes, or a size such as `512MiB` or `2 GB`"
     found = _SIZE.fullmatch(scalar_text(node, key, "a size", fix).strip())
     if type(node.value) in (int, Decimal):
@@ -163,60 +165,62 @@ def _size_bytes(node: Node, key: str, report: Report) -> int:
     return int(size_bytes)
 
 
-DURATION = Kind({"type": "string", "pattern": "[0-9].*[A-Za-z]", "examples": ["90s", "5m", "24h", "7d"]}, _duration_ms)
-SIZE = Kind(
+DURATION = FieldType(
+    {"type": "string", "pattern": "[0-9].*[A-Za-z]", "examples": ["90s", "5m", "24h", "7d"]}, _duration_ms
+)
+SIZE = FieldType(
     {"type": ["integer", "string"], "minimum": 1, "pattern": "^[0-9.]", "examples": ["512MiB", "2 GB"]}, _size_bytes
 )
-ANYTHING = Kind({}, lambda node, key, report: node)
+ANYTHING = FieldType({}, lambda node, key, report: node)
 
 
-def list_of(item: Kind, *, if_empty: str | None = None) -> Kind:
+def list_of(item: FieldType, *, if_empty: str | None = None) -> FieldType:
     """A list, or one item by itself. `if_empty` is the fix where an empty list could mean all or none."""
 
-    def convert(node: Node, key: str, report: Report) -> list[Any]:
+    def convert(node: YamlNode, key: str, report: Report) -> list[Any]:
         nodes = node.value if isinstance(node.value, list) else [] if node.value is None else [node]
         if if_empty and not nodes:
             raise Mistake(f"{quote(key)} is empty", if_empty)
         return [value for child in nodes if (value := item.read(child, key, report)) is not None]
 
     many = {"type": "array", "minItems": 1} if if_empty else {"type": ["array", "null"]}
-    return Kind({"anyOf": [{**many, "items": item.schema}, item.schema]}, convert)
+    return FieldType({"anyOf": [{**many, "items": item.schema}, item.schema]}, convert)
 
 
-def entries_of(item: Kind) -> Kind:
+def entries_of(item: FieldType) -> FieldType:
     """A list of mappings."""
     lenient = list_of(item)
 
-    def convert(node: Node, key: str, report: Report) -> Any:
+    def convert(node: YamlNode, key: str, report: Report) -> Any:
         if node.value is not None and not isinstance(node.value, list):
             raise wrong_type(node, key, "a list", "start each entry with `- id: NAME`")
         return lenient.convert(node, key, report)
 
-    return Kind({"type": ["array", "null"], "items": item.schema}, convert)
+    return FieldType({"type": ["array", "null"], "items": item.schema}, convert)
 
 
-def map_of(item: Kind, keys: Kind, *, if_null: str | None = None) -> Kind:
+def map_of(item: FieldType, keys: FieldType, *, if_null: str | None = None) -> FieldType:
     """A mapping whose keys the author chooses."""
 
-    def convert(node: Node, key: str, report: Report) -> Section:
+    def convert(node: YamlNode, key: str, report: Report) -> Section:
         if if_null and node.value is None:
             raise Mistake(f"{quote(key)} is empty", if_null)
         section = Section(node.line)
         for name, child in _entries(node, key).items():
-            if keys.read(Node(name, child.line, name), key, report) is not None:
+            if keys.read(YamlNode(name, child.line, name), key, report) is not None:
                 section.read(name, item, child, report)
         return section
 
     types = "object" if if_null else ["object", "null"]
     names = {"pattern": keys.schema["pattern"]}
-    return Kind({"type": types, "propertyNames": names, "additionalProperties": item.schema}, convert)
+    return FieldType({"type": types, "propertyNames": names, "additionalProperties": item.schema}, convert)
 
 
-def record(fields: Mapping[str, tuple[Kind, str]], required: Mapping[str, str] | None = None) -> Kind:
+def record(fields: Mapping[str, tuple[FieldType, str]], required: Mapping[str, str] | None = None) -> FieldType:
     """A mapping with fixed keys, each with its description. `required` gives an example value for each it needs."""
     needed = required or {}
 
-    def convert(node: Node, key: str, report: Report) -> Section:
+    def convert(node: YamlNode, key: str, report: Report) -> Section:
         section = Section(node.line)
         entries = _entries(node, key)
         for name, child in entries.items():
@@ -240,13 +244,15 @@ def record(fields: Mapping[str, tuple[Kind, str]], required: Mapping[str, str] |
 
     schema = {
         "type": "object" if needed else ["object", "null"],
-        "properties": {name: {"description": about, **kind.schema} for name, (kind, about) in fields.items()},
+        "properties": {
+            name: {"description": about, **field_type.schema} for name, (field_type, about) in fields.items()
+        },
         "additionalProperties": False,
     }
-    return Kind({**schema, "required": list(needed)} if needed else schema, convert)
+    return FieldType({**schema, "required": list(needed)} if needed else schema, convert)
 
 
-def _entries(node: Node, key: str) -> dict[str, Node]:
+def _entries(node: YamlNode, key: str) -> dict[str, YamlNode]:
     if node.value is None:
         return {}
     if not isinstance(node.value, dict):
