@@ -32,7 +32,7 @@ _MAX_REPEATS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class CaseStep:
     verb: str
     line: int
     values: Mapping[str, Any]
@@ -44,7 +44,7 @@ class Case:
     name: str
     line: int
     defaults: Mapping[str, Any]
-    steps: list[Step]
+    steps: list[CaseStep]
 
 
 def read_cases(path: str | os.PathLike[str]) -> list[Case]:
@@ -189,7 +189,7 @@ _OF_A_CASE = {"name": _TEXT, **_SETTING}
 _EACH = {"each": list_of(_MAPPING, if_empty="list some arguments, or remove it")}
 
 
-def _step(node: YamlNode, key: str, report: Report, extra: Mapping[str, FieldType] | None = None) -> Step:
+def _step(node: YamlNode, key: str, report: Report, extra: Mapping[str, FieldType] | None = None) -> CaseStep:
     if not isinstance(node.value, dict):
         raise wrong_type(node, "a step", "a mapping", "start it like `- propose: NAME`")
     verbs = [name for name in node.value if name in _VERBS and name != "expect"]
@@ -206,7 +206,7 @@ def _step(node: YamlNode, key: str, report: Report, extra: Mapping[str, FieldTyp
         raise Mistake("the actions of a plan carry their own `args`", "move the arguments into the list")
     if section.get("edit") == "none" or (section.get("review") == "reject" and "edit" in section.lines):
         raise Mistake("this `edit` would change nothing", "remove it")
-    return Step(verb, node.line, section.values, section.get("expect"))
+    return CaseStep(verb, node.line, section.values, section.get("expect"))
 
 
 def _case(node: YamlNode, key: str, report: Report) -> list[Case]:
@@ -237,7 +237,7 @@ def _for_each(case: Case, variations: list[dict[str, Any]]) -> Iterator[Case]:
         yield replace(case, name=f"{case.name}: {shorten(encode(args).decode(), 120)}", steps=[varied])
 
 
-def _check_order(steps: list[Step], report: Report) -> None:
+def _check_order(steps: list[CaseStep], report: Report) -> None:
     """A step can only be about a proposal that came before it."""
     ids, proposed = set(), False
     for step in steps:

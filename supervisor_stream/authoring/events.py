@@ -1,7 +1,13 @@
-"""The lines of an events file. Only the envelope is read here: a value reaches the core byte for byte."""
+"""Reading an events file or pipe. Only the envelope of a line is read here: a value reaches the core byte for byte."""
 
+import io
+import os
 import re
-from typing import NamedTuple
+import select
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import IO, Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
@@ -21,15 +27,19 @@ _AROUND_BAD_VALUE = re.compile(
     re.DOTALL,
 )
 
+# A pipe cannot be rewound, so what is read ahead is kept, and nothing is printed meanwhile.
+_AHEAD_BYTES = 32 * 1024 * 1024
+_PATIENCE_S = 1.0
 
-class Event(NamedTuple):
+
+class ReplayEvent(NamedTuple):
     at_ms: int | None
     topic: str | None
     """None for a line that only moves the clock."""
     value: bytes
 
 
-def read_event(line: bytes, file: str, number: int) -> Event:
+def read_event(line: bytes, file: str, number: int) -> ReplayEvent:
     """Whatever is not an envelope is a proposal, for the core to judge. Raises `PolicyError` for a broken envelope."""
 
     def broken(message: str, fix: str) -> PolicyError:
@@ -37,13 +47,13 @@ def read_event(line: bytes, file: str, number: int) -> Event:
 
     fields = _fields(line)
     if fields.keys().isdisjoint(_ENVELOPE):
-        return Event(None, topics.PROPOSALS, line)
+        return ReplayEvent(None, topics.PROPOSALS, line)
     try:
         at_ms = None if fields.get("at", b"null") == b"null" else clock_time(_text(fields["at"]))
     except SupervisorError as error:
         raise broken(f"`at`: {error.message}", error.fix or "") from None
     if "actions" in fields or ("value" not in fields and "topic" not in fields and fields.keys() & _OF_A_PROPOSAL):
-        return Event(at_ms, topics.PROPOSALS, line)
+        return ReplayEvent(at_ms, topics.PROPOSALS, line)
 
     for key in fields:
         if key not in _ENVELOPE:
@@ -53,7 +63,7 @@ def read_event(line: bytes, file: str, number: int) -> Event:
         if line.count(spelt) - sum(value.count(spelt) for value in fields.values()) > 1:
             raise broken(f"{quote(key)} is given twice", "put each event on a line of its own")
     if fields.keys() == {"at"}:
-        return Event(at_ms, None, b"")
+        return ReplayEvent(at_ms, None, b"")
     if "value" not in fields:
         raise broken("it has a `topic` and no `value`", "put the record under `value`")
     if "topic" not in fields:
@@ -61,7 +71,7 @@ def read_event(line: bytes, file: str, number: int) -> Event:
     if (topic := _text(fields["topic"])) not in topics.INPUTS:
         fix = respell(topic, topics.INPUTS, f"use one of {listing(topics.INPUTS)}", 0.7)
         raise broken(f"{quote(topic)} is not a topic that the processor reads", fix)
-    return Event(at_ms, topic, fields["value"])
+    return ReplayEvent(at_ms, topic, fields["value"])
 
 
 def _fields(line: bytes) -> dict[str, bytes]:
@@ -83,3 +93,57 @@ def _text(raw: bytes) -> str:
         return msgspec.json.decode(raw, type=str)
     except (ValueError, RecursionError):
         return raw[:200].decode(errors="replace")
+
+
+class EventStream(io.RawIOBase):
+    """A file or a pipe whose beginning can be read twice, so that a replay can look ahead for its first time."""
+
+    def __init__(self, stream: IO[bytes], before_read: Callable[["EventStream"], None]) -> None:
+        self._stream = stream
+        self._before_read = before_read
+        self._read: Callable[[int], bytes] = getattr(stream, "read1", stream.read)
+        self._origin = stream.tell() if stream.seekable() else None
+        self._kept: deque[bytes] = deque()
+        self._patience_s = _PATIENCE_S
+        self._looking_ahead = True
+        self._ended = False
+        self.read_bytes = 0
+        self.size_bytes: int | None = None
+        if self._origin is not None:
+            self.size_bytes = stream.seek(0, os.SEEK_END) - self._origin
+            stream.seek(self._origin)
+
+    def isatty(self) -> bool:
+        return self._stream.isatty()
+
+    def rewind(self) -> None:
+        self._looking_ahead, self.read_bytes = False, 0
+        if self._origin is not None:
+            self._stream.seek(self._origin)
+            self._ended = False
+
+    def read(self, size: int = -1, /) -> Any:
+        """While looking ahead, a pipe seems to end once it has kept us waiting, or has given all that can be kept."""
+        keeping = self._looking_ahead and self._origin is None
+        if not self._looking_ahead:
+            self._before_read(self)
+        if self._kept and not self._looking_ahead:
+            chunk = self._kept.popleft()
+        elif self._ended or (keeping and self._kept and (self.read_bytes >= _AHEAD_BYTES or not self._has_more())):
+            chunk = b""
+        else:
+            chunk = self._read(size)
+            self._ended = not chunk
+            if keeping:
+                self._kept.append(chunk)
+        self.read_bytes += len(chunk)
+        return chunk
+
+    def _has_more(self) -> bool:
+        started_s = time.monotonic()
+        try:
+            ready, _, _ = select.select([self._stream], [], [], max(self._patience_s, 0))
+        except (OSError, ValueError):  # Windows cannot wait on a pipe
+            return True
+        self._patience_s -= time.monotonic() - started_s
+        return bool(ready)

@@ -1,22 +1,33 @@
-"""Finding a policy's test cases, and running them."""
+"""Finding a policy's test cases, running them, and reporting the results as text, JSON or JUnit XML."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
-from supervisor_stream.authoring.cases import Case, Step, read_cases
-from supervisor_stream.authoring.expectations import doubts, failed_to_evaluate, mismatches
-from supervisor_stream.authoring.scene import Scene, Standing, Unplayable
+from supervisor_stream.authoring.case_run import (
+    CaseRun,
+    ImpossibleStep,
+    Observed,
+    accidental_passes,
+    failed_to_evaluate,
+    mismatches,
+)
+from supervisor_stream.authoring.cases import Case, CaseStep, read_cases
 from supervisor_stream.policy import Diagnostic, Policy, PolicyError, check_policy, load_policy
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.text import visible
 
 _MARK = ".test"
 _SUFFIXES = (".yaml", ".yml")
 
+_UNREACHED = {"rules": "Rules that no case made fire", "budgets": "Budgets that no case ran out"}
+
 
 @dataclass(slots=True)
-class Result:
+class CaseResult:
     name: str
     file: str
     line: int
@@ -32,7 +43,7 @@ class Result:
 @dataclass(slots=True)
 class Suite:
     policy: str
-    results: list[Result]
+    results: list[CaseResult]
     unreached: dict[str, list[str]] | None
     """The `rules` that never fired and the `budgets` that never ran out. None if only some cases were run."""
 
@@ -41,7 +52,7 @@ class Suite:
         return list(dict.fromkeys(warning for result in self.results for warning in result.warnings))
 
     @property
-    def failed(self) -> list[Result]:
+    def failed(self) -> list[CaseResult]:
         return [result for result in self.results if result.failures]
 
     @property
@@ -128,35 +139,103 @@ def _run_suite(path: str, policy: Policy, files: dict[str, list[Case]], match: s
     return Suite(path, results, None if match else unreached)
 
 
-def _run_case(policy: Policy, file: str, case: Case) -> Result:
-    started_s, scene, result = time.monotonic(), Scene(policy, case), Result(case.name, file, case.line)
+def _run_case(policy: Policy, file: str, case: Case) -> CaseResult:
+    started_s, run, result = time.monotonic(), CaseRun(policy, case), CaseResult(case.name, file, case.line)
     for step in case.steps:
         try:
-            _run_step(scene, step, result)
-        except Unplayable as cause:
+            _run_step(run, step, result)
+        except ImpossibleStep as cause:
             result.failures = [(step.line, str(cause))]
         if result.failures:
             break
-    result.fired = {finding.rule for finding in scene.findings if not failed_to_evaluate(finding)}
+    result.fired = {finding.rule for finding in run.findings if not failed_to_evaluate(finding)}
     result.took_s = time.monotonic() - started_s
     return result
 
 
-def _run_step(scene: Scene, step: Step, result: Result) -> None:
+def _run_step(run: CaseRun, step: CaseStep, result: CaseResult) -> None:
     repeats = step.values.get("repeat", 1)
     for turn in range(1, repeats + 1):
-        got = scene.play(step)
-        if failures := list(mismatches(step, got, scene, last=turn == repeats)):
+        got = run.take_step(step)
+        if failures := list(mismatches(step, got, run, last=turn == repeats)):
             when = f" (on repeat {turn} of {repeats})" if repeats > 1 else ""
-            result.failures, result.happened = [(line, text + when) for line, text in failures], _account(got)
+            result.failures, result.happened = [(line, text + when) for line, text in failures], _what_happened(got)
             return
-    for cause, fix in doubts(step, got):
+    for cause, fix in accidental_passes(step, got):
         message = f"this step may pass by accident. {cause}"
         result.warnings.append(Diagnostic(result.file, step.line, "warning", "accidental-pass", message, fix))
 
 
-def _account(got: Standing) -> list[str]:
+def _what_happened(got: Observed) -> list[str]:
     lines = [f"{finding.verdict} by {finding.rule}: {finding.reason}" for finding in got.findings]
     lines += [f"in shadow, {finding.verdict} by {finding.rule}: {finding.reason}" for finding in got.shadow]
     told = any(finding.reason in got.reason for finding in got.findings) and got.result != "refused"
     return lines if told or not got.reason else [got.reason, *lines]
+
+
+def to_text(suite: Suite) -> str:
+    lines = []
+    for result in suite.failed:
+        lines += [f"FAIL {visible(result.name)}", *(f"  {line}" for line in _explanation(result)), ""]
+    lines += _gaps(suite)
+    failed = len(suite.failed)
+    lines.append(visible(f"{suite.policy}: {len(suite.results) - failed} passed, {failed} failed."))
+    if suite.unreached is not None and not any(suite.unreached.values()):
+        lines[-1] += " Every rule and budget was reached."
+    return "\n".join(lines)
+
+
+def to_json(suite: Suite) -> dict[str, Any]:
+    cases = [
+        {
+            "name": result.name,
+            "file": result.file,
+            "line": result.line,
+            "passed": not result.failures,
+            "failures": [{"line": line, "message": message} for line, message in result.failures],
+            "happened": result.happened,
+        }
+        for result in suite.results
+    ]
+    warnings = [warning.to_json() for warning in suite.warnings]
+    return {"policy": suite.policy, "cases": cases, "warnings": warnings, "unreached": suite.unreached}
+
+
+def write_junit(suites: Sequence[Suite], path: str, *, strict: bool) -> None:
+    root = ElementTree.Element("testsuites")
+    for suite in suites:
+        name = visible(suite.policy)
+        element = ElementTree.SubElement(root, "testsuite", name=name, errors="0")
+        for result in suite.results:
+            where = {"file": visible(result.file), "line": str(result.line), "time": f"{result.took_s:.3f}"}
+            case = ElementTree.SubElement(element, "testcase", where, name=visible(result.name), classname=name)
+            if result.failures:
+                _fail(case, visible(result.failures[0][1]), _explanation(result))
+        if strict and suite.has_gaps:
+            # Otherwise the report would show no reason for the failed job.
+            case = ElementTree.SubElement(element, "testcase", name="--strict", classname=name)
+            _fail(case, "the cases leave gaps", _gaps(suite))
+    for element in (root, *root):
+        element.set("tests", str(len(element.findall(".//testcase"))))
+        element.set("failures", str(len(element.findall(".//failure"))))
+    ElementTree.indent(root)
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+    except OSError as error:
+        message = f"{path} cannot be written: {error.strerror or error}."
+        raise SupervisorError(message, fix="give --junit another path") from None
+
+
+def _fail(case: ElementTree.Element, message: str, lines: list[str]) -> None:
+    ElementTree.SubElement(case, "failure", message=message).text = "\n".join(lines)
+
+
+def _explanation(result: CaseResult) -> list[str]:
+    lines = [f"{result.file}:{line}: {message}" for line, message in result.failures]
+    return [visible(line) for line in (*lines, *(f"  {line}" for line in result.happened))]
+
+
+def _gaps(suite: Suite) -> list[str]:
+    unreached = [f"{_UNREACHED[kind]}: {', '.join(ids)}" for kind, ids in (suite.unreached or {}).items() if ids]
+    return [*map(str, suite.warnings), *map(visible, unreached)]

@@ -28,13 +28,12 @@ def init(
     """
     import shlex
 
-    from supervisor_stream.authoring.scaffold import schema_text, starter, write_project
+    from supervisor_stream.authoring.drafts import draft_policy, schema_text, starter, write_project
 
     if schema:
         print(schema_text(), end="")
         return
     if from_mcp is not None:
-        from supervisor_stream.authoring.mcp_draft import draft_policy
         from supervisor_stream.sdk.adapters.mcp.catalogue import action_prefix, load
 
         catalogue = load(from_mcp)
@@ -111,17 +110,16 @@ def test(
 
     Exits 1 if a case fails, and 2 if the policy or its cases do not load.
     """
-    from supervisor_stream.authoring import suite_output
-    from supervisor_stream.authoring.suites import run_suites
+    from supervisor_stream.authoring.suites import run_suites, to_json, to_text, write_junit
 
     suites = run_suites(policies or ["policy.yaml"], cases or [], match)
     passed = all(suite.passed(strict=strict) for suite in suites)
     if as_json:
-        print(json.dumps({"ok": passed, "policies": [suite_output.to_json(suite) for suite in suites]}))
+        print(json.dumps({"ok": passed, "policies": [to_json(suite) for suite in suites]}))
     else:
-        print("\n\n".join(map(suite_output.to_text, suites)))
+        print("\n\n".join(map(to_text, suites)))
     if junit is not None:
-        suite_output.write_junit(suites, junit, strict=strict)
+        write_junit(suites, junit, strict=strict)
     if not passed:
         if not as_json and not any(suite.failed for suite in suites):
             print("With --strict, a warning or an unreached rule or budget is a failure.")

@@ -24,18 +24,18 @@ def replay(
     A line is a proposal, or {"at": TIME, "topic": "proposals" | "commands" | "outcomes", "value": {...}}.
     `at` is optional, and alone it only moves the clock. Exits 0 whatever the verdicts are.
     """
-    from supervisor_stream.authoring import replay_output
+    from supervisor_stream.authoring.events import EventStream
+    from supervisor_stream.authoring.replay import JsonLines, Screen, Table
     from supervisor_stream.authoring.replay import replay as run
-    from supervisor_stream.authoring.source import Source
     from supervisor_stream.policy import load_policy
 
     loaded, file = load_policy(policy), "stdin" if events == "-" else events
-    screen = replay_output.Screen()
+    screen = Screen()
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    output = replay_output.JsonLines(screen, file) if as_json else replay_output.Table(screen, colour=colour)
+    output = JsonLines(screen, file) if as_json else Table(screen, colour=colour)
     try:
         with _opened(events) as stream:
-            source = Source(stream, screen.before_read)
+            source = EventStream(stream, screen.before_read)
             try:
                 for number, batch in run(loaded, source, file, time.time_ns() // 1_000_000, screen.warn):
                     screen.line = number

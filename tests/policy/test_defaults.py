@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 
-from supervisor_stream.authoring.mcp_draft import draft_policy
+from supervisor_stream.authoring.drafts import draft_policy
 from supervisor_stream.policy import parse_policy
 from tests.support.desk import Desk, act, rules
 

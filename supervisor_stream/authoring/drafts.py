@@ -1,19 +1,24 @@
-"""A first policy for an MCP server's tools.
+"""What `init` writes: the starter policy or a first one for an MCP server's tools, its cases and the editor's schema.
 
 Everything in a tool list is the server's own claim. So each tool needs a review until someone says otherwise, and
 the server's words go only into quoted values and one-line comments.
 """
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from supervisor_stream.authoring.scaffold import Draft
-from supervisor_stream.policy import PolicyError, parse_policy
+from supervisor_stream.authoring.suites import cases_beside
+from supervisor_stream.policy import PolicyError, parse_policy, policy_schema
 from supervisor_stream.policy.loader import check_text
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import is_hidden, shorten, visible
+
+SCHEMA_FILE = "policy.schema.json"
 
 _NOTES = ("title", "description", "examples")
 _LOOSER = (("type", "default"), ("default",), ("type",))
@@ -38,7 +43,54 @@ budgets:
 """
 
 
-def draft_policy(server: str, actions: Mapping[str, Mapping[str, Any]], *, trust_read_only: bool = False) -> Draft:
+class PolicyDraft(NamedTuple):
+    """The text of a new policy, and of its cases if it has any."""
+
+    policy: str
+    cases: str | None = None
+
+
+def starter() -> PolicyDraft:
+    folder = files(__package__) / "starter"
+    return PolicyDraft((folder / "policy.yaml").read_text("utf-8"), (folder / "policy.test.yaml").read_text("utf-8"))
+
+
+def schema_text() -> str:
+    return json.dumps(policy_schema(), indent=2) + "\n"
+
+
+def write_project(path: str, draft: PolicyDraft) -> list[Path]:
+    """The files written, the policy first. A `path` with no suffix is a folder. Writes all of them or none."""
+    policy = Path(path)
+    if policy.is_dir() or not policy.suffix or path.endswith(("/", os.sep)):
+        policy /= "policy.yaml"
+    texts = {policy: f"# yaml-language-server: $schema=./{SCHEMA_FILE}\n{draft.policy}"}
+    if draft.cases is not None:
+        texts[cases_beside(policy)] = draft.cases
+    if taken := [str(file) for file in texts if os.path.lexists(file)]:
+        fix = "give another name or folder, as in `supervisor-stream init other.yaml`"
+        raise SupervisorError(f"Nothing was written, because it would replace {' and '.join(taken)}.", fix=fix)
+    if not os.path.lexists(schema := policy.with_name(SCHEMA_FILE)):  # policies in one folder share it
+        texts[schema] = schema_text()
+
+    written: list[Path] = []
+    try:
+        policy.parent.mkdir(parents=True, exist_ok=True)
+        for file, text in texts.items():
+            with file.open("x", encoding="utf-8") as stream:
+                written.append(file)
+                stream.write(text)
+    except OSError as error:
+        for file in written:
+            file.unlink()
+        message = f"{error.filename or policy} cannot be written: {error.strerror or error}."
+        raise SupervisorError(message, fix="choose a folder that you can write to") from None
+    return written
+
+
+def draft_policy(
+    server: str, actions: Mapping[str, Mapping[str, Any]], *, trust_read_only: bool = False
+) -> PolicyDraft:
     """`actions` has each tool, as MCP lists it, under the name of its action."""
     entries = ("\n".join(_entry(name, tool, server, trust_read_only)) for name, tool in actions.items())
     tail = _TAIL.format(server=server, budget=_flow(f"{server[:50]}-calls"))
@@ -50,7 +102,7 @@ def draft_policy(server: str, actions: Mapping[str, Mapping[str, Any]], *, trust
             f"No policy can be drafted from these tools: {error.diagnostics[0].message}.",
             fix="leave some of them out of the tool list",
         ) from None
-    return Draft(text)
+    return PolicyDraft(text)
 
 
 def _entry(name: str, tool: Mapping[str, Any], server: str, trust_read_only: bool) -> Iterator[str]:
