@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from supervisor_stream.authoring.case_run import (
-    CaseRun,
+from supervisor_stream.authoring.case_runner import (
+    CaseRunner,
     ImpossibleStep,
     Observed,
     accidental_passes,
@@ -140,24 +140,24 @@ def _run_suite(path: str, policy: Policy, files: dict[str, list[Case]], match: s
 
 
 def _run_case(policy: Policy, file: str, case: Case) -> CaseResult:
-    started_s, run, result = time.monotonic(), CaseRun(policy, case), CaseResult(case.name, file, case.line)
+    started_s, runner, result = time.monotonic(), CaseRunner(policy, case), CaseResult(case.name, file, case.line)
     for step in case.steps:
         try:
-            _run_step(run, step, result)
+            _run_step(runner, step, result)
         except ImpossibleStep as cause:
             result.failures = [(step.line, str(cause))]
         if result.failures:
             break
-    result.fired = {finding.rule for finding in run.findings if not failed_to_evaluate(finding)}
+    result.fired = {finding.rule for finding in runner.findings if not failed_to_evaluate(finding)}
     result.took_s = time.monotonic() - started_s
     return result
 
 
-def _run_step(run: CaseRun, step: CaseStep, result: CaseResult) -> None:
+def _run_step(runner: CaseRunner, step: CaseStep, result: CaseResult) -> None:
     repeats = step.values.get("repeat", 1)
     for turn in range(1, repeats + 1):
-        got = run.take_step(step)
-        if failures := list(mismatches(step, got, run, last=turn == repeats)):
+        got = runner.take_step(step)
+        if failures := list(mismatches(step, got, runner, last=turn == repeats)):
             when = f" (on repeat {turn} of {repeats})" if repeats > 1 else ""
             result.failures, result.happened = [(line, text + when) for line, text in failures], _what_happened(got)
             return

@@ -55,7 +55,7 @@ class Observed:
     step: int = 0
 
 
-class CaseRun:
+class CaseRunner:
     def __init__(self, policy: Policy, case: Case) -> None:
         self.policy = policy
         self.proposal: dict[str, Any] = {"id": None, "tenant": case.defaults["tenant"]}
@@ -182,7 +182,7 @@ def failed_to_evaluate(finding: Finding) -> bool:
     return finding.verdict == "block" and _FAILED_TO_EVALUATE.match(finding.reason) is not None
 
 
-def mismatches(step: CaseStep, got: Observed, run: CaseRun, *, last: bool) -> Iterator[tuple[int, str]]:
+def mismatches(step: CaseStep, got: Observed, runner: CaseRunner, *, last: bool) -> Iterator[tuple[int, str]]:
     """Each with its line. Budgets are only compared after the `last` of a step's repeats."""
     expect = step.expect or Section(step.line)
     # A step that only prepares for later ones must work, or the steps after it would test nothing.
@@ -192,9 +192,9 @@ def mismatches(step: CaseStep, got: Observed, run: CaseRun, *, last: bool) -> It
         yield step.line, f"the {step.verb} was {got.result}; if it should be, expect `result: {got.result}`"
     for key, wanted in expect.items():
         if key == "budget":
-            problems = [(b.line, problem) for b in wanted if last for problem in _budget(b, run)]
+            problems = [(b.line, problem) for b in wanted if last for problem in _budget(b, runner)]
         else:
-            problems = [(expect.lines[key], problem) for problem in _compare(key, wanted, got, run.policy)]
+            problems = [(expect.lines[key], problem) for problem in _compare(key, wanted, got, runner.policy)]
         yield from problems
 
 
@@ -254,16 +254,16 @@ def _fits(wanted: Any, actions: list[Action]) -> bool:
     return canonical([] if wanted == "none" else wanted) == canonical(plan)
 
 
-def _budget(wanted: Section, run: CaseRun) -> Iterator[str]:
+def _budget(wanted: Section, runner: CaseRunner) -> Iterator[str]:
     name = wanted.get("id")
-    if name not in run.policy.budgets:
-        yield _unknown("budget", name, list(run.policy.budgets))
+    if name not in runner.policy.budgets:
+        yield _unknown("budget", name, list(runner.policy.budgets))
         return
-    keys = run.keys.get((run.proposal["tenant"], name), []) if run.policy.budgets[name].per else [[]]
+    keys = runner.keys.get((runner.proposal["tenant"], name), []) if runner.policy.budgets[name].per else [[]]
     if not keys and "key" not in wanted.values:
-        totals = run.totals(name, [])  # nothing has touched it under any key
+        totals = runner.totals(name, [])  # nothing has touched it under any key
     elif (key := wanted.get("key", keys[-1] if keys else None)) in keys:
-        totals = run.totals(name, key)
+        totals = runner.totals(name, key)
     else:
         # A misspelt key would have nothing spent, and so pass for one that is untouched.
         yield f"no step has used {quote(name)} with the key {_spelt(key)}; its keys are {_spelt(keys)}"
