@@ -9,7 +9,6 @@ from typing import Any, get_args
 from supervisor_stream.core.simulation import clock_time
 from supervisor_stream.policy import field_types
 from supervisor_stream.policy.diagnostics import Report, listing, nearest, quote
-from supervisor_stream.policy.encoding import read_text
 from supervisor_stream.policy.field_types import (
     DURATION,
     FieldType,
@@ -20,7 +19,7 @@ from supervisor_stream.policy.field_types import (
     whole_number,
     wrong_type,
 )
-from supervisor_stream.policy.yaml_reader import YamlNode, read_yaml
+from supervisor_stream.policy.yaml_reader import YamlNode, read_text, read_yaml
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_ACTIONS

@@ -1,12 +1,13 @@
 """Reading an events file or pipe. Only the envelope of a line is read here: a value reaches the core byte for byte."""
 
 import io
+import json
 import os
 import re
 import select
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 import msgspec
@@ -14,9 +15,12 @@ from msgspec import Raw
 
 from supervisor_stream.core.simulation import clock_time
 from supervisor_stream.policy.diagnostics import PolicyError, Report, listing, quote, respell
+from supervisor_stream.policy.yaml_reader import encoding_error
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 
+MAX_LINE_BYTES = 4 * 1024 * 1024
+_CHUNK_BYTES = 64 * 1024
 _ENVELOPE = ("at", "topic", "value")
 _OF_A_PROPOSAL = ("actions", "agent", "op", "id")
 _read_fields = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -104,9 +108,10 @@ class EventStream(io.RawIOBase):
         self._read: Callable[[int], bytes] = getattr(stream, "read1", stream.read)
         self._origin = stream.tell() if stream.seekable() else None
         self._kept: deque[bytes] = deque()
+        self._unread = io.BytesIO()
         self._patience_s = _PATIENCE_S
         self._looking_ahead = True
-        self._ended = False
+        self._ended = self._gave_up = False
         self.read_bytes = 0
         self.size_bytes: int | None = None
         if self._origin is not None:
@@ -117,22 +122,36 @@ class EventStream(io.RawIOBase):
         return self._stream.isatty()
 
     def rewind(self) -> None:
-        self._looking_ahead, self.read_bytes = False, 0
+        self._looking_ahead, self.read_bytes, self._unread = False, 0, io.BytesIO()
         if self._origin is not None:
             self._stream.seek(self._origin)
             self._ended = False
 
-    def read(self, size: int = -1, /) -> Any:
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        if size := self._unread.readinto(buffer):
+            return size
+        self._unread = io.BytesIO(self._next_chunk())
+        return self._unread.readinto(buffer)
+
+    def _next_chunk(self) -> bytes:
         """While looking ahead, a pipe seems to end once it has kept us waiting, or has given all that can be kept."""
         keeping = self._looking_ahead and self._origin is None
         if not self._looking_ahead:
             self._before_read(self)
+        if keeping and self._kept and not self._ended:
+            self._gave_up = self._gave_up or self.read_bytes >= _AHEAD_BYTES or not self._has_more()
         if self._kept and not self._looking_ahead:
             chunk = self._kept.popleft()
-        elif self._ended or (keeping and self._kept and (self.read_bytes >= _AHEAD_BYTES or not self._has_more())):
+        elif self._ended or (keeping and self._gave_up):
             chunk = b""
         else:
-            chunk = self._read(size)
+            chunk = self._read(_CHUNK_BYTES)
+            # The first four bytes tell the encoding, so they must arrive together.
+            while 0 < self.read_bytes + len(chunk) < 4 and (more := self._read(_CHUNK_BYTES)):
+                chunk += more
             self._ended = not chunk
             if keeping:
                 self._kept.append(chunk)
@@ -147,3 +166,29 @@ class EventStream(io.RawIOBase):
             return True
         self._patience_s -= time.monotonic() - started_s
         return bool(ready)
+
+
+def read_lines(stream: EventStream, name: str, max_line_bytes: int = MAX_LINE_BYTES) -> Iterator[tuple[int, bytes]]:
+    """Each line that is not blank, with its number, as UTF-8 without its line end, as soon as it has arrived.
+
+    Bad UTF-8 is passed on as it is, so that one bad line need not cost the caller the others. A line over
+    the limit is cut to `max_line_bytes + 1` bytes, which keeps memory bounded and lets the caller tell.
+    """
+    buffered = io.BufferedReader(stream)
+    encoding = json.detect_encoding(buffered.peek(4))
+    text = io.TextIOWrapper(buffered, encoding, "surrogateescape" if encoding.startswith("utf-8") else "strict")
+    number = 0
+    try:
+        while start := text.readline(max_line_bytes + 2):
+            end = start
+            while end and not end.endswith("\n"):
+                end = text.readline(_CHUNK_BYTES)
+            number += 1
+            # Files joined with `cat` have a byte-order mark at each joint.
+            line = start.removeprefix("\ufeff").removesuffix("\n").encode(errors="surrogateescape")
+            if len(line) > max_line_bytes or line.strip():
+                yield number, line[: max_line_bytes + 1]
+    except UnicodeDecodeError as error:
+        raise encoding_error(name, error, number) from None
+    finally:
+        text.detach().detach()  # or they would close the stream, which is read twice

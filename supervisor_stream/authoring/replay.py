@@ -6,16 +6,14 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import IO, cast
 
 import msgspec
 
-from supervisor_stream.authoring.events import EventStream, read_event
+from supervisor_stream.authoring.events import EventStream, read_event, read_lines
 from supervisor_stream.core import Batch
 from supervisor_stream.core.simulation import Simulation, is_for_executors_only
 from supervisor_stream.policy import Policy, PolicyError
 from supervisor_stream.policy.diagnostics import Report
-from supervisor_stream.policy.encoding import read_lines
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
@@ -34,12 +32,11 @@ _RULES_LISTED = 20
 
 
 def replay(
-    policy: Policy, source: EventStream, file: str, now_ms: int, warn: Callable[[str], None]
+    policy: Policy, stream: EventStream, file: str, now_ms: int, warn: Callable[[str], None]
 ) -> Iterator[tuple[int, Batch]]:
     """What each line, and each timer before it, gave rise to. Raises `PolicyError` at a line that is broken."""
-    stream = cast(IO[bytes], source)
     first_ms = _first_time_ms(stream, file)
-    source.rewind()
+    stream.rewind()
     simulation = Simulation(policy, now_ms if first_ms is None else first_ms)
     guessed, went_back, number = first_ms is None, False, 0
     for number, line in read_lines(stream, file):
@@ -66,7 +63,7 @@ def replay(
         yield number, batch
 
 
-def _first_time_ms(stream: IO[bytes], file: str) -> int | None:
+def _first_time_ms(stream: EventStream, file: str) -> int | None:
     try:
         for number, line in read_lines(stream, file):
             if b'"at"' in line and (at_ms := read_event(line, file, number).at_ms) is not None:
@@ -101,11 +98,11 @@ class Screen:
         sys.stdout.buffer.write(b"".join(waiting))
         sys.stdout.buffer.flush()
 
-    def before_read(self, source: EventStream) -> None:
+    def before_read(self, stream: EventStream) -> None:
         """The read may wait, so everything so far is shown first."""
         self.flush()
-        if self._on_terminal and self.line and not source.isatty():
-            share = f", {min(source.read_bytes / source.size_bytes, 1):.0%}" if source.size_bytes else ""
+        if self._on_terminal and self.line and not stream.isatty():
+            share = f", {min(stream.read_bytes / stream.size_bytes, 1):.0%}" if stream.size_bytes else ""
             self._draw(f"Replaying: line {self.line:,}{share}, {time.monotonic() - self._started_s:.0f} s")
 
     def _draw(self, progress: str) -> None:

@@ -14,6 +14,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import is_glob, matches
 from supervisor_stream.protocol.records import EVERY_TENANT, Name
+from supervisor_stream.protocol.text import decode_text
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +147,7 @@ def overlap(pattern: str, glob: str) -> bool:
 
 def _read(path: Path) -> list[Assignment]:
     try:
-        document = YAML(typ="safe", pure=True).load(path.read_bytes())
+        document = YAML(typ="safe", pure=True).load(decode_text(path.read_bytes()))
         return msgspec.convert(document, _File).roles
     except OSError as error:
         raise SupervisorError(f"The access file {path} cannot be read: {error.strerror}.") from None

@@ -13,9 +13,8 @@ from typing import Any
 from supervisor_stream.policy.cel import CompileError, compile_expression
 from supervisor_stream.policy.cel.parser import MAX_CHARACTERS
 from supervisor_stream.policy.diagnostics import Report, quote, respell
-from supervisor_stream.policy.encoding import MAX_FILE_BYTES
 from supervisor_stream.policy.schema import expression_source
-from supervisor_stream.policy.yaml_reader import YamlNode
+from supervisor_stream.policy.yaml_reader import MAX_FILE_BYTES, YamlNode
 
 _EXPRESSION, _TEMPLATE, _ANY_KEY = "expression", "template", "*"
 _EACH = {_ANY_KEY: _EXPRESSION}

@@ -14,14 +14,13 @@ from supervisor_stream.policy.cel import Expression, compile_expression
 from supervisor_stream.policy.defaults import defaults_filler
 from supervisor_stream.policy.definitions import with_definitions_expanded
 from supervisor_stream.policy.diagnostics import Diagnostic, PolicyError, Report
-from supervisor_stream.policy.encoding import normalize, read_text
 from supervisor_stream.policy.field_types import Section
 from supervisor_stream.policy.lint import lint, without_accepted
 from supervisor_stream.policy.model import Action, Budget, Capacity, Memory, Policy, Queue, Rule, Stop, Window
 from supervisor_stream.policy.parsed import ParsedPolicy
 from supervisor_stream.policy.references import check_references
 from supervisor_stream.policy.schema import DEFAULT_RETENTION_MS, POLICY
-from supervisor_stream.policy.yaml_reader import read_yaml
+from supervisor_stream.policy.yaml_reader import normalize, read_text, read_yaml
 from supervisor_stream.protocol.globs import NameIndex
 from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
 

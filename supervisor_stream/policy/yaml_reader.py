@@ -4,6 +4,7 @@ The tree is built from the parser's events, so no tag constructs anything, and a
 anything expands it. Values are what JSON has: dates stay text, and so do `yes` and `no`.
 """
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,9 +15,11 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from supervisor_stream.policy.diagnostics import PolicyError, Report, quote
-from supervisor_stream.policy.encoding import MAX_FILE_BYTES, check_size
 from supervisor_stream.protocol.secret_text import may_be_secret
+from supervisor_stream.protocol.text import decode_text
 
+MAX_FILE_BYTES = 512 * 1024
+"""A policy travels whole in one Kafka record, which holds 1 MB by default."""
 MAX_DEPTH = 32
 MAX_NODES = 100_000
 """With aliases expanded. A policy of 1,000 actions and 1,000 rules has about 30,000."""
@@ -43,6 +46,41 @@ _QUOTE_IT = "put the whole value in quotes"
 _STANDARD_TAG = "tag:yaml.org,2002:"
 
 
+def read_text(path: str | os.PathLike[str]) -> str:
+    """A whole file, normalized. Raises `PolicyError` if it cannot be read or is too large."""
+    name = os.fspath(path)
+    most_bytes = 4 * MAX_FILE_BYTES + 4  # The same text as UTF-32, with a byte-order mark.
+    try:
+        with open(path, "rb") as file:
+            data = file.read(most_bytes + 1)
+        if len(data) > most_bytes:
+            raise _too_large(name)
+        return normalize(decode_text(data))
+    except OSError as error:
+        message = f"the file cannot be read: {error.strerror or error}"
+        raise Report(name).fatal(1, "unreadable-file", message, "check the path and its permissions") from None
+    except UnicodeDecodeError as error:
+        raise encoding_error(name, error) from None
+
+
+def normalize(text: str) -> str:
+    """With LF line ends and no byte-order mark, so that a policy has one hash however it was saved."""
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def encoding_error(name: str, error: UnicodeDecodeError, lines_before: int = 0) -> PolicyError:
+    """A legacy encoding is refused, since a wrong guess would change names silently."""
+    line = lines_before + normalize(error.object[: error.start].decode(error.encoding, "replace")).count("\n") + 1
+    cause = "it may be Windows-1252 or Latin-1" if error.encoding == "utf-8" else error.reason
+    message = f"the file is not valid {error.encoding.upper()} at byte 0x{error.object[error.start]:02X}: {cause}"
+    return Report(name).fatal(line, "encoding", message, "save it as UTF-8")
+
+
+def _too_large(name: str) -> PolicyError:
+    message = f"the file is over the limit of {MAX_FILE_BYTES // 1024:,} KiB"
+    return Report(name).fatal(1, "too-large", message, "shorten it: globs and YAML anchors remove repetition")
+
+
 @dataclass(slots=True)
 class YamlNode:
     value: Any
@@ -66,12 +104,13 @@ class YamlNode:
         return self.value
 
 
-def read_yaml(text: str, report: Report, max_bytes: int = MAX_FILE_BYTES) -> YamlNode:
+def read_yaml(text: str, report: Report) -> YamlNode:
     """The one document in normalized `text`; its value is None if there is none.
 
     Raises `PolicyError` if reading cannot go on. Lesser mistakes are added to `report`.
     """
-    check_size(text, report.file, max_bytes)
+    if len(text) > MAX_FILE_BYTES or len(text.encode(errors="replace")) > MAX_FILE_BYTES:
+        raise _too_large(report.file)
     if found := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, found.start()) + 1
         raise report.fatal(line, "syntax", f"YAML cannot hold the character U+{ord(found[0]):04X}", "remove it")

@@ -18,6 +18,7 @@ from nacl.signing import SigningKey
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import matches
 from supervisor_stream.protocol.secret_text import may_be_secret, shown
+from supervisor_stream.protocol.text import decode_text
 
 KEY_FORMAT = 1
 SECRET_BYTES = 32
@@ -181,7 +182,7 @@ def _read(kind: type[_File], source: str | os.PathLike[str], what: str) -> _File
     where = f"The {what}" if inline else f"The {what} {shown(text)}"
     try:
         raw = text.encode() if inline else Path(text).read_bytes()
-        found = msgspec.json.decode(raw.removeprefix(b"\xef\xbb\xbf"), type=kind)
+        found = msgspec.json.decode(decode_text(raw), type=kind)
     except OSError as error:
         fix = "give the file's path or its text; text in base64 must be decoded first" if may_be_secret(text) else None
         raise SupervisorError(f"{where} cannot be read: {error.strerror}.", fix=fix) from None

@@ -1,5 +1,6 @@
-"""Showing other people's text so that it stays text."""
+"""Reading other people's text, and showing it so that it stays text."""
 
+import json
 import unicodedata
 
 # Controls, format characters (direction changes, zero widths, tags), surrogates, private use, line separators.
@@ -9,6 +10,11 @@ _BLANKS = frozenset(
     {0x034F, 0x115F, 0x1160, 0x17B4, 0x17B5, 0x2800, 0x3164, 0xFFA0}
     | {*range(0x180B, 0x1810), *range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0)}
 )
+
+
+def decode_text(data: bytes) -> str:
+    """The text of a file that a person saved as UTF-8, UTF-16 or UTF-32. Raises `UnicodeDecodeError`."""
+    return data.decode(json.detect_encoding(data))
 
 
 def is_hidden(character: str) -> bool:

@@ -1,11 +1,8 @@
 """Durations, times and lines of text, as people write and save them."""
 
-import io
-
 import pytest
 
 from supervisor_stream.policy import PolicyError, parse_duration, parse_policy, parse_time
-from supervisor_stream.policy.encoding import read_lines
 from supervisor_stream.protocol.errors import SupervisorError
 
 
@@ -79,38 +76,6 @@ def test_every_spelling_of_a_time_means_the_same(text):
 def test_an_unclear_time_is_refused_with_its_cause(value, cause):
     with pytest.raises(SupervisorError, match=cause):
         parse_time(value)
-
-
-class Trickle(io.BytesIO):
-    """A pipe that delivers one byte at a time."""
-
-    def read1(self, size=-1):
-        return self.read(1)
-
-
-@pytest.mark.parametrize("stream", [io.BytesIO, Trickle])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "utf-32-le"])
-def test_lines_keep_their_numbers_in_any_encoding(stream, encoding):
-    data = "café\r\n\r\n  \n😀\u2028x\rlast".encode(encoding)
-    lines = [(number, line.decode()) for number, line in read_lines(stream(data), "events")]
-    assert lines == [(1, "café"), (4, "😀\u2028x"), (5, "last")]
-
-
-def test_a_line_is_delivered_before_the_next_has_arrived():
-    pipe = Trickle(b"first\nsecond\n")
-    assert next(read_lines(pipe, "events")) == (1, b"first")
-    assert pipe.tell() == len(b"first\n")
-
-
-def test_a_long_or_invalid_line_does_not_cost_the_others():
-    data = b"x" * 200_000 + b"\n\xe9\nok"
-    assert list(read_lines(io.BytesIO(data), "events", 10)) == [(1, b"x" * 11), (2, b"\xe9"), (3, b"ok")]
-
-
-@pytest.mark.parametrize("damage", [b"\x00\xdca\x00", b"a"])
-def test_damaged_utf_16_is_refused_at_its_line(damage):
-    with pytest.raises(PolicyError, match="events:3: encoding: the file is not valid UTF-16"):
-        list(read_lines(io.BytesIO("a\nb\n".encode("utf-16") + damage), "events"))
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import matches
 from supervisor_stream.protocol.records import Name
 from supervisor_stream.protocol.secret_text import may_be_secret
+from supervisor_stream.protocol.text import decode_text
 
 # Every endpoint's name and cursor must fit the 4,096 bytes that Kafka keeps beside an offset.
 _MAX_ENDPOINTS = 50
@@ -65,7 +66,7 @@ class Endpoint:
 
 def load_endpoints(path: Path) -> list[Endpoint]:
     try:
-        listed = msgspec.convert(YAML(typ="safe", pure=True).load(path.read_bytes()), _File).endpoints
+        listed = msgspec.convert(YAML(typ="safe", pure=True).load(decode_text(path.read_bytes())), _File).endpoints
     except OSError as error:
         raise SupervisorError(f"The notifications file {path} cannot be read: {error.strerror}.") from None
     except msgspec.ValidationError as error:

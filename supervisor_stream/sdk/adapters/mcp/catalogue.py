@@ -9,7 +9,7 @@ from mcp.types import Tool
 from pydantic import ValidationError
 
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.text import shorten, visible
+from supervisor_stream.protocol.text import decode_text, shorten, visible
 
 RESULT_TOOL = "supervisor_result"
 """The one tool that the gateway adds."""
@@ -53,7 +53,7 @@ def load(path: str) -> Catalogue:
             raw = file.read(_MAX_FILE_BYTES + 1)
         if len(raw) > _MAX_FILE_BYTES:
             raise ValueError("it is over 16 MiB")
-        catalogue = msgspec.json.decode(raw, type=Catalogue)
+        catalogue = msgspec.json.decode(decode_text(raw), type=Catalogue)
     except OSError as error:
         raise SupervisorError(f"The tool list {path} cannot be read: {error.strerror}.", fix=_SAVE) from None
     except (ValueError, RecursionError) as error:
