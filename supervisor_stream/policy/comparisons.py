@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from supervisor_stream.policy.cel.syntax import Node
 from supervisor_stream.policy.diagnostics import Report, listing, quote, respell
-from supervisor_stream.policy.functions.pii import KINDS
+from supervisor_stream.policy.functions import FUNCTIONS, Spelling
 from supervisor_stream.policy.parsed import ParsedPolicy, Reach
 
 # A subject says what a part of an expression stands for: `sql.kinds` is that list, and `sql.kinds[]` an item of it.
-_WORDS = {"pii[]": KINDS, "risk": ("low", "medium", "high")}
-_HOSTS = frozenset({"emails[].domain", "url.host"})
-_LOWER_CASE = _HOSTS | {"emails[].address", "url.scheme", "sql.kinds[]", "sql.tables[]", "sql.qualified_tables[]"}
+_SPELLINGS: dict[str, Spelling] = {
+    "risk": ("low", "medium", "high"),
+    **{name + path: spelling for name, each in FUNCTIONS.items() for path, spelling in each.spellings.items()},
+}
 _NOT_IN_A_HOST = re.compile(r"[@/*\s]|\A\.|\.\Z|[^\x00-\x7f]")
 _CAPITAL = re.compile(r"[A-Z]")
 _ARGUMENT = re.compile(r"args\.(\w+)")
@@ -33,7 +34,7 @@ class _Comparison(NamedTuple):
 def check_comparisons(parsed: ParsedPolicy, report: Report) -> None:
     for use in parsed.uses:
         for subject, label, other, among in _comparisons(use.expression.tree, {}):
-            if not (subject in _WORDS or subject in _LOWER_CASE or subject == "action" or _ARGUMENT.fullmatch(subject)):
+            if not (subject in _SPELLINGS or subject == "action" or _ARGUMENT.fullmatch(subject)):
                 continue
             for value in _values(other, parsed, among=among):
                 if not report.is_full and (fix := _fix(subject, value, use.reach, parsed)):
@@ -87,13 +88,13 @@ def _fix(subject: str, value: Any, reach: Reach, parsed: ParsedPolicy) -> str | 
         return _argument_fix(argument[1], value, reach)
     if not isinstance(value, str):
         return "compare it with text"
-    if words := _WORDS.get(subject):
+    if isinstance(words := _SPELLINGS.get(subject), tuple):
         return None if value in words else respell(value, words, f"use one of {listing(words)}")
     if subject == "action":
         if parsed.admits_unlisted or parsed.action_index.find(value):
             return None
         return respell(value, parsed.actions.lines, "list it under `actions`")
-    if subject in _HOSTS and _NOT_IN_A_HOST.search(value):
+    if _SPELLINGS[subject] == "host" and _NOT_IN_A_HOST.search(value):
         return "write the bare name, such as `example.com`, in its `xn--` form; for subdomains use `endsWith`"
     if value.isascii() and _CAPITAL.search(value):
         return f"change it to {quote(value.lower())}"

@@ -43,7 +43,7 @@ def look_up(node: Node) -> Callable[[list[Code]], Code]:
         overloads = [overload for overload in known if len(overload.takes) == len(node.children)]
         return lambda arguments: _library_call(node, overloads, arguments)
     if node.form == "function" and (function := _policy_functions().get(node.name)):
-        _check_arity(node, {function.arity})
+        _check_arity(node, {function.arity}, function.usage)
         return lambda arguments: _policy_call(node, function, arguments)
     raise _unknown(node)
 
@@ -69,12 +69,11 @@ def _unknown(node: Node) -> CompileError:
     return CompileError(f"no function is named `{name}`", fix)
 
 
-def _check_arity(node: Node, arities: set[int]) -> None:
+def _check_arity(node: Node, arities: set[int], fix: str | None = None) -> None:
     if len(node.children) not in arities:
         target = int(node.form == "method")
         counts = " or ".join(str(arity - target) for arity in sorted(arities))
         noun = "argument" if counts == "1" else "arguments"
-        fix = "write `sql(args.query, 'postgres')`, with your dialect" if node.name == "sql" else None
         raise CompileError(f"`{node.name}` takes {counts} {noun}, not {len(node.children) - target}", fix)
 
 
@@ -93,7 +92,7 @@ def _policy_call(node: Node, function: "Function", arguments: list[Code]) -> Cod
 
     code = combine(node, run, function.returns, *arguments, steps=4)
     code.fields = function.fields
-    if function.name == "scopes_of":
+    if function.reads_scope:
         code.reads |= {SCOPE}
     return code
 

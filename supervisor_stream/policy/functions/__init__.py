@@ -2,22 +2,26 @@
 
 Each one is pure, pays for its work in steps before doing it, and raises only `ExpressionError`.
 Where two programs could read an input differently, the function fails rather than pick a reading.
+A new one is its code and its row in `FUNCTIONS`, which is all that the compiler and `check` know of it.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from supervisor_stream.policy.cel.display import require_text
 from supervisor_stream.policy.functions import local_time
 from supervisor_stream.policy.functions.emails import emails
 from supervisor_stream.policy.functions.lists import total
-from supervisor_stream.policy.functions.pii import pii
+from supervisor_stream.policy.functions.pii import KINDS, pii
 from supervisor_stream.policy.functions.sql import SQL_FIELDS, check_dialect, sql
 from supervisor_stream.policy.functions.url import url
 from supervisor_stream.policy.scope import Scope
 
-__all__ = ["FUNCTIONS", "Function"]
+__all__ = ["FUNCTIONS", "Function", "Spelling"]
+
+Spelling = Literal["host", "lower case"] | tuple[str, ...]
+"""What a piece of text can be: a host name, anything in lower case, or one of these words."""
 
 
 def _any_constant(position: int, value: Any) -> str | None:
@@ -30,12 +34,18 @@ class Function:
     arity: int
     call: Callable[..., Any]
     """Called as `call(scope, *values)`. The result may be cached, so callers must not change it."""
-    returns: str
-    """`map`, `list`, `number` or `timestamp`."""
+    returns: str | None
+    """The `type_name` of the result, or None if that depends on the input."""
     fields: frozenset[str] = frozenset()
     """The keys of the map it returns, or of each item of the list."""
     check_constant: Callable[[int, Any], str | None] = _any_constant
     """Given an argument's position (from 0) and its constant value, what is wrong with it, if anything."""
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    """By path in the result, such as `.host` or `[].domain`. `check` warns of a comparison with any other text."""
+    reads_scope: bool = False
+    """Whether the result depends on more than the arguments. If not, a call with constants is made only once."""
+    usage: str | None = None
+    """The fix for a call with the wrong number of arguments."""
 
 
 def _scopes_of(scope: Scope, agent: Any) -> list[str]:
@@ -55,12 +65,43 @@ def _needs(kind: type, problem: str) -> Callable[[int, Any], str | None]:
 FUNCTIONS: dict[str, Function] = {
     function.name: function
     for function in (
-        Function("sql", 2, sql, "map", SQL_FIELDS, _check_sql),
-        Function("emails", 1, emails, "list", frozenset({"address", "domain"})),
-        Function("pii", 1, pii, "list"),
-        Function("url", 1, url, "map", frozenset({"scheme", "host", "path"}), _needs(str, "url() needs a string")),
+        Function(
+            "sql",
+            2,
+            sql,
+            "map",
+            SQL_FIELDS,
+            _check_sql,
+            spellings=dict.fromkeys((".kinds[]", ".tables[]", ".qualified_tables[]"), "lower case"),
+            usage="write `sql(args.query, 'postgres')`, with your dialect",
+        ),
+        Function(
+            "emails",
+            1,
+            emails,
+            "list",
+            frozenset({"address", "domain"}),
+            spellings={"[].address": "lower case", "[].domain": "host"},
+        ),
+        Function("pii", 1, pii, "list", spellings={"[]": KINDS}),
+        Function(
+            "url",
+            1,
+            url,
+            "map",
+            frozenset({"scheme", "host", "path"}),
+            _needs(str, "url() needs a string"),
+            spellings={".scheme": "lower case", ".host": "host"},
+        ),
         Function("local_time", 2, local_time.local_time, "timestamp", check_constant=local_time.check_constant),
         Function("sum", 1, total, "number", check_constant=_needs(list, "sum() needs a list of numbers")),
-        Function("scopes_of", 1, _scopes_of, "list", check_constant=_needs(str, "scopes_of() needs a string")),
+        Function(
+            "scopes_of",
+            1,
+            _scopes_of,
+            "list",
+            check_constant=_needs(str, "scopes_of() needs a string"),
+            reads_scope=True,
+        ),
     )
 }
