@@ -2,8 +2,10 @@
 
 An entry of its own would cost each id more than its content, so up to 32 share one. An id goes into the first entry
 with room among those named by its digest's first 0, 1, 2... digits. Nothing is ever moved, and a look-up tries each.
+The digits are in base 4, because a wider fan-out leaves most entries of the last level nearly empty.
 """
 
+import base64
 import hashlib
 from collections.abc import Iterator
 from typing import Literal
@@ -18,12 +20,16 @@ from supervisor_stream.core.entries import (
     forget_at,
     key_of,
 )
+from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Reply, State
 
 _IDS_PER_ENTRY = 32
-_LONGEST_PREFIX = 6  # room for 500 million ids
+_LONGEST_PREFIX = 12  # room for 500 million ids
+_TO_BASE_4 = b"0123" * 64
 _SWEEP_WITHIN_MS = 3_600_000
 _CONTENT_DIGITS = 12
+_STATES: tuple[State, ...] = ("succeeded", "failed", "expired", "unknown", "revise", "blocked", "not_found")
+"""Stored by position."""
 _VERDICTS: dict[State, Literal["block", "revise"]] = {"blocked": "block", "revise": "revise"}
 
 
@@ -34,8 +40,8 @@ def find(ctx: Context, tenant: str, id: str) -> Ending | None:
             digest = digest or _digest(tenant, id)
             for key in _keys(owner, digest):
                 entry = state.get(key, EndingsEntry) if state.may_contain(key, digest.encode()) else None
-                if entry and (ending := entry.ids.get(digest)) and ending.until_s * 1000 > ctx.now_ms:
-                    return ending
+                if entry and (packed := entry.ids.get(digest)) and _until_ms(packed) > ctx.now_ms:
+                    return _unpack(packed)
     return None
 
 
@@ -55,7 +61,7 @@ def keep(ctx: Context, tenant: str, id: str, ending: Ending, owner: str | None =
         if digest in entry.ids or len(entry.ids) < _IDS_PER_ENTRY:
             break
     assert entry is not None
-    entry.ids[digest] = ending
+    entry.ids[digest] = _pack(ending)
     _save(ctx, key, entry)
 
 
@@ -63,7 +69,9 @@ def keep_undated(ctx: Context, key: bytes) -> None:
     """As the proposal under `key` is forgotten."""
     policy, entry = ctx.policy, ctx.state.get(key, ProposalEntry)
     assert entry is not None
-    until_ms = (entry.due_ms or ctx.now_ms) - policy.retention_ms + policy.undated_retention_ms
+    # `retention` may have grown since the timer was set.
+    ended_ms = max(entry.received_ms, (entry.due_ms or ctx.now_ms) - policy.retention_ms)
+    until_ms = ended_ms + policy.undated_retention_ms
     if until_ms > ctx.now_ms:
         state: State = "not_found" if entry.forgotten else entry.state
         rule = next((finding.rule for finding in entry.findings if finding.verdict == _VERDICTS.get(state)), "")
@@ -101,7 +109,7 @@ def reply(ending: Ending, tenant: str, id: str, agent: str, request: str | None)
 def sweep(ctx: Context, key: bytes) -> None:
     entry = ctx.state.get(key, EndingsEntry)
     assert entry is not None
-    entry.ids = {digest: ending for digest, ending in entry.ids.items() if ending.until_s * 1000 > ctx.now_ms}
+    entry.ids = {digest: packed for digest, packed in entry.ids.items() if _until_ms(packed) > ctx.now_ms}
     if entry.ids:
         _save(ctx, key, entry)
     else:
@@ -109,19 +117,35 @@ def sweep(ctx: Context, key: bytes) -> None:
 
 
 def _save(ctx: Context, key: bytes, entry: EndingsEntry) -> None:
-    ends_s = [ending.until_s for ending in entry.ids.values()]
     # An id stops counting on time. Its room is freed a little later, so that one write frees several.
-    entry.due_ms = min(max(ends_s) * 1000, min(ends_s) * 1000 + _SWEEP_WITHIN_MS)
+    entry.due_ms = min(_until_ms(max(entry.ids.values())), _until_ms(min(entry.ids.values())) + _SWEEP_WITHIN_MS)
     ctx.state.put(key, entry)
 
 
+def _pack(ending: Ending) -> str:
+    """The time comes first, at a fixed width, so that packed endings sort by it."""
+    fixed = f"{ending.until_s:010x}{_STATES.index(ending.state)}{ending.agent}{ending.content:<{_CONTENT_DIGITS}}"
+    return fixed + ending.rule + (f"\0{encode(ending.hidden).decode()}" if ending.hidden else "")
+
+
+def _unpack(packed: str) -> Ending:
+    state, agent, content = _STATES[int(packed[10])], packed[11:17], packed[17:29].rstrip()
+    rule, _, hidden = packed[29:].partition("\0")
+    names = decoder(list[list[str]]).decode(hidden or "[]")
+    return Ending(_until_ms(packed) // 1000, state, content, agent, rule, names)
+
+
+def _until_ms(packed: str) -> int:
+    return int(packed[:10], 16) * 1000
+
+
 def _keys(owner: str, digest: str) -> Iterator[bytes]:
-    longest = key_of(ENDINGS, owner, digest[:_LONGEST_PREFIX])
+    longest = key_of(ENDINGS, owner) + digest[:_LONGEST_PREFIX].encode().translate(_TO_BASE_4)
     return (longest[:end] for end in range(len(longest) - _LONGEST_PREFIX, len(longest) + 1))
 
 
 def _digest(tenant: str, id: str) -> str:
-    return hashlib.sha256(f"{tenant}\0{id}".encode()).hexdigest()[:20]
+    return base64.b64encode(hashlib.sha256(f"{tenant}\0{id}".encode()).digest())[:14].decode()
 
 
 def _agent_digest(agent: str) -> str:

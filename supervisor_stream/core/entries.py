@@ -193,7 +193,7 @@ class ProposalEntry(Entry, kw_only=True):
         return f"{self.token}-{step}"
 
 
-class Ending(Struct, array_like=True, gc=False):
+class Ending(Struct, gc=False):
     """What is kept of an id without its proposal."""
 
     until_s: int
@@ -208,8 +208,8 @@ class Ending(Struct, array_like=True, gc=False):
 
 
 class EndingsEntry(Entry, kw_only=True):
-    ids: dict[str, Ending]
-    """By a hash of tenant and id."""
+    ids: dict[str, str]
+    """By a hash of tenant and id: its `Ending`, packed."""
 
 
 class RefusalsEntry(Entry, kw_only=True):

@@ -75,6 +75,15 @@ def test_undated_retention_can_be_set():
     assert undated(desk).state == "approved"
 
 
+def test_a_longer_retention_does_not_shorten_it():
+    desk = Desk("default: approve\nretention: 10m\nundated_retention: 5h")
+    desk.report(undated(desk), "succeeded")
+    desk.wait(hours=3, timers=False)
+    desk.load("default: approve\nretention: 2h\nundated_retention: 5h")
+    desk.wait(minutes=110)
+    assert undated(desk).state == "succeeded"
+
+
 def test_many_ids_share_few_entries_and_each_is_found(desk):
     ids = [f"order-{n}" for n in range(1_500)]
     for id in ids:
