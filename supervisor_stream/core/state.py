@@ -38,6 +38,7 @@ MAX_STALE_TIMERS = 20_000
 _DECODE: dict[type, Any] = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 _read_head = decoder(Head).decode
 _BUDGET_PREFIX = BUDGET.encode()
+_SAYS_SHADOW = encode(SHADOW)
 
 
 class TooLarge(Exception):
@@ -51,7 +52,7 @@ def bounded(value: bytes, max_bytes: int = MAX_RECORD_BYTES) -> bytes:
 
 
 def _counted_bytes(key: bytes, value: bytes | None) -> int:
-    if value is None or (key.startswith(_BUDGET_PREFIX) and _read_head(value).state == SHADOW):
+    if value is None or (key.startswith(_BUDGET_PREFIX) and _SAYS_SHADOW in value and _read_head(value).state):
         return 0
     return len(key) + len(value)
 
@@ -182,7 +183,8 @@ class State:
         values = {key: None if overlay[key] is None else bounded(encode(overlay[key])) for key in self._dirty}
         for key, value in values.items():
             before = self.data.get(key)
-            self._resize(key, _counted_bytes(key, value) - _counted_bytes(key, before))
+            if change := _counted_bytes(key, value) - (_counted_bytes(key, before) if before else 0):
+                self._resize(key, change)
             if value is None:
                 if self.data.pop(key, None) and before and (head := _read_head(before)).run is not None:
                     self._count_names(kind_and_tenant(key)[1], head.id, head.agent, head.run, -1)
