@@ -12,6 +12,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import orjson
+
 from supervisor_stream.authoring.suites import cases_beside
 from supervisor_stream.policy import PolicyError, parse_policy, policy_schema
 from supervisor_stream.policy.loader import check_text
@@ -56,7 +58,7 @@ def starter() -> PolicyDraft:
 
 
 def schema_text() -> str:
-    return json.dumps(policy_schema(), indent=2) + "\n"
+    return orjson.dumps(policy_schema(), option=orjson.OPT_INDENT_2).decode() + "\n"
 
 
 def write_project(path: str, draft: PolicyDraft) -> list[Path]:

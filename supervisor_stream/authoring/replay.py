@@ -1,7 +1,5 @@
 """Running an events file through the core one line at a time, and printing what comes of it."""
 
-import json
-import re
 import sys
 import time
 from collections import Counter
@@ -18,13 +16,12 @@ from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.records import Finding
-from supervisor_stream.protocol.text import is_hidden, shorten, visible
+from supervisor_stream.protocol.text import shorten, visible, visible_json
 from supervisor_stream.protocol.times import spell
 
 _START_IT = 'begin with a line like {"at": "2027-01-05T10:00:00Z"}'
 
 _OPENINGS = {topic: b'{"topic":"%b","value":' % topic.encode() for topic in (*topics.VERDICTS, topics.REPLIES)}
-_BEYOND_ASCII = re.compile("[^\x00-\x7e]")
 _COLOURS = {"approve": 32, "escalate": 33, "revise": 36, "block": 31, "refused": 31, "ignored": 35, "unknown": 35}
 _ROW = "{:>6}  {:<19}  {:<16}  {:<24}  {}  {}"
 _MAX_WAITING = 1_000
@@ -118,7 +115,7 @@ class JsonLines:
     def show(self, number: int, batch: Batch) -> None:
         for output in batch.outputs:
             if (opening := _OPENINGS.get(output.topic)) and not is_for_executors_only(output):
-                self._screen.write(opening + _escaped(output.value) + b"}\n")
+                self._screen.write(opening + visible_json(output.value) + b"}\n")
         for record in batch.records:
             if _came_to_nothing(record) or record.unmatched or record.still_blocking or _recalls(record):
                 self._screen.warn(f"{self._file}:{number}: {_result(record)}: {record.reason}")
@@ -209,14 +206,3 @@ def _why(record: AuditRecord, findings: list[Finding]) -> list[str]:
     if record.suggestion is not None:
         lines.append("suggested: " + shorten(encode(record.suggestion.actions).decode(), 400))
     return lines or [""]
-
-
-def _escaped(value: bytes) -> bytes:
-    """The same JSON, with escapes for what a terminal would obey or a reader of lines would split at."""
-    if value.isascii() and b"\x7f" not in value:
-        return value
-    return _BEYOND_ASCII.sub(lambda found: _escape(found[0]), value.decode()).encode()
-
-
-def _escape(character: str) -> str:
-    return json.dumps(character)[1:-1].replace("\x7f", "\\u007f") if is_hidden(character) else character

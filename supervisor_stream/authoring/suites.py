@@ -189,7 +189,7 @@ def to_json(suite: Suite) -> dict[str, Any]:
     cases = [
         {
             "name": result.name,
-            "file": result.file,
+            "file": visible(result.file),
             "line": result.line,
             "passed": not result.failures,
             "failures": [{"line": line, "message": message} for line, message in result.failures],
@@ -198,7 +198,7 @@ def to_json(suite: Suite) -> dict[str, Any]:
         for result in suite.results
     ]
     warnings = [warning.to_json() for warning in suite.warnings]
-    return {"policy": suite.policy, "cases": cases, "warnings": warnings, "unreached": suite.unreached}
+    return {"policy": visible(suite.policy), "cases": cases, "warnings": warnings, "unreached": suite.unreached}
 
 
 def write_junit(suites: Sequence[Suite], path: str, *, strict: bool) -> None:

@@ -1,12 +1,12 @@
 """`init`, `check` and `test`."""
 
-import json
-from typing import Annotated
+import sys
+from typing import Annotated, Any
 
 import typer
 
 from supervisor_stream.cli.options import Json
-from supervisor_stream.protocol.text import visible
+from supervisor_stream.protocol.text import visible, visible_json
 
 
 def init(
@@ -43,7 +43,7 @@ def init(
         draft = starter()
     written = write_project(path, draft)
     if as_json:
-        print(json.dumps({"written": [str(file) for file in written]}))
+        _print_json({"written": [visible(str(file)) for file in written]})
         return
     for file in written:
         print(visible(f"Wrote {file}"))
@@ -73,7 +73,7 @@ def check(
     every = [diagnostic for diagnostics in found.values() for diagnostic in diagnostics]
     failed = any(strict or diagnostic.severity == "error" for diagnostic in every)
     if as_json:
-        print(json.dumps({"ok": not failed, "diagnostics": [diagnostic.to_json() for diagnostic in every]}))
+        _print_json({"ok": not failed, "diagnostics": [diagnostic.to_json() for diagnostic in every]})
     else:
         for policy, diagnostics in found.items():
             errors = sum(diagnostic.severity == "error" for diagnostic in diagnostics)
@@ -115,7 +115,7 @@ def test(
     suites = run_suites(policies or ["policy.yaml"], cases or [], match)
     passed = all(suite.passed(strict=strict) for suite in suites)
     if as_json:
-        print(json.dumps({"ok": passed, "policies": [to_json(suite) for suite in suites]}))
+        _print_json({"ok": passed, "policies": [to_json(suite) for suite in suites]})
     else:
         print("\n\n".join(map(to_text, suites)))
     if junit is not None:
@@ -124,3 +124,9 @@ def test(
         if not as_json and not any(suite.failed for suite in suites):
             print("With --strict, a warning or an unreached rule or budget is a failure.")
         raise typer.Exit(1)
+
+
+def _print_json(value: dict[str, Any]) -> None:
+    import orjson
+
+    sys.stdout.buffer.write(visible_json(orjson.dumps(value)) + b"\n")

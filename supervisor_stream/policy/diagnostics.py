@@ -27,7 +27,8 @@ class Diagnostic:
         return visible(f"{self.file}:{self.line}: {label}: {self.message}") + "\n  fix: " + visible(self.fix)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        # A file's name need not be valid Unicode, and JSON must be.
+        return asdict(self) | {"file": visible(self.file)}
 
 
 class PolicyError(SupervisorError):

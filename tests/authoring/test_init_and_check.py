@@ -81,3 +81,11 @@ def test_another_policy_languages_words_are_translated(run, write):
     *renames, allow = [found["fix"] for found in json.loads(run("check", "p.yaml", "--json")[1])["diagnostics"]]
     assert renames == ["change it to `when`", "change it to `escalate`", "change it to `block`"]
     assert "`unless`" in allow
+
+
+def test_json_output_stays_text_whatever_a_file_holds_or_is_called(run, write):
+    write("p.yaml", 'version: 1\n"ru\\u202eles": []')
+    out = run("check", "p.yaml", "missing-\udcff.yaml", "--json")[1]
+    assert out.rstrip("\n").isprintable()
+    first, second = json.loads(out)["diagnostics"]
+    assert "ru\u202eles" in first["message"] and second["file"] == "missing-<U+DCFF>.yaml"
