@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["soak.processor", "soak.clients", "soak.traffic", "supervisor_stream.cli.commands"])
+CONTEXT.set_forkserver_preload(
+    ["soak.processor", "soak.clients", "soak.traffic", "soak.witness", "supervisor_stream.cli.commands"]
+)
 _EXIT_TIMEOUT_S = 60
 
 

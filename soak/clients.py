@@ -3,49 +3,55 @@
 import asyncio
 import json
 import logging
-import os
 import random
+import time
 import zlib
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from soak import workload
+from soak.journal import Journal
 from supervisor_stream import Executor, Failed, Grant, Unavailable, Worker
 from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
 from supervisor_stream.protocol.keys import Key
 
 _CALLERS = 4
 _PROPOSALS_PER_ACCOUNT = 40
-
-
-class Journal:
-    """One line for each `write` call, so lines from several processes keep their order and survive `kill -9`."""
-
-    def __init__(self, path: Path) -> None:
-        self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-
-    def write(self, **entry: Any) -> None:
-        os.write(self._file, json.dumps(entry).encode() + b"\n")
+# A handler that is still there this long after its timeout was never cancelled.
+_OVERRUN_S = 5
 
 
 def execute(connection: Connection, key: Key, directory: Path) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s %(message)s")
-    journal = Journal(directory / "effects.jsonl")
-    executor = Executor(workload.EXECUTOR, connection=connection, key=key, concurrency=256)
+    journal, overruns = Journal(directory / "effects.jsonl"), Journal(directory / "overruns.jsonl")
+    executor = Executor(workload.EXECUTOR, connection=connection, key=key, concurrency=workload.CONCURRENCY)
+
+    def begin(grant: Grant, ending: str) -> None:
+        action = {"name": grant.action.name, "args": grant.action.args}
+        place = {"tenant": grant.tenant, "id": grant.id, "step": grant.step, "key": grant.idempotency_key}
+        journal.write(**place, agent=grant.agent, action=action, ending=ending)
+
+    @executor.action("print")
+    def jam(grant: Grant) -> None:
+        """A thread cannot be cancelled, so this one reports late."""
+        begin(grant, "succeeded")
+        time.sleep(2 * workload.TIMEOUT_S)
 
     @executor.fallback
     async def act(grant: Grant) -> dict[str, int]:
+        if grant.agent == workload.STUCK_AGENT:
+            begin(grant, "unknown")
+            await asyncio.sleep(workload.TIMEOUT_S + _OVERRUN_S)
+            overruns.write(tenant=grant.tenant, id=grant.id)
+            raise ConnectionError
         luck = zlib.crc32(f"{grant.id}/{grant.step}".encode()) % 1000
-        action = {"name": grant.action.name, "args": grant.action.args}
-        declined = luck >= 920
-        place = {"tenant": grant.tenant, "id": grant.id, "step": grant.step, "key": grant.idempotency_key}
-        journal.write(**place, action=action, declined=declined)
-        if declined:
+        begin(grant, "failed" if luck >= 920 else "succeeded")
+        if luck >= 920:
             raise Failed("Declined.")
         if luck >= 918:
             raise ConnectionError  # the outcome is `unknown`
-        await asyncio.sleep(luck % 20 / 1000)
+        await asyncio.sleep(0.25 if grant.agent == workload.SLOW_AGENT else luck % 20 / 1000)
         return {"amount": max(0, grant.action.args.get("amount", 0) - luck % 3)}
 
     executor.run_blocking()
@@ -79,7 +85,7 @@ async def _work(connection: Connection, key: Key, path: Path, tenant: str, seed:
             journal.write(tenant=tenant, id=entry["id"], heard=await _see_through(worker, entry))
             await asyncio.sleep(0.5)
 
-    worker = Worker("sdk", tenant, connection=connection, key=key)
+    worker = Worker("sdk", tenant, connection=connection, key=key, patience=workload.PATIENCE_S)
     await asyncio.gather(*(keep_calling(worker) for _ in range(_CALLERS)))
 
 

@@ -1,6 +1,7 @@
 """One signed deployment on a running cluster: its topics, keys and processes."""
 
 import base64
+import ctypes
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -8,8 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from soak import checker, clients, processor, traffic, workload
-from soak.children import Child
+from soak import checker, clients, processor, traffic, witness, workload
+from soak.children import CONTEXT, Child
+from soak.clocks import run_with_clock
+from soak.journal import Journal, Tail
 from soak.proxy import Proxy
 from soak.traps import Traps
 from supervisor_stream.admin.topics import create_topics
@@ -59,10 +62,15 @@ class Deployment:
         self.connection, self.directory, self.partitions = connection, directory, partitions
         self.traps = Traps(directory / "traps")
         self.children: list[Child] = []
+        self.clocks: dict[Child, ctypes.c_int64] = {}
+        """How many seconds each process's clock is ahead."""
+        self.policy_files: dict[Child, Path] = {}
+        """Each processor has its own, as on a machine of its own."""
         keyring = Keyring.create()
         self.keys = {role: keyring.issue(role) for role in ("worker", "executor", "console")}
         save(keyring, directory / "keyring.json")
-        (directory / "policy.yaml").write_text(workload.POLICY)
+        self._editions = Journal(directory / "editions.jsonl")
+        self.begin_edition(workload.FROZEN_AMOUNTS[0])
         (directory / "logs").mkdir()
         self.subject = checker.Subject(
             broker=connection.broker,
@@ -71,8 +79,10 @@ class Deployment:
             journals=directory,
             limit=workload.LIMIT,
             retention_s=workload.RETENTION_S,
+            patience_s=workload.PATIENCE_S,
             public_key=base64.b64encode(keyring.public_keys()[keyring.signing]).decode(),
         )
+        self.start("witness", witness.watch, self.subject, directory / "witnessed.jsonl")
 
     def __enter__(self) -> Self:
         return self
@@ -84,15 +94,32 @@ class Deployment:
         for child in self.children:
             child.kill()
 
+    def begin_edition(self, frozen: int) -> str:
+        """Returns the text of the policy that is meant to be in force from now on. No file has it yet."""
+        self.frozen = frozen
+        self._editions.write(text=(text := workload.policy(frozen)), frozen=frozen)
+        return text
+
+    def finish_edition(self) -> None:
+        """Every processor's file has it."""
+        self._editions.write(everywhere=True)
+
+    def tail(self, journal: str) -> Tail:
+        return Tail(self.directory / f"{journal}.jsonl")
+
     def start_processor(self, session_timeout_s: float | None = None, without: str | None = None) -> Child:
+        policy_file = self.directory / f"policy-{len(self.children)}.yaml"
+        policy_file.write_text(workload.policy(self.frozen))
         options = {
             "broker": self.connection.broker,
             "prefix": self.connection.prefix,
-            "policy": self.directory / "policy.yaml",
+            "policy": policy_file,
             "keyring": self.directory / "keyring.json",
         } | ({"session-timeout": session_timeout_s} if session_timeout_s else {})
         arguments = [f"--{name}={value}" for name, value in options.items()]
-        return self.start("processor", processor.main, self.directory / "traps", arguments, without)
+        child = self.start("processor", processor.main, self.directory / "traps", arguments, without)
+        self.policy_files[child] = policy_file
+        return child
 
     def start_executor(self) -> Child:
         return self.start("executor", clients.execute, self.connection, self.keys["executor"], self.directory)
@@ -101,8 +128,10 @@ class Deployment:
         return self.start("worker", clients.work, self.connection, self.keys["worker"], self.directory, tenant, seed)
 
     def start(self, kind: str, target: Callable[..., None], *args: Any) -> Child:
-        child = Child(self.directory / "logs" / f"{kind}-{len(self.children)}.log", target, *args).start()
+        log, ahead_s = self.directory / "logs" / f"{kind}-{len(self.children)}.log", CONTEXT.RawValue(ctypes.c_int64)
+        child = Child(log, run_with_clock, ahead_s, target, *args).start()
         self.children.append(child)
+        self.clocks[child] = ahead_s
         return child
 
     def sender(self) -> traffic.Sender:

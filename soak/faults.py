@@ -1,4 +1,4 @@
-"""The faults. Each returns whether it really fired, and leaves running whatever it ended."""
+"""Crashes, pauses and lost messages. Each returns whether it really fired, and leaves running whatever it ended."""
 
 import random
 import signal
@@ -68,7 +68,7 @@ class Faults:
                     lock.release()
 
     def trap(self, point: str, act: str, rng: random.Random) -> bool:
-        with self._tend(self.processors):
+        with self.tend(self.processors):
             name = self._traps.arm(point, act)
             victim = rng.choice(self.processors)
             # Partitions open often enough under the other faults. If none does, a restart sees to it.
@@ -88,13 +88,10 @@ class Faults:
             return True
 
     def rebalance(self, rng: random.Random) -> bool:
-        with self._tend(self.processors):
+        with self.tend(self.processors):
             before = self._assignments()
             for child in rng.choices(self.processors, k=3):
-                joined = child.log.read_text().rpartition("--- process")[2].count("has assigned")
-                # Before it has a handler for SIGTERM, a process is simply ended by it.
-                if (status := child.stop()) != 0 and (joined or status != -signal.SIGTERM):
-                    self.surprises.append(f"{child.name} (process {child.pid}) ended with {status} on SIGTERM")
+                self.stop(child)
                 child.start()
                 time.sleep(rng.uniform(0.3, 1.2))
             return wait_until(lambda: self._assignments() > before, _TRAP_TIMEOUT_S, 0.5)
@@ -137,15 +134,22 @@ class Faults:
         return False
 
     def kill_one(self, group: list[Child], rng: random.Random) -> bool:
-        with self._tend(group):
+        with self.tend(group):
             child = rng.choice(group)
             child.kill()
             fired = child.status == -signal.SIGKILL
             child.start()
             return fired
 
+    def stop(self, child: Child) -> None:
+        joined = child.log.read_text().rpartition("--- process")[2].count("has assigned")
+        # Before it has a handler for SIGTERM, a process is simply ended by it.
+        if (status := child.stop()) != 0 and (joined or status != -signal.SIGTERM):
+            self.surprises.append(f"{child.name} (process {child.pid}) ended with {status} on SIGTERM")
+
     @contextmanager
-    def _tend(self, group: list[Child]) -> Iterator[None]:
+    def tend(self, group: list[Child]) -> Iterator[None]:
+        """Only one fault at a time ends or starts a group's processes."""
         with self._tending[id(group)]:
             self._revive(group)
             yield

@@ -14,11 +14,24 @@ from soak import checker, traffic
 from soak.children import CONTEXT
 from soak.deployment import COMPACT_EAGERLY, Deployment, proxied_cluster, wait_until
 from soak.faults import Fault, Faults
+from soak.mishaps import Mishaps
 from supervisor_stream.protocol.connection import Connection
 
 PARTITIONS = 4
 # Each lane's part of the faults. A broker takes long to come back, and an executor's group 10 s to notice a death.
-_SHARES = {"processor": 0.43, "network": 0.36, "broker": 0.06, "executor": 0.06, "worker": 0.09}
+_PERCENT = {
+    "processor": 32,
+    "network": 28,
+    "broker": 5,
+    "executor": 4,
+    "worker": 6,
+    "policy": 4,
+    "clock": 6,
+    "group": 3,
+    "handler": 4,
+    "halt": 5,
+    "restore": 3,
+}
 _REST_S = 1.0
 _SETTLE_TIMEOUT_S = 180
 _PROGRESS_EVERY_S = 15
@@ -52,11 +65,13 @@ def soak(directory: Path, seed: int, size: Size, say: Callable[[str], None]) -> 
         Deployment(Connection(cluster.broker, "soak."), directory, PARTITIONS, COMPACT_EAGERLY) as deployment,
     ):
         faults = Faults(deployment, cluster, proxy, seed)
+        mishaps = Mishaps(deployment, faults)
         dials = CONTEXT.RawValue(traffic.Dials)
         arguments = (deployment.connection, PARTITIONS, deployment.keys, seed, size.rate, dials)
         flood = deployment.start("traffic", traffic.flood, *arguments)
         if wait_until((directory / "effects.jsonl").exists, 120):
-            _Storm(faults, dials, size, result, directory).blow(lambda: flood.status is None, say)
+            storm = _Storm(faults, dials, size, result, directory)
+            storm.blow(faults.lanes() | mishaps.lanes(), lambda: flood.status is None, say)
 
         say("Letting everything come to rest.")
         dials.stop = True
@@ -74,6 +89,8 @@ def soak(directory: Path, seed: int, size: Size, say: Callable[[str], None]) -> 
         say("Checking.")
         report = checker.check(deployment.subject)
         _judge_run(report, deployment, faults.surprises, acknowledged=dials.acknowledged)
+        if not (mishaps.compacted or checker.compacted(deployment.subject)):
+            report.violation("run too small", "the changelog was never compacted")
     if result.faults.total() < size.faults or dials.acknowledged < size.proposals:
         report.violation(
             "run too small", f"{result.faults.total()} faults and {dials.acknowledged:,} proposals in the time"
@@ -90,8 +107,6 @@ def _judge_run(report: checker.Report, deployment: Deployment, surprises: list[s
         report.violation("process failed", str(event))
     if report.figures["proposals"] < acknowledged:
         report.violation("input lost", f"{acknowledged:,} were acknowledged, {report.figures['proposals']:,} are there")
-    if not report.figures["changelog partitions compacted"]:
-        report.violation("run too small", "the changelog was never compacted")
     report.figures["restores"] = sum(event["restored"] for event in deployment.processor_events("partition is open"))
 
 
@@ -104,9 +119,11 @@ class _Storm:
         self._calm = threading.Event()
         self._counting = threading.Lock()
 
-    def blow(self, traffic_runs: Callable[[], bool], say: Callable[[str], None]) -> None:
+    def blow(
+        self, kinds: dict[str, dict[str, Fault]], traffic_runs: Callable[[], bool], say: Callable[[str], None]
+    ) -> None:
         result, size, began = self._result, self._size, time.monotonic()
-        lanes = [threading.Thread(target=self._lane, args=lane, daemon=True) for lane in self._faults.lanes().items()]
+        lanes = [threading.Thread(target=self._lane, args=lane, daemon=True) for lane in kinds.items()]
         for lane in lanes:
             lane.start()
 
@@ -131,7 +148,7 @@ class _Storm:
         """Every kind once, in a seeded order, and then again, until the lane's share has fired."""
         rng, dials = random.Random(f"{self._result.seed}/{lane}"), self._dials
         names = itertools.chain.from_iterable(rng.sample(list(faults), len(faults)) for _ in itertools.count())
-        share = math.ceil(self._size.faults * _SHARES[lane])
+        share = math.ceil(self._size.faults * _PERCENT[lane] / 100)
         for number in range(share):
             due = (number + rng.random()) / share * self._size.proposals
             fired = False

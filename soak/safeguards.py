@@ -2,9 +2,12 @@
 
 import asyncio
 import os
+import time
 from types import SimpleNamespace
 from typing import Any
 
+from supervisor_stream.core.engine import Engine
+from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.protocol.topics import Names
 from supervisor_stream.runtime import writer
 from supervisor_stream.runtime.checkpoint import Checkpoint
@@ -44,9 +47,28 @@ def _remove_renewal() -> None:
     writer.Writer.check_commits_answered = lambda self: None
 
 
+def _remove_policy_age() -> None:
+    """Whatever file a processor has is loaded, however old."""
+    load = Engine.load
+    Engine.load = lambda self, policy, now_ms, written_ms=None: load(self, policy, now_ms)
+
+
+def _remove_recalls() -> None:
+    """A halt is acknowledged, and executors hear nothing of it."""
+    pack = writer.Writer.pack
+    writer.Writer.pack = lambda self, outputs: pack(self, [out for out in outputs if b'"recalled":' not in out.value])
+
+
+def _remove_broker_time() -> None:
+    BrokerClock.now_ms = lambda self: time.time_ns() // 1_000_000
+
+
 REMOVALS = {
     "fence": _remove_fence,
     "awaiting-sends": _remove_awaiting_sends,
     "checkpoint": _remove_checkpoint,
     "renewal": _remove_renewal,
+    "policy-age": _remove_policy_age,
+    "recalls": _remove_recalls,
+    "broker-time": _remove_broker_time,
 }

@@ -9,25 +9,36 @@ EXECUTOR = "bank"
 AGENTS = ("clerk-1", "clerk-2", "clerk-3", "clerk-4")
 TENANTS = tuple(f"tenant-{number}" for number in range(24))
 REVIEW_ABOVE = 97
+TIMEOUT_S = 3
+CONCURRENCY = 64
+PATIENCE_S = 30
+FROZEN_AMOUNTS = (41, 42, 43)
+"""Each edition of the policy blocks one of these, so a verdict shows which edition gave it."""
+SLOW_AGENT, STUCK_AGENT = "slow-clerk", "stuck-clerk"
+"""The executor dawdles over the payments of one, and hangs on those of the other."""
 
-# Every timer is short, so that all of them fire many times in a run.
-POLICY = f"""\
+Plan = list[dict[str, Any]]
+
+
+def policy(frozen: int) -> str:
+    """Every timer is short, so that all of them fire many times in a run."""
+    return f"""\
 version: 1
 grant_ttl: 15s
 retention: {RETENTION_S}s
 capacity: {{unknown_steps: 100000}}
 actions:
-  pay: {{executor: {EXECUTOR}, timeout: 3s, args: {{account: string, amount: integer}}}}
-  notify: {{executor: {EXECUTOR}, timeout: 3s}}
+  pay: {{executor: {EXECUTOR}, timeout: {TIMEOUT_S}s, args: {{account: string, amount: integer}}}}
+  notify: {{executor: {EXECUTOR}, timeout: {TIMEOUT_S}s}}
+  print: {{executor: {EXECUTOR}, timeout: {TIMEOUT_S}s}}
 rules:
+  - {{id: frozen, action: pay, when: args.amount == {frozen}, then: block}}
   - {{id: large, action: pay, when: args.amount > {REVIEW_ABOVE}, then: escalate, reason: A large payment.}}
 budgets:
   - {{id: spend, action: pay, cost: args.amount, settle: result.amount, per: [args.account], limit: {LIMIT}}}
 queues:
   default: {{timeout: 8s}}
 """
-
-Plan = list[dict[str, Any]]
 
 
 def pay(account: str, amount: object) -> dict[str, Any]:

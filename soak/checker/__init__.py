@@ -3,12 +3,12 @@
 It imports nothing of the product, so it cannot share a bug with it. All it knows is the wire format.
 """
 
-from soak.checker import budgets, effects, inputs, verdicts
-from soak.checker.evidence import Evidence, at_rest, judged_all
+from soak.checker import budgets, clocks, effects, halts, inputs, policies, verdicts
+from soak.checker.evidence import Evidence, at_rest, compacted, judged_all
 from soak.checker.reading import Subject
 from soak.checker.report import Report
 
-__all__ = ["Evidence", "Report", "Subject", "at_rest", "check", "judge", "judged_all"]
+__all__ = ["Evidence", "Report", "Subject", "at_rest", "check", "compacted", "judge", "judged_all"]
 
 
 def check(subject: Subject) -> Report:
@@ -17,6 +17,6 @@ def check(subject: Subject) -> Report:
 
 def judge(evidence: Evidence) -> Report:
     report = Report()
-    for rules in (inputs, verdicts, budgets, effects):
+    for rules in (inputs, verdicts, budgets, effects, halts, policies, clocks):
         rules.check(evidence, report)
     return report

@@ -7,6 +7,8 @@ from soak.checker.report import Report
 
 def check(evidence: Evidence, report: Report) -> None:
     done = _effects(evidence, report)
+    for overrun in evidence.overruns:
+        report.violation("handler never stopped", overrun)
     outcomes = definite_outcomes(evidence)
     succeeded = {outcome.step for outcome in outcomes.values() if outcome.status == "succeeded"}
     for grant in evidence.grants:
@@ -29,11 +31,12 @@ def _effects(evidence: Evidence, report: Report) -> dict[Step, str]:
     for effect in evidence.effects:
         tenant, id, number = step = effect["tenant"], effect["id"], effect["step"]
         report.figures["actions run"] += 1
+        report.figures["handlers hung"] += effect["ending"] == "unknown"
         if step in done:
             report.violation("action run twice", step)
         if number and done.get((tenant, id, number - 1)) != "succeeded":
             report.violation("action out of order", f"{step} ran before the step before it had succeeded")
-        done[step] = "failed" if effect["declined"] else "succeeded"
+        done[step] = effect["ending"]
         grant = grants.get((step, effect["key"]))
         if grant is None or grant.action != effect["action"]:
             report.violation("action without a grant", step)

@@ -3,8 +3,10 @@
 import gc
 import hashlib
 import json
+import time
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import datetime
 from sys import intern
 from typing import Any, NamedTuple, Self
 
@@ -25,6 +27,9 @@ class Input(NamedTuple):
     proposal: Name | None
     """Set for a signed proposal."""
     request: tuple[str, str] | None
+    written: float
+    """By the broker's clock. Like every time that is a number, in seconds."""
+    decide_by: float | None
 
 
 class Audit(NamedTuple):
@@ -41,6 +46,10 @@ class Audit(NamedTuple):
     step: int | None
     state: str | None
     timer: str | None
+    policy: str
+    """Its hash."""
+    input: dict[str, Any] | None
+    """Of a policy, or of a command that took effect."""
 
 
 class Verdict(NamedTuple):
@@ -58,6 +67,8 @@ class Grant(NamedTuple):
     action: dict[str, Any]
     run: str
     offset: int
+    agent: str
+    expires: float
 
 
 class Outcome(NamedTuple):
@@ -66,6 +77,7 @@ class Outcome(NamedTuple):
     key: str | None
     status: str
     amount: int | None
+    written: float
 
 
 @dataclass
@@ -86,16 +98,24 @@ class Evidence:
     """Replies, by the request that they echo."""
     last_replies: dict[Name, str] = field(default_factory=dict)
     state: dict[int, dict[bytes, bytes]] = field(default_factory=dict)
-    uncompacted: set[int] = field(default_factory=set)
+    recalled: set[str] = field(default_factory=set)
+    """Idempotency keys."""
     effects: list[dict[str, Any]] = field(default_factory=list)
+    overruns: list[dict[str, Any]] = field(default_factory=list)
+    """Hung handlers that outlived their timeout."""
     heard: list[dict[str, Any]] = field(default_factory=list)
+    editions: list[dict[str, Any]] = field(default_factory=list)
+    """Each policy that the operator began to roll out, and when every file had it."""
+    witnessed: dict[tuple[int, int], float] = field(default_factory=dict)
+    """When a reader first saw a policy or a halt on audit, by partition and `seq`."""
+    gathered: float = field(default_factory=time.time)
 
     @classmethod
     def gather(cls, subject: Subject) -> Self:
         evidence = cls(subject)
         gc.disable()  # millions of tuples, and no cycles
         try:
-            evidence.state, evidence.uncompacted = _read_state(subject)
+            evidence.state = _read_state(subject)
             evidence._read_inputs()
             evidence._read_audit()
             evidence._read_verdicts()
@@ -104,6 +124,13 @@ class Evidence:
             gc.enable()
         evidence.effects = list(journal(subject, "effects.jsonl"))
         evidence.heard = [entry for entry in journal(subject, "worker-*.jsonl") if "heard" in entry]
+        evidence.overruns = list(journal(subject, "overruns.jsonl"))
+        for entry in journal(subject, "editions.jsonl"):
+            if "text" in entry:
+                evidence.editions.append(entry)
+            else:
+                evidence.editions[-1]["everywhere"] = entry["at"]
+        evidence.witnessed = {(e["partition"], e["seq"]): e["at"] for e in journal(subject, "witnessed.jsonl")}
         return evidence
 
     def _read_inputs(self) -> None:
@@ -115,21 +142,27 @@ class Evidence:
                 plan = value.get("actions") if "supervisor-signature" in headers else None
                 proposal = name if topic == "proposals" and isinstance(plan, list) else None
                 request = (name[0], value["request"]) if "request" in value else None
-                self.inputs.append(Input(place, origin and origin.decode(), name[0] == "*", proposal, request))
+                broadcast = topic == "commands" and not {"*", "?"}.isdisjoint(name[0])
+                written = message.timestamp()[1] / 1000
+                decide_by = seconds(value["decide_by"]) if "decide_by" in value else None
+                self.inputs.append(
+                    Input(place, origin and origin.decode(), broadcast, proposal, request, written, decide_by)
+                )
                 if isinstance(plan, list):
                     self.asked.update(mark((*name, step), action) for step, action in enumerate(plan))
                 if proposal:
                     self.created[proposal] = value["created_at"]
                     if len(plan) > 1:
                         self.plans.add(proposal)
-                if topic == "outcomes":
+                if topic == "outcomes" and "join" not in value:
                     amount, key = (value.get("result") or {}).get("amount"), value.get("idempotency_key")
-                    self.outcomes.append(Outcome(place, (*name, value["step"]), key, value["status"], amount))
+                    self.outcomes.append(Outcome(place, (*name, value["step"]), key, value["status"], amount, written))
 
     def _read_audit(self) -> None:
         for message in read(self.subject, "audit"):
             value = json.loads(raw := message.value())
             self.last_audit[message.partition()] = raw
+            in_effect = value["kind"] in ("policy", "command") and value["result"] == "applied"
             self.audit.setdefault(message.partition(), []).append(
                 Audit(
                     value["seq"],
@@ -145,6 +178,8 @@ class Evidence:
                     value.get("step"),
                     value.get("state"),
                     value["input"]["timer"] if value["kind"] == "timer" else None,
+                    intern(value.get("policy", "")),
+                    value["input"] if in_effect and not value.get("repeated") else None,
                 )
             )
 
@@ -153,12 +188,15 @@ class Evidence:
         for topic, verdict in topics.items():
             for message in read(self.subject, topic):
                 value = json.loads(message.value())
+                if value.get("executor") == "":  # a recall, or the echo of an executor's join
+                    self.recalled.update(value.get("recalled", ()))
+                    continue
                 name, step, at = _name(value), value.get("step"), intern(value["decided_at"])
                 rule = intern(value["findings"][0]["rule"]) if value["findings"] else None
                 self.verdicts.append(Verdict(name, verdict, at, step, rule, value.get("standalone", False)))
                 if topic == "approved":
-                    key = value["idempotency_key"]
-                    self.grants.append(Grant((*name, step), key, value["action"], value["run"], message.offset()))
+                    what = (*name, step), value["idempotency_key"], value["action"], value["run"], message.offset()
+                    self.grants.append(Grant(*what, intern(value["agent"]), seconds(value["expires_at"])))
 
     def _read_replies(self) -> None:
         for message in read(self.subject, "replies"):
@@ -173,13 +211,26 @@ def mark(step: Step, action: dict[str, Any]) -> int:
     return hash((step, action["name"], *sorted(action.get("args", {}).items())))
 
 
+def seconds(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def compacted(subject: Subject) -> bool:
+    """Whether some partition of the changelog has lost its very first checkpoint, which counts no entry."""
+    counts: dict[int, int] = {}
+    for message in read(subject, CHANGELOG):
+        if message.key() == CHECKPOINT and message.partition() not in counts:
+            counts[message.partition()] = json.loads(message.value())["keys"]
+    return any(counts.values())
+
+
 def judged_all(subject: Subject) -> bool:
-    return _past_every_input(subject, _read_state(subject)[0])
+    return _past_every_input(subject, _read_state(subject))
 
 
 def at_rest(subject: Subject) -> bool:
     """Whether every input has been judged, and no proposal is open."""
-    state, _ = _read_state(subject)
+    state = _read_state(subject)
     proposals = (value for entries in state.values() for key, value in entries.items() if key.startswith(b"proposal"))
     return not any(json.loads(value)["state"] in OPEN for value in proposals) and _past_every_input(subject, state)
 
@@ -191,19 +242,15 @@ def _past_every_input(subject: Subject, state: dict[int, dict[bytes, bytes]]) ->
     return all(offsets[number][topic] >= end for (topic, number), end in ends(subject, INPUTS).items())
 
 
-def _read_state(subject: Subject) -> tuple[dict[int, dict[bytes, bytes]], set[int]]:
-    """The entries, and the partitions that still have their very first checkpoint, which compaction would remove."""
+def _read_state(subject: Subject) -> dict[int, dict[bytes, bytes]]:
     state: dict[int, dict[bytes, bytes]] = {number: {} for number in range(subject.partitions)}
-    uncompacted = set()
     for message in read(subject, CHANGELOG):
         key, value, number = message.key(), message.value(), message.partition()
         if value is None:
             state[number].pop(key, None)
-            continue
-        state[number][key] = value
-        if key == CHECKPOINT and json.loads(value)["keys"] == 0:
-            uncompacted.add(number)
-    return state, uncompacted
+        else:
+            state[number][key] = value
+    return state
 
 
 def _name(value: dict[str, Any], field: str = "id") -> Name:

@@ -19,7 +19,6 @@ def check(evidence: Evidence, report: Report) -> None:
         counted = json.loads(entries[CHECKPOINT])["keys"] if CHECKPOINT in entries else None
         if counted != (found := sum(not key.startswith(b"runtime\0") for key in entries)):
             report.violation("state differs", f"partition {number} has {found} entries, and counted {counted}")
-    report.figures["changelog partitions compacted"] = evidence.subject.partitions - len(evidence.uncompacted)
 
 
 def _each_once(evidence: Evidence, report: Report) -> None:

@@ -24,6 +24,8 @@ class Subject:
     limit: int
     """Of the budget `spend`, which holds each payment's `amount` against its `account`, and never resets."""
     retention_s: int
+    patience_s: int
+    """How far ahead the SDK's workers set `decide_by`."""
     public_key: str
 
 

@@ -5,6 +5,7 @@ What no safeguard of the processor's can bring about is shown by doctoring the e
 
 import copy
 import itertools
+import random
 import signal
 import subprocess
 import sys
@@ -16,8 +17,9 @@ import pytest
 from soak import checker
 from soak.deployment import Deployment, wait_until
 from soak.faults import deliver_mid_transaction
+from soak.mishaps import halt_under_load
 from soak.proxy import Proxy
-from soak.workload import pay
+from soak.workload import FROZEN_AMOUNTS, pay
 from supervisor_stream.dev.kafka import LocalKafka, free_port
 from supervisor_stream.protocol.connection import Connection
 
@@ -104,11 +106,41 @@ def a_lost_commit_arrives_during_the_next_transaction(stage):
     assert wait_until(lambda: checker.judged_all(stage.deployment.subject), TIMEOUT_S, 0.2)
 
 
+def the_heir_has_an_older_policy_file(stage):
+    deployment, witnessed = stage.deployment, stage.deployment.tail("witnessed")
+    heir = stage.processor()
+    heir.kill()
+    text = deployment.begin_edition(FROZEN_AMOUNTS[1])
+    owner = stage.processor()
+    assert wait_until(lambda: witnessed.find(text=text), TIMEOUT_S), "the new policy never came into force"
+    owner.stop()
+    heir.start()
+    stage.pay(12)
+    stage.settle()
+
+
+def a_halt_meets_waiting_grants(stage):
+    stage.processor()
+    stage.pay(12)
+    stage.settle()
+    assert halt_under_load(stage.deployment, random.Random(1))
+    stage.settle()
+
+
+def the_processors_clock_is_48_minutes_ahead(stage):
+    stage.deployment.clocks[stage.processor()].value = 48 * 60
+    stage.pay(12)
+    assert wait_until(lambda: checker.judged_all(stage.deployment.subject), TIMEOUT_S, 0.2)
+
+
 SCHEDULES = {
     "fence": (an_owner_wakes_after_it_was_replaced, {"verdict doubled", "budget exceeded", "chain broken"}),
     "awaiting-sends": (the_broker_rejects_a_grant, {"verdict lost", "state differs"}),
     "checkpoint": (the_owner_dies_right_after_a_commit, {"input audited twice", "reply doubled"}),
     "renewal": (a_lost_commit_arrives_during_the_next_transaction, {"verdict doubled", "budget exceeded"}),
+    "policy-age": (the_heir_has_an_older_policy_file, {"verdict by an outdated policy"}),
+    "recalls": (a_halt_meets_waiting_grants, {"action started after its halt"}),
+    "broker-time": (the_processors_clock_is_48_minutes_ahead, {"wrong clock followed"}),
 }
 
 
@@ -133,14 +165,23 @@ def play(network, tmp_path_factory):
 def test_the_schedule_does_no_harm_with_the_safeguard(play, safeguard):
     report = checker.judge(play(safeguard, removed=False))
     assert report.examples == []
-    assert report.figures["proposals"] == 12
-    assert report.figures["verdicts: approve"] == 10
+    slow = 40 if safeguard == "recalls" else 0
+    assert report.figures["proposals"] == 12 + slow
+    assert report.figures["verdicts: approve"] == 10 + slow
 
 
 @pytest.mark.parametrize("safeguard", SCHEDULES)
 def test_the_checker_fails_without_the_safeguard(play, safeguard):
     report = checker.judge(play(safeguard, removed=True))
     assert SCHEDULES[safeguard][1] <= report.violations.keys(), report.examples
+
+
+def change_first(items, **changes):
+    items[0] = items[0]._replace(**changes)
+
+
+def is_resume(record):
+    return record.kind == "command" and record.input["type"] == "resume"
 
 
 DOCTORINGS = {
@@ -154,14 +195,27 @@ DOCTORINGS = {
     "verdict not audited": lambda run: run.verdicts.append(run.verdicts[0]._replace(at="later")),
     "reply lost": lambda run: run.answers.clear(),
     "worker misled": lambda run: run.heard.append({"tenant": "acme", "id": "p11", "heard": "succeeded"}),
+    "handler never stopped": lambda run: run.overruns.append({"tenant": "acme", "id": "p0"}),
+    "halt not witnessed": lambda run: run.witnessed.clear(),
+    "granted under a halt": lambda run: run.audit[0].sort(
+        key=lambda record: record.step is not None or is_resume(record)
+    ),
+    "policy never written": lambda run: run.editions[0].update(text="version: 1"),
+    "verdict by an outdated policy: a frozen amount was granted": lambda run: run.editions[0].update(frozen=95),
+    "verdict by an outdated policy: a rollout never took": lambda run: run.editions.append(
+        {"text": "version: 1", "at": 0, "everywhere": 0}
+    ),
+    "wrong clock followed: by a worker": lambda run: change_first(run.inputs, decide_by=run.gathered + 110),
+    "wrong clock followed: by a slow executor": lambda run: run.effects[0].update(at=run.gathered + 110),
+    "wrong clock followed: by a fast executor": lambda run: change_first(run.outcomes, status="expired", written=0),
 }
 
 
 @pytest.mark.parametrize("violation", DOCTORINGS)
 def test_the_checker_notices_doctored_evidence(play, violation):
-    evidence = copy.deepcopy(play("awaiting-sends", removed=False))
+    evidence = copy.deepcopy(play("recalls", removed=False))
     DOCTORINGS[violation](evidence)
-    assert violation in checker.judge(evidence).violations
+    assert violation.partition(":")[0] in checker.judge(evidence).violations
 
 
 def test_the_checker_imports_nothing_of_the_product():

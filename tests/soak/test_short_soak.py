@@ -26,12 +26,15 @@ def test_nothing_is_lost_or_doubled_through_faults_on_three_brokers(tmp_path):
     result = json.loads(done.stdout)
     assert result["violations"] == {}
     # In the other lanes, a fault that misses is replaced by one of another kind.
-    assert {"executor killed", "worker killed"} <= result["faults"].keys()
-    assert sum(result["faults"].values()) >= 9
+    assert {"executor killed", "worker killed", "policy files staggered", "clocks jumped"} <= result["faults"].keys()
+    assert {"handlers hung", "halt under load", "old export restored"} <= result["faults"].keys()
+    assert any("group deleted" in name for name in result["faults"])
+    assert sum(result["faults"].values()) >= 15
     assert result["figures"]["proposals"] >= 5000
     # A run that approved nothing, or never reached a limit, would pass without showing anything.
     assert result["figures"]["actions run"] > 0
     assert result["figures"]["budgets used up"] > 0
+    assert result["figures"]["grants recalled in time"] > 0
 
 
 def test_a_directory_that_exists_is_left_alone(tmp_path):
