@@ -9,19 +9,19 @@ from supervisor_stream.core.entries import PARTITION_KEY
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
-from supervisor_stream.protocol.records import Grant
+from supervisor_stream.protocol.records import Grant, Joined, Recall
 
 _NOW_MS = 1_799_143_200_000  # 2027-01-05T10:00:00Z
 _YEAR_MS = 365 * 86_400_000
 _SECRET = b"only-the-executor-may-see-this"
-_read_grant = codec.decoder(Grant).decode
+_read_grant, _read_recall, _read_joined = (codec.decoder(kind).decode for kind in (Grant, Recall, Joined))
 _POLICY = parse_policy("""
 version: 1
 actions:
-  look: {remember: {seen: args.customer}, remember_result: {orders: result}}
+  look: {remember: {seen: args.customer, asked: args.customer}, remember_result: {orders: result}}
   refund:
-    args: {amount: number, note: {type: string, maxLength: 20}}
-    optional: [note]
+    args: {amount: number, note: {type: string, maxLength: 20}, copies: {type: integer, default: 1}}
+    optional: [note, copies]
     remember_result: {orders: result}
   mail: {args: {to: array}}
   sign_in: {risk: high, sensitive: [password]}
@@ -60,6 +60,7 @@ def _stored() -> dict[bytes, bytes]:
         _proposal("e", _refund(500), sign_in),
         _proposal("p", _refund(5), _refund(6)),
         _proposal("u", _refund(7)),
+        _proposal("l", '{"name":"look","args":{"customer":"c"}}'),
     )
     engine = _engine({})
     engine.handle([Input(topics.PROPOSALS, proposal.encode()) for proposal in proposals], _NOW_MS)
@@ -80,6 +81,8 @@ def handle(topic: str, data: bytes) -> bool:
         assert len(output.value) <= MAX_RECORD_BYTES
         if output.topic != topics.APPROVED:
             assert _SECRET not in output.value
+        elif record.verdict is None:
+            (_read_recall if record.kind == "command" else _read_joined)(output.value)
         elif (grant := _read_grant(output.value)).action.name == "refund":
             assert 0 <= grant.args["amount"] <= (900 if grant.reviews else 100)
 
@@ -89,7 +92,7 @@ def handle(topic: str, data: bytes) -> bool:
     restored.tick(_NOW_MS + _YEAR_MS)
     if errors := restored.take().errors:
         raise errors[0]
-    return record.result == "applied"
+    return record.result == "applied" or any(output.topic == topics.APPROVED for output in batch.outputs)
 
 
 PROPOSALS = Target(
@@ -98,6 +101,7 @@ PROPOSALS = Target(
         _proposal("n", _refund(50), '{"name":"mail","args":{"to":["Ana <ana@example.com>"]}}'),
         _proposal("n", '{"name":"refund","args":{"amount":"950.5","note":"x","other":1}}'),
         '{"id":"n","tenant":"default","agent":"a","branch":"b","intent":"i","context":{"k":[1.5]},"request":"q",'
+        '"undated":true,'
         '"created_at":"2027-01-05T10:00:00Z","decide_by":"2027-01-05T11:00:30.5+01:00",'
         '"actions":[{"name":"look","args":{"customer":["c",2]}},{"name":"sign_in","args":{"password":"x"}}]}',
         '{"op":"cancel","id":"p","agent":"a"}',
@@ -114,16 +118,19 @@ COMMANDS = Target(
         f'{{{_BY},"type":"review","proposal":"e","decision":"approve","actions":[{_refund(80)},{{"name":"sign_in"}}]}}',
         f'{{{_BY},"type":"review","proposal":"e","decision":"revise","actions":[{_refund(80)}]}}',
         f'{{{_BY},"type":"halt","agent":"*","run":"r","action":"re*d","created_at":"2027-01-05T10:00:00Z"}}',
+        '{"id":"c","tenant":"d?f*","by":"ana","type":"halt","agent":"?"}',
+        f'{{{_BY},"type":"forget","memory":"asked","key":["r"]}}',
         f'{{{_BY},"type":"adjust","budget":"spend","key":["a"],"amount":1.5,"until":"2027-02-01T00:00:00Z"}}',
         f'{{{_BY},"type":"resolve","proposal":"u","step":0,"status":"succeeded"}}',
     ],
-    [*JSON_WORDS, "resume", "reject"],
+    [*JSON_WORDS, "resume", "reject", '"only":"halt",', "seen"],
     is_json=True,
 )
 OUTCOMES = Target(
     partial(handle, topics.OUTCOMES),
     [
         '{"id":"p","tenant":"default","step":0,"status":"succeeded","result":{"amount":4.5,"items":[1,"x"]}}',
+        '{"id":"j","step":0,"status":"unknown","join":{"executor":"default","group":"g","partitions":[0,7]}}',
         '{"id":"u","step":0,"status":"succeeded","result":{"amount":9},"idempotency_key":null}',
         '{"id":"p","step":0,"status":"failed","error":"declined","result":[{"a":NaN,"a":"\\u0000]"}]}',
     ],

@@ -20,13 +20,13 @@ from supervisor_stream.protocol.connection import Connection
 PARTITIONS = 4
 # Each lane's part of the faults. A broker takes long to come back, and an executor's group 10 s to notice a death.
 _PERCENT = {
-    "processor": 32,
+    "processor": 27,
     "network": 28,
     "broker": 5,
-    "executor": 4,
-    "worker": 6,
+    "executor": 5,
+    "worker": 8,
     "policy": 4,
-    "clock": 6,
+    "clock": 8,
     "group": 3,
     "handler": 4,
     "halt": 5,

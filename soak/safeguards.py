@@ -6,8 +6,10 @@ import time
 from types import SimpleNamespace
 from typing import Any
 
+from supervisor_stream.core.context import Context
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.kafka.clock import BrokerClock
+from supervisor_stream.protocol.records import Recall
 from supervisor_stream.protocol.topics import Names
 from supervisor_stream.runtime import writer
 from supervisor_stream.runtime.checkpoint import Checkpoint
@@ -55,8 +57,8 @@ def _remove_policy_age() -> None:
 
 def _remove_recalls() -> None:
     """A halt is acknowledged, and executors hear nothing of it."""
-    pack = writer.Writer.pack
-    writer.Writer.pack = lambda self, outputs: pack(self, [out for out in outputs if b'"recalled":' not in out.value])
+    send = Context.send
+    Context.send = lambda self, *output: None if isinstance(output[-1], Recall) else send(self, *output)
 
 
 def _remove_broker_time() -> None:

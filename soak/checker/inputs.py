@@ -26,14 +26,34 @@ def _each_once(evidence: Evidence, report: Report) -> None:
     copies = Counter(item.origin for item in evidence.inputs if item.origin)
     report.figures["inputs"] = len(evidence.inputs) - copies.total()
     report.figures["inputs forwarded"] = copies.total()
+    forwarded_again = _before_first_record_after_restore(evidence)
     for item in evidence.inputs:
         # An input that was sent home has its record there. One for every tenant has a record on each partition.
         expected = evidence.subject.partitions if item.broadcast and not item.origin else 1
-        found = audited.pop(item.place, 0) + copies.pop(item.place, 0)
+        forwards = copies.pop(item.place, 0)
+        found = audited.pop(item.place, 0) + (min(forwards, 1) if item.place in forwarded_again else forwards)
         if found != expected:
             report.violation("input not audited" if found < expected else "input audited twice", item.place)
     for place in audited.keys() | copies.keys():
         report.violation("input lost", f"{place} was handled, but is not on its topic")
+
+
+def _before_first_record_after_restore(evidence: Evidence) -> set[str]:
+    """Forwarding leaves no audit record, so a restore cannot know of the last few. Their copies count as repeats."""
+    places = set()
+    for records in evidence.audit.values():
+        next_offsets: dict[str, int] = {}
+        restored: set[str] = set()
+        for record in records:
+            if record.kind == "note":
+                restored = set(next_offsets)
+            elif record.source:
+                log, _, offset = record.source.rpartition("/")
+                if log in restored:
+                    restored.remove(log)
+                    places |= {f"{log}/{between}" for between in range(next_offsets[log], int(offset))}
+                next_offsets[log] = int(offset) + 1
+    return places
 
 
 def _chain(evidence: Evidence, number: int, report: Report) -> None:

@@ -60,7 +60,8 @@ def _too_old_to_know(evidence: Evidence, verdict: Verdict) -> bool:
 
 
 def _replies(evidence: Evidence, report: Report) -> None:
-    balance = Counter(item.request for item in evidence.inputs if item.request and not item.origin)
+    forwarded = {item.origin for item in evidence.inputs}
+    balance = Counter(item.request for item in evidence.inputs if item.request and item.place not in forwarded)
     balance.subtract(evidence.answers)
     for request, unanswered in balance.items():
         if unanswered:

@@ -1,14 +1,16 @@
-"""Workers, executors, reviewers and operators: mostly well behaved, sometimes late, wrong or out of date."""
+"""Workers, reviewers and operators: mostly well behaved, sometimes late, wrong or out of date."""
 
 import itertools
 from decimal import Decimal
 
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.times import from_ms
+from tests.simulation.executors import Executors
 from tests.simulation.policies import HOUR_MS, MINUTE_MS, PEOPLE, SECRET
 
 TENANTS = ["acme", "bigco", "corner-shop"]
 AGENTS = ["support-1", "support-1", "support-1", "support-2", "support-2", "intern"]
+_RUN = ("tenant", "run")
 GARBAGE = [
     None,
     b"",
@@ -26,24 +28,30 @@ class Actors:
         self._numbers = itertools.count()
         self._proposals, self._escalations, self._halts, self._stopped = [], [], [], []
         self._to_lift, self._unknown = [], {}
+        self._undated = []
+        self._executors = Executors(random, world, self._amount)
 
     def act(self):
         moves = {
             self._propose: 30,
             self._review: 22,
+            self._executors.start_next: 8,
+            self._executors.lose_group: 0.5,
             self._resend: 6,
+            self._repeat_undated: 2,
             self._ask: 4,
-            self._halt: 1,
+            self._halt: 1.5,
             self._resume: 5,
             self._adjust: 1,
             self._resolve: 1,
+            self._forget: 1,
             self._send_garbage: 1,
         }
         self._random.choices(list(moves), list(moves.values()))[0]()
 
     def hear(self, topic, record):
         if topic == topics.APPROVED:
-            self._execute(record)
+            self._executors.hear(record)
         elif topic == topics.ESCALATIONS:
             self._escalations.append(record)
         elif topic == topics.REPLIES and not record.get("standalone"):
@@ -67,6 +75,10 @@ class Actors:
     def _recent(self, items, most):
         return self._random.choice(items[-most:])
 
+    def _skew_ms(self):
+        """Of the sender's clock."""
+        return self._random.choice([20 * MINUTE_MS, 110_000, 20_000, -20_000]) if self._chance(0.08) else 0
+
     def _amount(self):
         random = self._random
         if self._chance(0.08):
@@ -74,27 +86,34 @@ class Actors:
         return random.choice([random.randint(1, 30), random.randint(1, 100), Decimal(random.randint(1, 9_000)) / 100])
 
     def _action(self):
-        name = self._random.choices(["refund", "look", "post", "set_password", "unlisted"], [24, 6, 4, 4, 1])[0]
+        weights = {"refund": 24, "look": 8, "post": 4, "mail": 3, "set_password": 5, "unlisted": 1}
+        name = self._random.choices(list(weights), list(weights.values()))[0]
         if name == "refund":
             return {"name": name, "args": {"amount": self._amount()}}
         if name == "set_password":
             user = f"u{next(self._numbers)}"
             return {"name": name, "args": {"user": user, "password": f"{SECRET}-{user}"}}
-        return {"name": name, "args": {"customer": self._random.choice("ab")}}
+        rows = self._random.choice([{}, {"rows": None}, {"rows": 10}, {"rows": 10}]) if name == "look" else {}
+        return {"name": name, "args": {"customer": self._random.choice("ab")} | rows}
 
     def _propose(self):
         random, now_ms, number = self._random, self._world.now_ms, next(self._numbers)
         proposal = {
             "id": f"p{number}",
-            "tenant": random.choice(TENANTS),
+            "tenant": f"newcomer{number}" if self._chance(0.05) else random.choice(TENANTS),
             "agent": random.choice(AGENTS),
             "run": f"r{number // 60}" if self._chance(0.6) else f"alone{number}",
-            "created_at": from_ms(now_ms + (20 * MINUTE_MS if self._chance(0.02) else 0)),
+            "created_at": from_ms(now_ms + self._skew_ms()),
             "actions": [self._action() for _ in range(random.choice([1, 1, 2, 3]))],
         }
         if self._proposals and self._chance(0.1):  # an agent in a loop
             proposal |= {name: self._proposals[-1][name] for name in ("tenant", "run", "actions")}
-        if self._chance(0.3):
+        elif self._proposals and self._chance(0.1):  # an old run goes on
+            proposal |= {name: value for name, value in random.choice(self._proposals).items() if name in _RUN}
+        if self._chance(0.15):
+            proposal["undated"] = True
+            self._undated.append(proposal)
+        elif self._chance(0.3):
             proposal["decide_by"] = from_ms(now_ms + MINUTE_MS)
         self._proposals.append(proposal)
         self._world.send(topics.PROPOSALS, proposal)
@@ -105,26 +124,22 @@ class Actors:
             other = {"actions": [self._action()]} if self._chance(0.2) else {}
             self._world.send(topics.PROPOSALS, proposal | other)
 
+    def _repeat_undated(self):
+        """An agent starts again, and repeats a call under the id that it chose, however long ago."""
+        if self._undated:
+            proposal = self._random.choice(self._undated) | {"created_at": from_ms(self._world.now_ms)}
+            self._world.send(topics.PROPOSALS, proposal)
+
     def _ask(self):
         if self._proposals:
             proposal = self._recent(self._proposals, 4)
             query = {name: proposal[name] for name in ("id", "tenant", "agent")}
             self._world.send(topics.PROPOSALS, query | {"op": self._random.choice(["status", "cancel", "cancel"])})
 
-    def _execute(self, grant):
-        random = self._random
-        for _ in range(random.choice([0, 1, 1, 1, 1, 1, 1, 2])):
-            outcome = {name: grant[name] for name in ("id", "tenant", "step", "idempotency_key")}
-            outcome["status"] = random.choices(["succeeded", "failed", "expired", "unknown"], [14, 2, 1, 2])[0]
-            outcome["result"] = random.choice([None, "done", "\0", {"amount": self._amount()}, {"amount": 1}])
-            if self._chance(0.05):
-                outcome |= random.choice([{"idempotency_key": "other"}, {"step": 1, "idempotency_key": None}])
-            delay_ms = random.choice([0, 0, 0, 20_000, 20_000, 5 * MINUTE_MS])
-            self._world.send(topics.OUTCOMES, outcome, delay_ms)
-
     def _command(self, type, **fields):
         command = {"id": f"c{next(self._numbers)}", "type": type, "by": "ana"} | fields
-        self._world.send(topics.COMMANDS, command | {"created_at": from_ms(self._world.now_ms)})
+        dated = {"created_at": from_ms(self._world.now_ms)} if self._chance(0.8) else {}
+        self._world.send(topics.COMMANDS, command | dated)
 
     def _review(self):
         if not self._escalations:
@@ -142,8 +157,10 @@ class Actors:
         self._command("review", by=by, groups=PEOPLE[by], decision=decision, **review)
 
     def _halt(self):
-        selector = self._random.choice([{}, {"agent": "support-1"}, {"action": "refund"}])
-        self._halts.append(selector | {"tenant": self._random.choice([*TENANTS, "*"])})
+        selector = self._random.choice(
+            [{}, {"agent": "support-1"}, {"agent": "support-?"}, {"action": "re*d"}, {"run": "r?"}, {"agent": "nobody"}]
+        )
+        self._halts.append(selector | {"tenant": self._random.choice([*TENANTS, "*", "*c?", "??me"])})
         self._to_lift.append(self._halts[-1])
         self._command("halt", **self._halts[-1])
 
@@ -164,6 +181,11 @@ class Actors:
             (tenant, id), step = self._recent(list(self._unknown.items()), 5)
             status = self._random.choice(["succeeded", "failed"])
             self._command("resolve", tenant=tenant, proposal=id, step=step, status=status)
+
+    def _forget(self):
+        if self._proposals:
+            proposal, memory = self._recent(self._proposals, 20), self._random.choice(["customers", "marked"])
+            self._command("forget", tenant=proposal["tenant"], memory=memory, key=[proposal["run"]])
 
     def _send_garbage(self):
         self._world.send(self._random.choice(topics.INPUTS), self._random.choice(GARBAGE))

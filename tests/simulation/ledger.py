@@ -71,6 +71,11 @@ class Ledger:
             if status == "unknown":
                 self._doubtful[line] = charge
 
+    def forget(self, story):
+        """Its id is free again, so a step that is still unknown stays charged."""
+        for account in accounts_of(story.tenant, story.agent):
+            self._doubtful.pop((account, story.id, story.step), None)
+
     def compare(self, stored_budgets, now_ms):
         entries = {(entry["tenant"], entry["budget"], *entry["key"]): entry for entry in stored_budgets}
         for account in sorted({*entries, *self._holds, *self._charges}):

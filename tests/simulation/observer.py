@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
 from decimal import Decimal
 
@@ -10,7 +11,8 @@ from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import decoder
 from supervisor_stream.protocol.signatures import verify_output
-from tests.simulation.policies import SECRET, compiled
+from tests.simulation.halts import is_glob
+from tests.simulation.policies import SECRET, PolicyFile, compiled
 from tests.simulation.stories import Stories, time_ms
 from tests.simulation.violation import require
 
@@ -23,8 +25,9 @@ class Observer:
         self.stories = Stories()
         self._partition, self._partitions = partition, partitions
         self._settings_by_text, self._public_keys, self._reached = settings_by_text, public_keys, reached
-        self._audit = []
+        self.audit = []
         self._handled = Counter()
+        self._newest = partition.file
 
     def watch(self, outputs):
         """One transaction."""
@@ -41,12 +44,22 @@ class Observer:
                 self._follow(record, caused)
                 caused = []
             else:
-                caused.append((output.topic, record))
+                caused.append((output.topic, record | {"landed_on": output.partition}))
         require(not caused, "everything is audited", caused)
         if self._public_keys:
             last_audit = [output for output in outputs if output.topic == topics.AUDIT][-1:]
             for output in last_audit + [output for output in outputs if output.topic == topics.APPROVED]:
                 verify_output(self._public_keys, output.topic, "", output.value, output.headers)
+
+    def check_policy(self):
+        """After a commit, the newest file that any owner has had is in force. One from the future counts as new."""
+        file = self._partition.file
+        written_ms = min(file.written_ms, self._partition.engine.now_ms)
+        if written_ms >= self._newest.written_ms:
+            self._newest = PolicyFile(file.settings, written_ms)
+        elif file.settings != self._newest.settings:
+            self._reached["older policy file"] += 1
+        require(self.stories.settings == self._newest.settings, "no policy is outdated", file, self._newest)
 
     def inspect_changelog(self):
         stored = self._partition.stored
@@ -70,7 +83,7 @@ class Observer:
         self._reached["forwarded"] += 1
         origin = dict(output.headers)["supervisor-origin"].decode()
         require(output.value == self._logged(origin).value, "forwarded intact", output)
-        if output.key != b"*":  # a copy for every partition is also handled where it landed
+        if not is_glob(output.key.decode()):  # a copy for every partition is also handled where it landed
             self._handled[origin] += 1
 
     def _logged(self, source):
@@ -78,9 +91,9 @@ class Observer:
         return self._partition.logs[topic][int(offset)]
 
     def _link(self, record, value):
-        previous = hashlib.sha256(self._audit[-1]).hexdigest() if self._audit else "0" * 64
-        require((record["seq"], record["prev"]) == (len(self._audit), previous), "the chain is whole", record)
-        self._audit.append(value)
+        previous = hashlib.sha256(self.audit[-1]).hexdigest() if self.audit else "0" * 64
+        require((record["seq"], record["prev"]) == (len(self.audit), previous), "the chain is whole", record)
+        self.audit.append(value)
 
     def _follow(self, record, caused):
         stories, sent = self.stories, None
@@ -93,11 +106,21 @@ class Observer:
             logged = self._logged(record["source"])
             require(record["kind"] == "invalid" or not logged.forged, "forgeries change nothing", record)
             if record["kind"] != "invalid":
-                sent = read_json(logged.value.decode())
+                sent = read_json(logged.value.decode()) | {"written_ms": logged.written_ms}
+                if "join" in sent:
+                    self._join(record, sent, caused)
+                    return
                 home = topics.home_partition(sent["tenant"], self._partitions)
-                require(sent["tenant"] == "*" or home == self._partition.number, "judged at home", record)
+                require(is_glob(sent["tenant"]) or home == self._partition.number, "judged at home", record)
         self._count(record, sent, caused)
         stories.follow(record, sent, caused)
+
+    def _join(self, record, sent, caused):
+        self._reached["join echoed"] += 1
+        join = sent["join"]
+        expected = [(topics.APPROVED, n, join["executor"], join["group"]) for n in sorted(join["partitions"])]
+        echoes = [(topic, echo["landed_on"], echo.get("joined"), echo.get("group")) for topic, echo in caused]
+        require(echoes == expected and record["result"] == "ignored", "joins are echoed", record, echoes)
 
     def _count(self, record, sent, caused):
         kind = sent["type"] if record["kind"] == "command" else record["kind"]
@@ -112,13 +135,19 @@ class Observer:
         story = self.stories.by_name.get((record.get("tenant"), record.get("id")))
         if kind == "outcome" and record["result"] == "applied" and story.state == "unknown":
             labels.append("late outcome")
+        if kind == "proposal" and "no details are kept" in record.get("reason", ""):
+            labels.append("ending told")
+        for finding in record.get("findings", []):
+            labels += [f"cap on {cap}" for cap in re.findall(r"`capacity\.(\w+)`", finding["reason"])]
         if record.get("timers_waiting"):
             labels.append("timers waiting")
         self._reached.update(labels)
 
     def _rerun(self):
+        """Up to the first restore, which writes a policy and a note, and may give up proposals that a rerun keeps."""
         rerun = Rerun(compiled)
-        for value in self._audit:
+        end = next((seq - 1 for seq, value in enumerate(self.audit) if b'"kind":"note"' in value), None)
+        for value in self.audit[:end]:
             record = _read_audit(value)
             again = rerun.apply(record).records
             expected = [] if record.kind == "invalid" else [_decision(record)]

@@ -12,6 +12,9 @@ DAY_MS = 24 * HOUR_MS
 IDLE_MS = 2 * HOUR_MS
 GRANT_TTL_MS = MINUTE_MS
 STEP_TIMEOUT_MS = 2 * MINUTE_MS
+MEMORY_TTL_MS = 6 * HOUR_MS
+UNDATED_MS = 5 * HOUR_MS
+DEFAULT_ROWS = 500
 SECRET = "hunter2"
 PEOPLE = {"ana": ["finance"], "bo": ["finance", "security"], "cy": ["finance"], "di": ["security"], "eve": []}
 
@@ -26,6 +29,9 @@ class Settings:
     approvals: int
     retention_minutes: int
     cap: int
+    most_rows: int
+    stop: str
+    tight_cap: str
     hourly_window: str = "1h"
 
     @classmethod
@@ -39,6 +45,9 @@ class Settings:
             approvals=random.choice([1, 2]),
             retention_minutes=random.choice([2, 10, 120]),
             cap=random.choice([2, 100, 100]),
+            most_rows=random.choice([100, 1_000, 1_000]),
+            stop=random.choice(["max_steps: 5, max_refusals: 9", "max_steps: 12, max_refusals: 3"]),
+            tight_cap=random.choice(["proposals: 8", "bytes: 15000", "tenants: 1", *["runs: 1000"] * 4]),
         )
 
     @property
@@ -47,11 +56,18 @@ class Settings:
 version: 1
 grant_ttl: {GRANT_TTL_MS}ms
 retention: {self.retention_minutes}m
+undated_retention: {UNDATED_MS}ms
 agents:
   "support-*": {{scopes: [refunds]}}
 actions:
-  look: {{timeout: {STEP_TIMEOUT_MS}ms, remember: {{customers: args.customer}}, remember_result: {{orders: result}}}}
+  look:
+    timeout: {STEP_TIMEOUT_MS}ms
+    args: {{customer: string, rows: {{type: integer, default: {DEFAULT_ROWS}}}}}
+    optional: [rows]
+    remember: {{customers: args.customer, marked: args.customer}}
+    remember_result: {{orders: result}}
   post: {{timeout: {STEP_TIMEOUT_MS}ms}}
+  mail: {{timeout: {STEP_TIMEOUT_MS}ms}}
   refund: {{timeout: {STEP_TIMEOUT_MS}ms, scopes: [refunds], executor: payments, args: {{amount: number}}}}
   set_password:
     timeout: {STEP_TIMEOUT_MS}ms
@@ -61,10 +77,13 @@ actions:
     args: {{user: string, password: string}}
 memory:
   orders: {{per: [agent], ttl: 1h}}
+  marked: {{ttl: {MEMORY_TTL_MS}ms}}
 rules:
   - {{id: large, action: refund, when: args.amount > {self.escalate_over}, then: escalate, queue: finance}}
   - {{id: too-large, action: refund, when: args.amount > {self.block_over}, then: block}}
   - {{id: leak, action: post, when: size(memory.customers) > 0, then: block}}
+  - {{id: late-leak, action: mail, when: size(memory.marked) > 0, then: block}}
+  - {{id: too-wide, action: look, when: has(args.rows) && args.rows > {self.most_rows}, then: block}}
   - {{id: watched, action: post, when: size(memory.orders) > 0, then: block, mode: shadow}}
 budgets:
   - id: hourly
@@ -82,12 +101,18 @@ budgets:
     window: day
     then: escalate
     queue: finance
-stop: {{max_steps: 8, max_repeats: 1, max_refusals: 4, idle: {IDLE_MS}ms}}
+stop: {{{self.stop}, max_repeats: 1, idle: {IDLE_MS}ms}}
 queues:
   finance: {{reviewers: ["group:finance"], approvals: {self.approvals}, timeout: 10m}}
   security: {{reviewers: ["group:security"], timeout: 20m}}
-capacity: {{escalations: {self.cap}, unknown_steps: {self.cap}, memories: {self.cap * 3}}}
+capacity: {{escalations: {self.cap}, unknown_steps: {self.cap}, memories: {self.cap * 3}, {self.tight_cap}}}
 """
+
+
+@dataclass(frozen=True)
+class PolicyFile:
+    settings: Settings
+    written_ms: int
 
 
 @lru_cache(maxsize=1_024)

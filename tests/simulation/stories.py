@@ -4,13 +4,25 @@ Nothing here calls the core or the policy: it reads inputs as they were sent, ou
 settings of the policy in force.
 """
 
+import math
+import operator
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import permutations
 
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.times import to_ms
+from tests.simulation.halts import Halts
 from tests.simulation.ledger import Ledger, accounts_of, cost_of, is_cost
-from tests.simulation.policies import GRANT_TTL_MS, IDLE_MS, SECRET, STEP_TIMEOUT_MS
+from tests.simulation.policies import (
+    DEFAULT_ROWS,
+    GRANT_TTL_MS,
+    IDLE_MS,
+    MEMORY_TTL_MS,
+    SECRET,
+    STEP_TIMEOUT_MS,
+    UNDATED_MS,
+)
 from tests.simulation.violation import require
 
 
@@ -25,11 +37,16 @@ class Story:
     agent: str
     run: str
     plan: list
+    id_free_ms: float
+    """When a copy may be taken for a new proposal."""
     state: str = "new"
     step: int = -1
     """The last that was granted."""
     succeeded: int = -1
     idempotency_key: str | None = None
+    granted_on: int | None = None
+    """The partition of `approved`."""
+    expires_ms: int = 0
     due_ms: int = 0
     cancelled: bool = False
     digest: str | None = None
@@ -44,22 +61,30 @@ class Stories:
         self.now_ms = 0
         self.ledger = Ledger()
         self.by_name = {}
-        self.halts = set()
+        self.halts = Halts()
         self._commands = set()
-        self._looks = {}
+        self._remembered = {}
+        """By tenant, memory and run: which proposal last added to it, and until when that must count."""
 
     def follow(self, record, sent, outputs):
         """One audit record, the input as it was sent, and the (topic, record) pairs that it caused."""
         story = self.by_name.get((record.get("tenant"), record.get("id")))
-        verdicts = [(topic, out) for topic, out in outputs if topic in topics.VERDICTS and not out.get("standalone")]
+        verdicts = [(topic, out) for topic, out in outputs if "verdict" in out and not out.get("standalone")]
         replies = [out for topic, out in outputs if topic == topics.REPLIES]
         require(len(verdicts) <= 1, "one first verdict", verdicts)
         kind, before = record["kind"], story and story.state
         if kind == "proposal":
             require(len(replies) == 1, "every proposal is answered", record)
             if replies[0].get("standalone"):
-                require(not verdicts and story, "one first verdict", record)
+                no_room = record["findings"][0]["rule"] == "capacity"
+                require(not verdicts and (story or no_room), "one first verdict", record)
+                if no_room and (story is None or story.id_free_ms <= self.now_ms) and not replies[0].get("forgotten"):
+                    self._begin(sent, topics.BLOCKED).state = "blocked"
                 return
+            if story and verdicts and story.id_free_ms <= self.now_ms:
+                require(story.state not in ("approved", "escalated"), "open ids are remembered", story)
+                self.ledger.forget(story)
+                story = before = None
             if story and replies[0].get("forgotten"):
                 require(replies[0]["state"] == "blocked", "one first verdict", record)
                 require(story.state not in ("approved", "escalated"), "open ids are remembered", story)
@@ -73,11 +98,13 @@ class Stories:
         elif kind == "outcome":
             self._outcome(story, record, sent)
         elif kind == "timer" and story:
-            require(story.due_ms <= self.now_ms, "no timer fires early", record)
+            # Audit has no sensitive values, so a restore gives up an escalation that needs them.
+            lost = record.get("findings", [{}])[0].get("rule") == "restore" and SECRET in repr(story.plan)
+            require(lost or story.due_ms <= self.now_ms, "no timer fires early", record)
             if story.state == "approved":
                 self._settle(story, "unknown")
         elif kind == "command":
-            self._command(story, record, sent)
+            self._command(story, record, sent, outputs)
 
         for topic, verdict in verdicts:
             self._verdict(story, topic, verdict)
@@ -87,7 +114,9 @@ class Stories:
             require(reply.get("standalone") or reply["state"] == story.state, "replies are true", reply, story)
 
     def _begin(self, sent, topic):
-        story = Story(sent["tenant"], sent["id"], sent["agent"], sent["run"], sent["actions"])
+        id_free_ms = self.now_ms + UNDATED_MS if sent.get("undated") else math.inf
+        plan = [_with_default(action) for action in sent["actions"]]
+        story = Story(sent["tenant"], sent["id"], sent["agent"], sent["run"], plan, id_free_ms)
         self.by_name[story.tenant, story.id] = story
         late = "decide_by" in sent and time_ms(sent["decide_by"]) < self.now_ms
         require(not late or topic == topics.BLOCKED, "nothing is decided late", sent)
@@ -120,17 +149,18 @@ class Stories:
         story.state = state
         self.ledger.release(story, 0)
 
-    def _command(self, story, record, sent):
+    def _command(self, story, record, sent, outputs):
         repeated = sent["id"] in self._commands
         self._commands.add(sent["id"])
         require(repeated == record.get("repeated", False), "a command counts once", record)
-        selector = sent["tenant"], sent.get("agent"), sent.get("run"), sent.get("action")
         if sent["type"] == "halt" and not repeated:
-            self.halts.add(selector)  # whatever the record says
+            self.halts.halt(sent, self.by_name.values(), outputs, self.now_ms)  # whatever the record says
         if repeated or record["result"] != "applied":
             return
         if sent["type"] == "resume":
-            self.halts.discard(selector)
+            self.halts.resume(sent)
+        elif sent["type"] == "forget":
+            self._remembered.pop((sent["tenant"], sent["memory"], *sent["key"]), None)
         elif sent["type"] == "adjust":
             self.ledger.adjust((sent["tenant"], sent["budget"], *sent["key"]), sent["amount"], time_ms(sent["until"]))
         elif sent["type"] == "resolve":
@@ -142,6 +172,7 @@ class Stories:
     def _review(self, story, sent):
         require((story.state, story.digest) == ("escalated", sent["digest"]), "a vote is for what was shown", sent)
         require(story.asked & set(sent["groups"]), "quorum", "an outsider's review was applied:", sent)
+        require(sent["written_ms"] <= story.due_ms, "no review counts late", sent, story)
         if sent["decision"] != "approve":
             story.votes, story.plan = {}, []
             return
@@ -173,27 +204,30 @@ class Stories:
         steps = dict(enumerate(story.plan)) if step == 0 else {step: story.plan[step]}
         queues = self._queues_needed(story, steps)
         require(queues <= story.asked, "quorum", "nobody was asked for", queues, grant)
-        for queue in story.asked if step == 0 else ():
-            votes = sum(queue in groups for groups in story.votes.values())
-            require(votes >= (self.settings.approvals if queue == "finance" else 1), "quorum", queue, story)
+        require(step > 0 or self._has_quorum(story), "quorum", story)
 
         for number, action in steps.items():
             if action["name"] == "refund":
                 self.ledger.hold(story, number, cost_of(action["args"]["amount"]))
             elif action["name"] == "look":
-                self._looks[story.tenant, story.run] = story.id, self.now_ms
+                for memory, lasts_ms in (("customers", IDLE_MS), ("marked", MEMORY_TTL_MS)):
+                    self._remembered[story.tenant, memory, story.run] = story.id, self.now_ms + lasts_ms
         story.state, story.step, story.idempotency_key = "approved", step, grant["idempotency_key"]
-        story.due_ms = self.now_ms + GRANT_TTL_MS + STEP_TIMEOUT_MS
+        story.granted_on, story.expires_ms = grant["landed_on"], self.now_ms + GRANT_TTL_MS
+        story.due_ms = story.expires_ms + STEP_TIMEOUT_MS
+
+    def _has_quorum(self, story):
+        """Whether some way of seating the voters, one seat each, fills every seat."""
+        seats = [queue for queue in story.asked for _ in range(self.settings.approvals if queue == "finance" else 1)]
+        seatings = permutations(story.votes.values(), len(seats))
+        return any(all(map(operator.contains, seating, seats)) for seating in seatings)
 
     def _queues_needed(self, story, steps):
         """Whose approval these steps take. Raises if nobody's would do."""
         settings, queues, costs = self.settings, set(), []
         for action in steps.values():
             name, amount = action["name"], action["args"].get("amount")
-            for tenant, *selector in self.halts:
-                pairs = zip(selector, (story.agent, story.run, name), strict=True)
-                halted = tenant in ("*", story.tenant) and all(wanted in (None, found) for wanted, found in pairs)
-                require(not halted, "halts hold", story)
+            require(not self.halts.cover(story, action), "halts hold", story)
             require(name != "unlisted", "the policy holds", story)
             if name == "refund":
                 allowed = story.agent != "intern" and is_cost(amount) and amount <= settings.block_over
@@ -202,8 +236,10 @@ class Stories:
                 queues |= {"finance"} if amount > settings.escalate_over else set()
             elif name == "set_password":
                 queues.add("security")
-            elif name == "post" and (look := self._looks.get((story.tenant, story.run))):
-                require(look[0] == story.id or look[1] + IDLE_MS <= self.now_ms, "the policy holds", story, look)
+            elif name == "look":
+                require(action["args"]["rows"] <= settings.most_rows, "the policy holds", story, settings)
+            elif look := self._remembered.get((story.tenant, "customers" if name == "post" else "marked", story.run)):
+                require(look[0] == story.id or look[1] <= self.now_ms, "memories last", story, look)
         if costs:
             hourly, daily = accounts_of(story.tenant, story.agent)
             free = self.ledger.free(hourly, settings.hourly_limit, self.now_ms, story.id)
@@ -211,6 +247,12 @@ class Stories:
             if sum(costs) > self.ledger.free(daily, settings.daily_limit, self.now_ms, story.id):
                 queues.add("finance")
         return queues
+
+
+def _with_default(action):
+    if action["name"] != "look" or action["args"].get("rows") is not None:
+        return action
+    return action | {"args": action["args"] | {"rows": DEFAULT_ROWS}}
 
 
 def _unhidden(action):

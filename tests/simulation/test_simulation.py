@@ -1,6 +1,8 @@
 """The core keeps its invariants through seeded faults, and the simulator notices when it does not."""
 
+import operator
 import os
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -10,9 +12,10 @@ from typing import get_args
 
 import pytest
 
-from supervisor_stream.core import budgets, halts, lifecycle, proposals, reviews, sensitive
+from supervisor_stream.core import answers, budgets, capacity, endings, halts, lifecycle, proposals, reviews, sensitive
 from supervisor_stream.core.check import Check
 from supervisor_stream.core.engine import Engine
+from supervisor_stream.core.following import Follower
 from supervisor_stream.core.state import State
 from supervisor_stream.protocol import audit, records
 from tests.simulation.violation import Violation
@@ -21,13 +24,18 @@ from tests.simulation.world import World
 SEEDS = range(1, 7)
 EVENTS = [
     *(f"state {state}" for state in get_args(records.State)),
-    *(f"{command} applied" for command in ("review", "halt", "resume", "adjust", "resolve", "cancel", "status")),
+    *(
+        f"{command} applied"
+        for command in ("review", "halt", "resume", "adjust", "resolve", "forget", "cancel", "status")
+    ),
     *(f"{cause} to blocked" for cause in ("proposal", "review", "outcome", "cancel", "timer", "invalid")),
     *("review to approved", "review to escalations", "review to revise", "outcome to approved", "late outcome"),
     *(f"rule {rule}" for rule in ("hourly", "daily", "halt", "leak", "capacity", "identity", "input.id_reused")),
     *(f"rule stop.{setting}" for setting in ("max_steps", "max_repeats", "max_refusals")),
     *("proposal repeated", "review repeated", "forgotten", "edited", "suggestion", "forwarded", "timers waiting"),
-    *("crash", "restart", "clock back", "clock on", "reload refused"),
+    *("crash", "restart", "clock back", "clock on", "reload refused", "older policy file", "export restored"),
+    *("halt to approved", "recalled in time", "handler hung", "group deleted", "join echoed", "ending told"),
+    *("cap on proposals", "cap on bytes", "cap on tenants", "rule too-wide", "rule late-leak"),
 ]
 
 
@@ -67,16 +75,43 @@ def take_without_deletions(engine, take=Engine.take):
     return take(engine)
 
 
-def judge_again(ctx, proposal, plan, known):
-    proposals._judge(ctx, known, plan)
+def judge_again(ctx, proposal, plan, known, created_ms):
+    proposals._judge(ctx, known, plan, names_run=True)
     proposals.answers.reply(ctx, known)
+
+
+def load_however_old(engine, policy, now_ms, written_ms=None, load=Engine.load):
+    load(engine, policy, now_ms)
+
+
+def count_in_every_queue(quorums, votes, lacking=reviews.lacking):
+    return "".join(lacking([quorum], votes) for quorum in quorums)
+
+
+def follow_only_policies(follower, record, follow=Follower.follow):
+    if record.kind == "policy":
+        follow(follower, record)
 
 
 BUGS = {
     "halts hold": (halts, "objection", nothing),
-    "quorum": (reviews, "_lacking", lambda *_: ""),
+    "halts hold: a glob": (halts, "selects", operator.eq),
+    "halts recall their grants": (
+        halts,
+        "_recall",
+        lambda ctx, live, reason, recall=halts._recall: recall(ctx, [], reason),
+    ),
+    "joins are echoed": (answers, "echo", nothing),
+    "no policy is outdated": (Engine, "load", load_however_old),
+    "no review counts late": (reviews, "_check_deadline", nothing),
+    "quorum": (reviews, "lacking", lambda *_: ""),
+    "quorum: one person in two queues": (reviews, "lacking", count_in_every_queue),
+    "a grant is what was asked: with its defaults": (proposals, "with_defaults", lambda policy, actions: actions),
+    "one first verdict: for an undated id": (endings, "keep_undated", nothing),
+    "one first verdict: after a refusal at a cap": (capacity, "keep_refusal", nothing),
+    "(held is the open holds|spent is the charges): after a restore": (Follower, "follow", follow_only_policies),
     "a vote is for what was shown": (reviews, "_check_digest", nothing),
-    "the policy holds": (Check, "_recall", lambda *_: []),
+    "memories last": (Check, "_recall", lambda *_: []),
     "no budget is exceeded": (Check, "_overspend", nothing),
     "held is the open holds": (lifecycle, "release_holds", nothing),
     "spent is the charges": (budgets, "charged_until", lambda window, now_ms: now_ms + 60_000),
@@ -88,9 +123,16 @@ BUGS = {
 }
 
 
+def first_violation(seed):
+    try:
+        World(seed).run()
+    except Violation as violation:
+        return str(violation)
+    return ""
+
+
 @pytest.mark.parametrize("invariant", BUGS)
 def test_a_bug_put_into_the_core_breaks_its_invariant(invariant, monkeypatch):
     monkeypatch.setattr(*BUGS[invariant])
-    with pytest.raises(Violation, match=f"^{invariant}"):
-        for seed in SEEDS:
-            World(seed).run()
+    # A run ends at its first violation, and a bug may break another invariant first.
+    assert any(re.match(invariant.partition(":")[0], first_violation(seed)) for seed in SEEDS)

@@ -17,7 +17,7 @@ from supervisor_stream.protocol.signatures import Notary, sign_input
 from tests.simulation.actors import Actors
 from tests.simulation.observer import Observer, read_json
 from tests.simulation.partition import Logged, Partition
-from tests.simulation.policies import DAY_MS, HOUR_MS, MINUTE_MS, Settings
+from tests.simulation.policies import DAY_MS, HOUR_MS, MINUTE_MS, PolicyFile, Settings
 from tests.simulation.violation import require
 
 STEPS = 600
@@ -42,13 +42,13 @@ class World:
         self._signed, self._faults = random.random() < 0.5, True
         self._in_flight, self._order = [], itertools.count()
         self._actors = Actors(random, self)
-        self._settings_by_text = {}
-        self._reload()
+        self._settings_by_text, self._files = {}, []
+        self._write_policy()
 
-        count = random.choice([1, 2, 3, 4])
+        count = self.partitions = random.choice([1, 2, 3, 4])
         options = {"partitions": count, "vault": Vault(b"v"), "notary": Notary(_KEYRING, "") if self._signed else None}
         self._partitions = [
-            Partition(random, self._settings, self.now_ms, partition=n, **options) for n in range(count)
+            Partition(random, self._files[0], self.now_ms, partition=n, **options) for n in range(count)
         ]
         public_keys = _KEYRING.public_keys() if self._signed else None
         self._observers = [
@@ -90,21 +90,35 @@ class World:
     def _chance(self, probability):
         return self._faults and self._random.random() < probability
 
-    def _reload(self):
-        self._settings = Settings.draw(self._random)
-        self._settings_by_text[self._settings.text] = self._settings
+    def _write_policy(self):
+        """A new text, or an earlier one again. Each processor gets the file in its own time."""
+        rollback = self._files and self._chance(0.3)
+        settings = self._random.choice(self._files).settings if rollback else Settings.draw(self._random)
+        self._settings_by_text[settings.text] = settings
+        self._files.append(PolicyFile(settings, self.now_ms))
 
     def _misbehave(self):
         random = self._random
         partition = random.choice(self._partitions)
-        if self._chance(0.006):
-            self._reload()
+        if self._chance(0.008):
+            self._write_policy()
+        if self._chance(0.1):
+            partition.file = self._files[-1]
+        if self._chance(0.02):  # to a processor whose file may be out of date
+            partition.file = random.choice(self._files[-3:])
+            partition.restart()
         if self._chance(0.003):
             self.reached["reload refused"] += 1
-            partition.try_to_reshape_a_budget(self._settings)
+            partition.try_to_reshape_a_budget()
         if self._chance(0.02):
             self.reached["restart"] += 1
             partition.restart()
+        if self._chance(0.015):
+            partition.exports.append(dict(partition.stored))
+        if self._chance(0.003):
+            self.reached["export restored"] += 1
+            self._publish(partition, partition.restore_export(self._observers[partition.number].audit, self.now_ms))
+            self._observers[partition.number].inspect_changelog()
         if self._chance(0.008):
             self.now_ms += random.choice([3 * MINUTE_MS, 15 * MINUTE_MS, HOUR_MS, 3 * HOUR_MS])
         if self._chance(0.015):
@@ -115,13 +129,15 @@ class World:
     def _deliver(self):
         while self._in_flight and self._in_flight[0][0] <= self.now_ms:
             _, _, topic, partition, logged = heapq.heappop(self._in_flight)
-            self._partitions[partition].logs[topic].append(logged)
+            self._partitions[partition].append(topic, logged, self.now_ms)
 
     def _process(self, partition):
         if crash := self._chance(0.05):
             self.reached["crash"] += 1
-        outputs = partition.transact(self._settings, self.now_ms, crash=crash)
+        outputs = partition.transact(self.now_ms, crash=crash)
         self._publish(partition, outputs)
+        if not crash:
+            self._observers[partition.number].check_policy()
         if not self._faults or self._chance(0.2):
             self._observers[partition.number].inspect_changelog()
             partition.compare_with_restored()
@@ -133,7 +149,7 @@ class World:
             if output.topic in topics.INPUTS:
                 require(sum(name == headers.ORIGIN for name, _ in output.headers) == 1, "forwarded once", output)
                 logged = Logged(output.value, tuple(output.headers))
-                self._partitions[output.partition].logs[output.topic].append(logged)
+                self._partitions[output.partition].append(output.topic, logged, self.now_ms)
             elif output.topic != topics.AUDIT:
                 self._actors.hear(output.topic, read_json(output.value.decode()))
 
@@ -141,7 +157,7 @@ class World:
         """The faults stop, what is under way finishes, operators tidy up, and a long time passes."""
         self._faults = False
         for partition in self._partitions:
-            partition.skew_ms = 0
+            partition.skew_ms, partition.file = 0, self._files[-1]
         for _ in range(2):
             self._wait(HOUR_MS)
         self._actors.tidy_up()
