@@ -142,7 +142,7 @@ class Faults:
             return fired
 
     def stop(self, child: Child) -> None:
-        joined = child.log.read_text().rpartition("--- process")[2].count("has assigned")
+        joined = "has assigned" in child.log.read_text().partition(f"--- process {child.pid}\n")[2]
         # Before it has a handler for SIGTERM, a process is simply ended by it.
         if (status := child.stop()) != 0 and (joined or status != -signal.SIGTERM):
             self.surprises.append(f"{child.name} (process {child.pid}) ended with {status} on SIGTERM")

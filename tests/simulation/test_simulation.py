@@ -135,4 +135,4 @@ def first_violation(seed):
 def test_a_bug_put_into_the_core_breaks_its_invariant(invariant, monkeypatch):
     monkeypatch.setattr(*BUGS[invariant])
     # A run ends at its first violation, and a bug may break another invariant first.
-    assert any(re.match(invariant.partition(":")[0], first_violation(seed)) for seed in SEEDS)
+    assert any(re.match(invariant.partition(":")[0], first_violation(seed)) for seed in range(1, 41))
