@@ -50,8 +50,8 @@ groups:
         annotations:
           summary: More than 1% of verdicts take over a second.
           description: >-
-            Look at lag, the processors' CPU and the broker's write latency. If all three are fine, check for a broker
-            whose clock is behind.
+            Look at lag, the processors' CPU and the broker's write latency. If all three are fine, check that the
+            brokers' clocks agree.
 
       - alert: SupervisorTransactionsFailing
         expr: sum by (namespace, job) (increase(supervisor_transaction_failures_total[10m])) > 3
@@ -84,9 +84,10 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: The latest {{ $labels.what }} was refused, and the last good one is still in force.
+          summary: A processor's {{ $labels.what }} file is not in force, and the last good one still is.
           description: >-
-            The processor's log names the mistake. Correct the file; `supervisor-stream check` tries a policy first.
+            The processor's log says why: the file has a mistake, is older than its partitions' own, or is still open
+            for writing. `supervisor-stream check` tries a policy first.
 
       - alert: SupervisorPoliciesDiffer
         expr: count by (namespace, job) (group by (namespace, job, hash) (supervisor_policy_info)) > 1

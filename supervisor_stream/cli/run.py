@@ -45,4 +45,4 @@ def run(
     from supervisor_stream.runtime.processor import Settings
     from supervisor_stream.runtime.service import serve
 
-    serve(Settings(connection, policy, keyring or None, unsigned, session_timeout), web_host, web_port)
+    serve(Settings(connection, policy, keyring or None, session_timeout), web_host, web_port)

@@ -41,7 +41,7 @@ class Settings:
     connection: Connection
     policy: str
     keyring: str | None
-    unsigned: bool
+    """None means unsigned."""
     session_timeout_s: float
 
 
@@ -52,9 +52,7 @@ class Processor:
         self.partitions: dict[int, Partition] = {}
         self.vitals = Vitals(self.partitions)
         self._settings = settings
-        self._keys = Keys(
-            settings.keyring, settings.connection.prefix, self.telemetry, self._clock, unsigned=settings.unsigned
-        )
+        self._keys = Keys(settings.keyring, settings.connection.prefix, self.telemetry, self._clock)
         self._policies = Policies(settings.policy, self.telemetry, self._clock, hides_secrets=bool(settings.keyring))
         self._shared: Shared
         self._tasks: set[asyncio.Task[None]] = set()

@@ -151,14 +151,12 @@ def _has_sensitive_arguments(policy: Policy) -> bool:
 
 
 class Keys:
-    def __init__(
-        self, source: str | None, prefix: str, telemetry: Telemetry, clock: BrokerClock, *, unsigned: bool
-    ) -> None:
+    def __init__(self, source: str | None, prefix: str, telemetry: Telemetry, clock: BrokerClock) -> None:
         """`source` is the keyring's path, or its text."""
         self.version = 0
         """Grows when there is a new keyring to `offer`."""
         self.vault = Vault(b"")
-        self._source, self._unsigned = source, unsigned
+        self._source = source
         self._file = WatchedFile(source) if source and os.path.isfile(source) else None
         self._prefix, self._telemetry, self._clock = prefix, telemetry, clock
         self._good: tuple[Keyring, Written, Notary] | None = None
@@ -175,13 +173,12 @@ class Keys:
         if isinstance(result, SupervisorError):
             raise result
         self.vault = Vault(result.state_secret)
-        if not self._unsigned:
-            self._good = result, written, Notary(result, self._prefix)
+        self._good = result, written, Notary(result, self._prefix)
         if self._waited:
             self._telemetry.reloaded("keyring", True)
 
     async def follow(self, on_change: Callable[[], object]) -> None:
-        while self._file is not None and self._good is not None:
+        while self._file is not None:
             result, written = await self._file.next(self._load, self._on_open)
             if isinstance(result, SupervisorError):
                 self._telemetry.reloaded("keyring", False)

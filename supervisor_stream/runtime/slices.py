@@ -28,6 +28,7 @@ class Slice(list[Input]):
     """Inputs that end, as they are read, when the time is up. Those that are left in it have been read.
 
     What an input costs is known only afterwards, and handing the engine one at a time would cost throughput.
+    So whoever reads it must not read it again after acting on it.
     """
 
     def __init__(self, inputs: Iterable[Input], length_s: float) -> None:

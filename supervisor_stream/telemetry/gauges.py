@@ -113,6 +113,7 @@ def _read_state(values: Values, partition: str, engine: Engine, watch: _Watch, n
     values[catalog.UNKNOWN_STEPS][partition,] = sum(counts["unknown", tenant] for tenant in watch.tenants)
     halts = values[catalog.HALTS]
     halts[partition, "all"] = halts[partition, "tenant"] = 0
-    for tenant in watch.tenants:
+    # A halt whose tenant is a glob is stored with those of every tenant.
+    for tenant in watch.tenants | {EVERY_TENANT}:
         if value := state.data.get(key_of(HALTS, tenant)):
             halts[partition, "all" if tenant == EVERY_TENANT else "tenant"] += len(_decode_halts(value).halts)

@@ -82,6 +82,7 @@ def test_no_authorizer_and_careless_topic_settings_are_each_reported_with_a_fix(
             "approved": {"unclean.leader.election.enable": "true"},
             "replies": {"max.message.bytes": "1000"},
             "audit": {"retention.ms": "1000000"},
+            "commands": {"message.timestamp.type": "CreateTime"},
         },
     )
     found = {finding.check: finding for finding in examine(connection).findings}
@@ -91,6 +92,7 @@ def test_no_authorizer_and_careless_topic_settings_are_each_reported_with_a_fix(
         "topic.unclean_election": "problem",
         "topic.message_size": "problem",
         "topic.retention": "warning",
+        "topic.timestamps": "problem",
         "topic.replication": "warning",
         "broker.tls": "warning",
     }

@@ -106,6 +106,27 @@ def test_gauges_are_the_same_whether_watched_throughout_or_restored(watch, resto
     expect(desk, gone | {"open_escalations partition=0": 1, "oldest_escalation_age_seconds partition=0": 30})
 
 
+def test_a_halt_by_glob_and_a_forget_are_counted_and_a_recall_or_a_join_is_no_verdict(watch):
+    desk = watch(POLICY)
+    desk.propose(refund(10), tenant="acme-eu")
+    desk.scrape()
+    desk.command("halt", tenant="acme-*")
+    desk.command("forget", memory="nothing")
+    join = {"executor": "default", "group": "g", "partitions": [0]}
+    desk.send("outcomes", {"id": "j", "step": 0, "status": "unknown", "join": join})
+    assert desk.recalls and desk.joins
+    expect(
+        desk,
+        {
+            "halts partition=0 scope=all": 1,
+            "commands_total result=refused type=forget": 1,
+            "verdicts_total verdict=approve": 1,
+            "outcomes_total status=unknown": 0,
+            "telemetry_errors_total": 0,
+        },
+    )
+
+
 def test_budget_use_follows_adjustments_and_the_window_with_no_traffic(watch):
     desk = watch(POLICY)
     desk.report(desk.propose(refund(1000)), "succeeded")
@@ -220,7 +241,7 @@ async def test_otlp_carries_the_same_metrics_and_reads_them_on_the_processors_lo
     monkeypatch.setattr(WatchedDesk, "status", lambda desk: threads.add(threading.current_thread()) or status(desk))
     desk = watch(POLICY, **collector.environment, OTEL_METRIC_EXPORT_INTERVAL="50", OTEL_TRACES_EXPORTER="none")
     desk.propose(refund(2000))
-    desk.telemetry.committed(0, [], [time.time_ns() // 1_000_000 - 30_000])
+    desk.telemetry.committed(0, [], [desk.now_ms - 30_000])
     async with asyncio.timeout(30):
         while not collector.metrics:
             await asyncio.sleep(0.02)
