@@ -77,7 +77,7 @@ class WatchedFile:
             # A script may close a file between the parts that it appends, so a change must also stand still.
             if (await off_loop(self._changed) and not first) or self._loaded == [self._seen]:
                 continue
-            writing = self._seen is not None and await off_loop(self._writers.any)
+            writing = False if self._seen is None else await off_loop(self._writers.any)
             if writing and not told:
                 told = True
                 on_open()
