@@ -1,6 +1,5 @@
 """What all of a processor's partitions share."""
 
-import time
 from dataclasses import dataclass, field
 
 from supervisor_stream.kafka.clock import BrokerClock
@@ -24,7 +23,3 @@ class Shared:
     clock: BrokerClock
     """Known by the time that any partition is open."""
     turns: Turns = field(default_factory=Turns)
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
