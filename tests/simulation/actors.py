@@ -57,7 +57,7 @@ class Actors:
         elif topic == topics.REPLIES and not record.get("standalone"):
             name = record["tenant"], record["id"]
             self._unknown.pop(name, None)
-            if record["state"] == "unknown":
+            if record["state"] == "unknown" and record["results"]:  # an id past `retention` has none
                 self._unknown[name] = record["results"][-1]["step"]
         elif topic == topics.BLOCKED and record["findings"][0]["rule"].startswith("stop."):
             self._stopped.append({"tenant": record["tenant"], "run": record["run"]})
