@@ -25,9 +25,9 @@ from benchmarks.parts import PARTS
 from benchmarks.programs import Missing
 from benchmarks.referee import Wrong
 from benchmarks.workload import generated_calls, read_calls
-from supervisor_stream.dev.kafka import LocalKafka
-from supervisor_stream.dev.kafka_jars import VERSION
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.tools.dev.kafka import LocalKafka
+from supervisor_stream.tools.dev.kafka_jars import VERSION
 
 _BROKER = {"log.cleaner.backoff.ms": 1_000, "log.segment.delete.delay.ms": 1_000}
 

@@ -21,12 +21,12 @@ _AREAS = {
     "Judge: rules": r"supervisor_stream/policy/|check\.py:(_rule|_object|_arguments)",
     "Judge: budgets": r"core/budgets\.py|check\.py:_budget",
     "Judge: the rest of the core": r"core/(check|proposals|lifecycle|intake|engine|outcomes|runs)\.py",
-    "Metrics and logs": r"supervisor_stream/telemetry/",
+    "Metrics and logs": r"supervisor_stream/processor/telemetry/",
     "Kafka: pack records": r"writer\.py:(pack|_changelog)|message_accumulator\.py:append",
-    "Kafka: transactions": r"runtime/writer\.py|aiokafka/producer/",
-    "Kafka: fetch": r"aiokafka/consumer/|runtime/(feed|inbox)\.py|/faust/",
+    "Kafka: transactions": r"processor/writer\.py|aiokafka/producer/",
+    "Kafka: fetch": r"aiokafka/consumer/|processor/(feed|inbox)\.py|/faust/",
     "Kafka: wire protocol and sockets": r"aiokafka/(conn|client)\.py",
-    "Batching": r"runtime/(session|partition|horizon)\.py",
+    "Batching": r"processor/(session|partition|horizon)\.py",
 }
 _PATTERNS = {area: re.compile(pattern) for area, pattern in _AREAS.items()}
 _FUNCTIONS_SHOWN = 15

@@ -23,17 +23,17 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
-from supervisor_stream.admin.topics import create_topics
 from supervisor_stream.core import Engine, Input
 from supervisor_stream.core.messages import Output
-from supervisor_stream.dev.kafka import LocalKafka
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
-from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.keys import Keyring, PublicKeys
 from supervisor_stream.protocol.signatures import Notary, sign_input
 from supervisor_stream.protocol.times import from_ms
+from supervisor_stream.tools.cluster.topics import create_topics
+from supervisor_stream.tools.dev.kafka import LocalKafka
 
 POLICY = """\
 version: 1

@@ -11,9 +11,9 @@ import psutil
 
 from benchmarks.commits import Commit
 from benchmarks.results import Results
-from supervisor_stream.dev.kafka import LocalKafka
 from supervisor_stream.protocol.keys import Keyring, save
 from supervisor_stream.protocol.records import Action
+from supervisor_stream.tools.dev.kafka import LocalKafka
 
 CONTENDERS = {
     "processor": "supervisor-stream",

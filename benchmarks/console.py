@@ -25,13 +25,13 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from supervisor_stream.admin.topics import create_topics
 from supervisor_stream.core import Batch, Engine, Input
-from supervisor_stream.dev.kafka import LocalKafka
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.tools.cluster.topics import create_topics
+from supervisor_stream.tools.dev.kafka import LocalKafka
 from tests.console.deployment import Api, Browser, Deployment
 from tests.console.issuer import Issuer, console_process
 

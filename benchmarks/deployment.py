@@ -10,11 +10,11 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from benchmarks.bench import Bench
 from benchmarks.workload import Sent
-from supervisor_stream.admin.client import connect
-from supervisor_stream.admin.topics import create_topics
+from supervisor_stream.kafka.admin import connect
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.signatures import sign_input
+from supervisor_stream.tools.cluster.topics import create_topics
 
 Offsets = dict[TopicPartition, int]
 TopicSettings = Mapping[str, Mapping[str, str]]

@@ -14,9 +14,9 @@ from benchmarks.programs import Program, get, python
 from benchmarks.referee import Answer, Referee, Wrong
 from benchmarks.seeding import write_state
 from benchmarks.workload import POLICY, Sent, Workload, tenant_names
-from supervisor_stream.dev.kafka import free_port
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.signatures import BadSignature, verify_output
+from supervisor_stream.tools.dev.kafka import free_port
 
 TENANTS = 96
 _GRANTS_PER_VERIFIED = 100

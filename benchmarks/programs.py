@@ -13,9 +13,9 @@ from urllib.request import ProxyHandler, build_opener
 
 import psutil
 
-from supervisor_stream.dev.guard import guarded
-from supervisor_stream.dev.kafka import HOST
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.tools.dev.guard import guarded
+from supervisor_stream.tools.dev.kafka import HOST
 
 T = TypeVar("T")
 PATIENCE_S = 180

@@ -8,10 +8,10 @@ from benchmarks.referee import Referee, Wrong
 from benchmarks.workload import Workload, success
 from supervisor_stream.core.entries import PROPOSAL, key_of
 from supervisor_stream.core.messages import Batch
+from supervisor_stream.processor.checkpoint import Checkpoint
+from supervisor_stream.processor.writer import Writer
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.records import Action
-from supervisor_stream.runtime.checkpoint import Checkpoint
-from supervisor_stream.runtime.writer import Writer
 
 AGENT = "agent-0"
 """Whose the remembered proposals are."""

@@ -15,12 +15,12 @@ from soak.clocks import run_with_clock
 from soak.journal import Journal, Tail
 from soak.proxy import Proxy
 from soak.traps import Traps
-from supervisor_stream.admin.topics import create_topics
-from supervisor_stream.dev.kafka import free_port
-from supervisor_stream.dev.kafka_cluster import LocalCluster
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.keys import Keyring, save
+from supervisor_stream.tools.cluster.topics import create_topics
+from supervisor_stream.tools.dev.kafka import free_port
+from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
 
 _BROKER_SETTINGS = {
     "log.cleaner.backoff.ms": 2_000,

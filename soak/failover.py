@@ -12,11 +12,11 @@ from soak import workload
 from soak.children import Child
 from soak.deployment import Deployment
 from supervisor_stream import Unavailable, Worker
-from supervisor_stream.admin.topics import DEFAULT_PARTITIONS
-from supervisor_stream.dev.kafka_cluster import LocalCluster
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import home_partition
+from supervisor_stream.tools.cluster.topics import DEFAULT_PARTITIONS
+from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
 
 BOUNDS_S = {"kill -9": 15, "SIGTERM": 3}
 _SIGNALS = {"kill -9": signal.SIGKILL, "SIGTERM": signal.SIGTERM}

@@ -15,8 +15,8 @@ from soak.children import Child
 from soak.deployment import Deployment, wait_until
 from soak.proxy import Caught, Cut, Proxy
 from soak.traps import OPENING_POINTS, TRANSACTION_POINTS, Sprung
-from supervisor_stream.dev.kafka_cluster import LocalCluster
 from supervisor_stream.protocol import topics
+from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
 
 SESSION_TIMEOUT_S = 3
 _TRAP_TIMEOUT_S = 20

@@ -20,9 +20,9 @@ from soak import checker, workload
 from soak.children import Child
 from soak.deployment import COMPACT_EAGERLY, Deployment, wait_until
 from soak.faults import Fault, Faults
-from supervisor_stream.admin.topics import create_topics
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.tools.cluster.topics import create_topics
 
 _TIMEOUT_S = 30
 # Long enough for a broker that another fault has killed to come back.

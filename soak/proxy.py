@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 import uvloop
 
-from supervisor_stream.dev.kafka import HOST
+from supervisor_stream.tools.dev.kafka import HOST
 
 _END_TXN = 26
 Cut = Literal["request", "answer", "late"]

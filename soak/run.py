@@ -15,7 +15,7 @@ from soak.children import CONTEXT
 from soak.deployment import COMPACT_EAGERLY, Deployment, proxied_cluster, wait_until
 from soak.faults import Fault, Faults
 from soak.mishaps import Mishaps
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.kafka.connection import Connection
 
 PARTITIONS = 4
 # Each lane's part of the faults. A broker takes long to come back, and an executor's group 10 s to notice a death.

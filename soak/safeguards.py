@@ -9,11 +9,11 @@ from typing import Any
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.kafka.clock import BrokerClock
+from supervisor_stream.processor import writer
+from supervisor_stream.processor.checkpoint import Checkpoint
+from supervisor_stream.processor.partition import Partition
 from supervisor_stream.protocol.records import Recall
 from supervisor_stream.protocol.topics import Names
-from supervisor_stream.runtime import writer
-from supervisor_stream.runtime.checkpoint import Checkpoint
-from supervisor_stream.runtime.partition import Partition
 
 
 def _remove_fence() -> None:

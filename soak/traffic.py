@@ -12,8 +12,8 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
 from soak import workload
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.keys import Key
 from supervisor_stream.protocol.signatures import sign_input
 

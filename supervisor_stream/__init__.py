@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from supervisor_stream.protocol.connection import Connection
+    from supervisor_stream.kafka.connection import Connection
     from supervisor_stream.protocol.errors import SupervisorError
     from supervisor_stream.protocol.records import Action, Grant, Reply
     from supervisor_stream.sdk.blocking import BlockingWorker
@@ -29,7 +29,7 @@ __all__ = [
 _MODULES = {
     "Action": "protocol.records",
     "BlockingWorker": "sdk.blocking",
-    "Connection": "protocol.connection",
+    "Connection": "kafka.connection",
     "Executor": "sdk.executor",
     "Failed": "sdk.errors",
     "Grant": "protocol.records",

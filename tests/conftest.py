@@ -28,7 +28,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     """One plain broker that all tests share. A test that stops a broker starts its own."""
-    from supervisor_stream.dev.kafka import LocalKafka
+    from supervisor_stream.tools.dev.kafka import LocalKafka
 
     broker = LocalKafka(tmp_path_factory.mktemp("kafka"), properties={"log.segment.delete.delay.ms": 1000}).start()
     yield broker
@@ -38,8 +38,8 @@ def kafka(tmp_path_factory):
 @pytest.fixture
 def make_connection(kafka):
     """Makes deployments under fresh prefixes: `make_connection(partitions=12)`, or `create=False` for no topics."""
-    from supervisor_stream.admin.topics import create_topics
-    from supervisor_stream.protocol.connection import Connection
+    from supervisor_stream.kafka.connection import Connection
+    from supervisor_stream.tools.cluster.topics import create_topics
     from tests.support.kafka import delete_topics
 
     made = []

@@ -13,8 +13,8 @@ from benchmarks.deployment import Deployment
 from benchmarks.processor import TENANTS
 from benchmarks.programs import Missing, Program, python
 from benchmarks.workload import Workload, tenant_names
-from supervisor_stream.dev.kafka_jars import VERSION, cache_dir
 from supervisor_stream.protocol import topics
+from supervisor_stream.tools.dev.kafka_jars import VERSION, cache_dir
 
 _HERE = Path(__file__).parent
 # Copying is several times quicker than judging, and a round must still last long enough to time.

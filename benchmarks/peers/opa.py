@@ -17,8 +17,8 @@ from benchmarks.processor import TENANTS
 from benchmarks.programs import PATIENCE_S, Missing, Program, cpu_s, get
 from benchmarks.referee import Referee, Wrong
 from benchmarks.workload import RULES_ONLY, Workload, tenant_names
-from supervisor_stream.dev.kafka import HOST, free_port
-from supervisor_stream.dev.kafka_jars import cache_dir
+from supervisor_stream.tools.dev.kafka import HOST, free_port
+from supervisor_stream.tools.dev.kafka_jars import cache_dir
 
 _HERE = Path(__file__).parent
 _PATH = "/v1/data/supervisor/decision"

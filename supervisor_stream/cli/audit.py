@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from supervisor_stream.cli.options import Broker, Json, Prefix
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.codec import encode
-from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import visible
 
 if TYPE_CHECKING:
-    from supervisor_stream.audit.log import Log
+    from supervisor_stream.tools.audit.log import Log
 
 T = TypeVar("T")
 _WHEN = "2027-01-05T10:00:00Z, 2027-01-05 (UTC), or how long ago, as in 90m or 7d"
@@ -63,7 +63,7 @@ def tail(
 
     A repeated filter matches any of its values, and different filters must all match.
     """
-    from supervisor_stream.audit.tail import Filter, line_of, watch
+    from supervisor_stream.tools.audit.tail import Filter, line_of, watch
 
     wanted = Filter(*(tuple(values or ()) for values in (tenant, agent, run, verdict, rule, action, kind)))
     connection, start = Connection.from_env(broker, prefix), moment(since, "--since")
@@ -91,8 +91,8 @@ def explain(
 
     Example: supervisor-stream explain p-1 --tenant acme
     """
-    from supervisor_stream.audit.explain import find
-    from supervisor_stream.audit.timeline_text import describe
+    from supervisor_stream.tools.audit.explain import find
+    from supervisor_stream.tools.audit.timeline_text import describe
 
     timelines = complete(find(log_of(export, broker, prefix), id, tenant))
     report({"timelines": timelines} if as_json else None, describe(timelines))
@@ -122,11 +122,11 @@ def verify(
 
     Example: supervisor-stream audit verify --public-keys public.json --heads heads.json --save-heads heads.json
     """
-    from supervisor_stream.audit import heads as saved
-    from supervisor_stream.audit.progress import on_terminal
-    from supervisor_stream.audit.verify import verify as verify_log
-    from supervisor_stream.audit.verify_text import describe
     from supervisor_stream.protocol.keys import PublicKeys
+    from supervisor_stream.tools.audit import heads as saved
+    from supervisor_stream.tools.audit.progress import on_terminal
+    from supervisor_stream.tools.audit.verify import verify as verify_log
+    from supervisor_stream.tools.audit.verify_text import describe
 
     keys = PublicKeys.load(public_keys).public_keys if public_keys else None
     earlier = saved.load(heads) if heads else None
@@ -157,10 +157,10 @@ def export(
 
     Example: supervisor-stream audit export --tenant acme --since 30d -o acme.jsonl
     """
-    from supervisor_stream.audit.export import export as write_export
-    from supervisor_stream.audit.files import writing
-    from supervisor_stream.audit.log import Selection
-    from supervisor_stream.audit.progress import on_terminal
+    from supervisor_stream.tools.audit.export import export as write_export
+    from supervisor_stream.tools.audit.files import writing
+    from supervisor_stream.tools.audit.log import Selection
+    from supervisor_stream.tools.audit.progress import on_terminal
 
     start, end = period(since, until)
     selection = Selection(tenants=tenant or [], since=start, until=end)
@@ -172,8 +172,8 @@ def export(
 
 
 def log_of(export: Path | None, broker: str | None, prefix: str | None) -> "Log":
-    from supervisor_stream.audit.export_file import ExportFile
-    from supervisor_stream.audit.topic import Topic
+    from supervisor_stream.tools.audit.export_file import ExportFile
+    from supervisor_stream.tools.audit.topic import Topic
 
     return ExportFile(export) if export else Topic(Connection.from_env(broker, prefix))
 
@@ -222,6 +222,6 @@ def show(lines: Iterable[str]) -> None:
 
 
 def _json_text(value: bytes) -> str:
-    from supervisor_stream.audit.wording import printable_json
+    from supervisor_stream.tools.audit.wording import printable_json
 
     return printable_json(value)

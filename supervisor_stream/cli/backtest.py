@@ -38,11 +38,11 @@ def backtest(
 
     The policy takes the place of the latest recorded one. Earlier periods run under the policies that they had.
     """
-    from supervisor_stream.audit.backtest import backtest as run_backtest
-    from supervisor_stream.audit.backtest_text import describe
-    from supervisor_stream.audit.log import Selection
-    from supervisor_stream.audit.progress import on_terminal
     from supervisor_stream.policy import load_policy
+    from supervisor_stream.tools.audit.backtest import backtest as run_backtest
+    from supervisor_stream.tools.audit.backtest_text import describe
+    from supervisor_stream.tools.audit.log import Selection
+    from supervisor_stream.tools.audit.progress import on_terminal
 
     start, end = period(since, until)
     selection = Selection(tenants=tenant or [], since=start, until=end)

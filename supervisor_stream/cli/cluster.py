@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from supervisor_stream.cli.options import Broker, Json, Prefix
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import visible
 from supervisor_stream.protocol.topics import Names
@@ -56,7 +56,7 @@ def create(
 
     Example: supervisor-stream topics create --broker localhost:9092 --prefix prod.
     """
-    from supervisor_stream.admin.topics import create_topics
+    from supervisor_stream.tools.cluster.topics import create_topics
 
     connection = Connection.from_env(broker, prefix)
     report = create_topics(connection, partitions, replicas=replicas, audit_retention_ms=_retention_ms(audit_retention))
@@ -107,9 +107,9 @@ def acls(
 
     Example: supervisor-stream acls --prefix prod. --role processor --role worker=agents --role executor:payments
     """
-    from supervisor_stream.admin import acls_formats
-    from supervisor_stream.admin.acls import apply_acls, needed_by_all, parse_holders
-    from supervisor_stream.admin.topics import DEFAULT_PARTITIONS, partitions_to_expect
+    from supervisor_stream.tools.cluster import acls_formats
+    from supervisor_stream.tools.cluster.acls import apply_acls, needed_by_all, parse_holders
+    from supervisor_stream.tools.cluster.topics import DEFAULT_PARTITIONS, partitions_to_expect
 
     names = Names(prefix or "")
     holders = parse_holders(role or [], names)
@@ -140,8 +140,8 @@ def doctor(broker: Broker = None, prefix: Prefix = None, role: Roles = None, as_
 
     It changes nothing. It exits 1 if it finds a problem, or lacks the right to check something.
     """
-    from supervisor_stream.admin.acls import parse_holders
-    from supervisor_stream.admin.doctor import examine
+    from supervisor_stream.tools.cluster.acls import parse_holders
+    from supervisor_stream.tools.cluster.doctor import examine
 
     connection = Connection.from_env(broker, prefix)
     diagnosis = examine(connection, parse_holders(role, connection.names) if role else [])

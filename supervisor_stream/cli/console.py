@@ -68,7 +68,7 @@ def console(
     from supervisor_stream.console.oidc import LOOPBACK_HOSTS, OidcSettings
     from supervisor_stream.console.server import listen, public_url, serve, trace_template, until_signalled
     from supervisor_stream.console.service import Console, Settings
-    from supervisor_stream.protocol.connection import Connection
+    from supervisor_stream.kafka.connection import Connection
     from supervisor_stream.protocol.keys import Key
 
     if not (oidc_issuer and oidc_client_id and access):

@@ -9,10 +9,10 @@ from typing import Annotated
 import msgspec
 import typer
 
-from supervisor_stream.admin import rotation
 from supervisor_stream.cli.options import Json
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Keyring, PublicKeys, Role, save
+from supervisor_stream.tools.cluster import rotation
 
 app = typer.Typer(
     help="Create, issue, rotate and revoke signing keys.\n\n"

@@ -39,8 +39,8 @@ def tools(
     """
     import asyncio
 
-    from supervisor_stream.sdk.adapters.mcp.catalogue import check_server_name
-    from supervisor_stream.sdk.adapters.mcp.upstream import Address, fetch_catalogue
+    from supervisor_stream.gateways.mcp.catalogue import check_server_name
+    from supervisor_stream.gateways.mcp.upstream import Address, fetch_catalogue
 
     _log_to_stderr()
     address = Address(command or (), pass_env or (), server_url, server_token)
@@ -77,10 +77,10 @@ def gateway(
     import asyncio
     from contextlib import closing
 
-    from supervisor_stream.protocol.connection import Connection
-    from supervisor_stream.sdk.adapters.mcp import catalogue, transports
-    from supervisor_stream.sdk.adapters.mcp.gateway import Gateway
-    from supervisor_stream.sdk.adapters.mcp.journal import Journal, default_path
+    from supervisor_stream.gateways.mcp import catalogue, transports
+    from supervisor_stream.gateways.mcp.gateway import Gateway
+    from supervisor_stream.gateways.mcp.journal import Journal, default_path
+    from supervisor_stream.kafka.connection import Connection
     from supervisor_stream.sdk.worker import Worker
 
     _log_to_stderr()
@@ -127,8 +127,8 @@ def executor(
     """
     import asyncio
 
-    from supervisor_stream.sdk.adapters.mcp.executor import McpExecutor
-    from supervisor_stream.sdk.adapters.mcp.upstream import Address, Upstream
+    from supervisor_stream.gateways.mcp.executor import McpExecutor
+    from supervisor_stream.gateways.mcp.upstream import Address, Upstream
 
     _log_to_stderr()
     address = Address(command or (), pass_env or (), server_url, server_token)

@@ -28,13 +28,13 @@ def init(
     """
     import shlex
 
-    from supervisor_stream.authoring.drafts import draft_policy, schema_text, starter, write_project
+    from supervisor_stream.tools.authoring.drafts import draft_policy, schema_text, starter, write_project
 
     if schema:
         print(schema_text(), end="")
         return
     if from_mcp is not None:
-        from supervisor_stream.sdk.adapters.mcp.catalogue import action_prefix, load
+        from supervisor_stream.gateways.mcp.catalogue import action_prefix, load
 
         catalogue = load(from_mcp)
         actions = {action_prefix(catalogue.server) + tool["name"]: tool for tool in catalogue.tools}
@@ -67,7 +67,7 @@ def check(
 
     Exits 1 if the policy would not load, and 2 if the file cannot be read.
     """
-    from supervisor_stream.authoring.suites import check_file
+    from supervisor_stream.tools.authoring.suites import check_file
 
     found = {policy: check_file(policy) for policy in policies or ["policy.yaml"]}
     every = [diagnostic for diagnostics in found.values() for diagnostic in diagnostics]
@@ -110,7 +110,7 @@ def test(
 
     Exits 1 if a case fails, and 2 if the policy or its cases do not load.
     """
-    from supervisor_stream.authoring.suites import run_suites, to_json, to_text, write_junit
+    from supervisor_stream.tools.authoring.suites import run_suites, to_json, to_text, write_junit
 
     suites = run_suites(policies or ["policy.yaml"], cases or [], match)
     passed = all(suite.passed(strict=strict) for suite in suites)

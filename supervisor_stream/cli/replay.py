@@ -24,10 +24,10 @@ def replay(
     A line is a proposal, or {"at": TIME, "topic": "proposals" | "commands" | "outcomes", "value": {...}}.
     `at` is optional, and alone it only moves the clock. Exits 0 whatever the verdicts are.
     """
-    from supervisor_stream.authoring.events import EventStream
-    from supervisor_stream.authoring.replay import JsonLines, Screen, Table
-    from supervisor_stream.authoring.replay import replay as run
     from supervisor_stream.policy import load_policy
+    from supervisor_stream.tools.authoring.events import EventStream
+    from supervisor_stream.tools.authoring.replay import JsonLines, Screen, Table
+    from supervisor_stream.tools.authoring.replay import replay as run
 
     loaded, file = load_policy(policy), "stdin" if events == "-" else events
     screen = Screen()

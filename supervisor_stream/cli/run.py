@@ -33,7 +33,7 @@ def run(
 
     Start several with the same options to share the partitions; any beyond their number stand by.
     """
-    from supervisor_stream.protocol.connection import Connection
+    from supervisor_stream.kafka.connection import Connection
 
     if not keyring and not unsigned:
         raise SupervisorError(
@@ -42,7 +42,7 @@ def run(
         )
     connection = Connection.from_env(broker, prefix)
 
-    from supervisor_stream.runtime.processor import Settings
-    from supervisor_stream.runtime.service import serve
+    from supervisor_stream.processor.processor import Settings
+    from supervisor_stream.processor.service import serve
 
     serve(Settings(connection, policy, keyring or None, session_timeout), web_host, web_port)

@@ -31,7 +31,7 @@ def sidecar(
     if openapi:
         import json
 
-        from supervisor_stream.sidecar.openapi import describe
+        from supervisor_stream.gateways.sidecar.openapi import describe
 
         print(json.dumps(describe(port), indent=2))
         return
@@ -43,8 +43,8 @@ def sidecar(
             fix="give either --worker-key (from `supervisor-stream keys issue worker`) or --unsigned",
         )
 
-    from supervisor_stream.sidecar.relay import Relay
-    from supervisor_stream.sidecar.server import serve
+    from supervisor_stream.gateways.sidecar.relay import Relay
+    from supervisor_stream.gateways.sidecar.server import serve
 
     relay = Relay(agent, tenant, broker=broker, prefix=prefix, key=worker_key or None, unsigned=unsigned)
     serve(relay, port, web_host, web_port)

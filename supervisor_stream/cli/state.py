@@ -14,8 +14,8 @@ from supervisor_stream.cli.options import Broker, Json, Prefix
 from supervisor_stream.protocol.errors import SupervisorError
 
 if TYPE_CHECKING:
-    from supervisor_stream.backup.restoring import Report
     from supervisor_stream.protocol.keys import Keyring
+    from supervisor_stream.tools.backup.restoring import Report
 
 app = typer.Typer(
     help="Back up the state, or move it to another cluster or partition count.\n\n"
@@ -35,9 +35,9 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write budgets, holds, halts, escalations and all other state to a file. Processors may be running."""
-    from supervisor_stream.audit.files import writing
-    from supervisor_stream.backup.export import export_state
-    from supervisor_stream.protocol.connection import Connection
+    from supervisor_stream.kafka.connection import Connection
+    from supervisor_stream.tools.audit.files import writing
+    from supervisor_stream.tools.backup.export import export_state
 
     connection = Connection.from_env(broker, prefix)
     with writing(file) as stream:
@@ -62,8 +62,8 @@ def import_(
     as_json: Json = False,
 ) -> None:
     """Load an export into topics of any partition count, and bring it up to date from audit. Stop processors first."""
-    from supervisor_stream.backup.importing import import_state
-    from supervisor_stream.protocol.connection import Connection
+    from supervisor_stream.kafka.connection import Connection
+    from supervisor_stream.tools.backup.importing import import_state
 
     connection = Connection.from_env(broker, prefix)
     keys = _keyring(keyring, unsigned)
@@ -83,8 +83,8 @@ def accept_loss(
     as_json: Json = False,
 ) -> None:
     """Let processors start again after a loss. Lost state is rebuilt from audit, as far as that reaches."""
-    from supervisor_stream.backup import loss
-    from supervisor_stream.protocol.connection import Connection
+    from supervisor_stream.kafka.connection import Connection
+    from supervisor_stream.tools.backup import loss
 
     if not reason.strip():
         raise SupervisorError("The reason is empty.", fix="say why, for whoever reads the audit log")

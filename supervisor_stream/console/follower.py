@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 
 from supervisor_stream.console.clients import running
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 
 log = logging.getLogger(__name__)

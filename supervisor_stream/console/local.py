@@ -19,7 +19,7 @@ from supervisor_stream.console.sending import TIMEOUT_S
 from supervisor_stream.console.server import listen, serve
 from supervisor_stream.console.service import Console, Settings, Task
 from supervisor_stream.console.sessions import Identity, person_name
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Key
 

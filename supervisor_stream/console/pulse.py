@@ -9,7 +9,7 @@ from aiokafka.errors import GroupAuthorizationFailedError, KafkaError
 
 from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.mirror import Mirror
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 
 _ASK_EVERY_S = 3

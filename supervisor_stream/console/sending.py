@@ -16,10 +16,10 @@ from msgspec.structs import replace
 
 from supervisor_stream.console.answers import Answer, summarize
 from supervisor_stream.console.clients import running
+from supervisor_stream.kafka.connection import BrokerUnreachable, Connection, NotAuthorized
 from supervisor_stream.protocol import codec, headers, topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.commands import Command, Selection
-from supervisor_stream.protocol.connection import BrokerUnreachable, Connection, NotAuthorized
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import is_glob
 from supervisor_stream.protocol.keys import Key

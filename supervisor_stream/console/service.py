@@ -25,9 +25,9 @@ from supervisor_stream.console.oidc import OidcSettings, Provider
 from supervisor_stream.console.pulse import Pulse
 from supervisor_stream.console.sending import TIMEOUT_S, send_command
 from supervisor_stream.console.sessions import Identity, Sessions
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.commands import Adjust, Command, Halt, Review, Selection
-from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Key
 from supervisor_stream.protocol.times import from_ms

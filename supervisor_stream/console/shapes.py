@@ -5,8 +5,8 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from supervisor_stream.audit.timeline import Event
 from supervisor_stream.protocol.records import Amount, Approval, Finding, StepResult
+from supervisor_stream.tools.audit.timeline import Event
 
 T = TypeVar("T")
 

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from supervisor_stream.audit import timeline
-from supervisor_stream.audit.explain import explain
-from supervisor_stream.audit.log import decode
 from supervisor_stream.console.access import Denied
 from supervisor_stream.console.history import Event
 from supervisor_stream.console.service import TRACE_ID, Console
 from supervisor_stream.console.shapes import Detail
 from supervisor_stream.core.sensitive import is_stand_in
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.tools.audit import timeline
+from supervisor_stream.tools.audit.explain import explain
+from supervisor_stream.tools.audit.log import decode
 
 MAX_EVENTS = 200
 _SEARCH_TIMEOUT_S = 45

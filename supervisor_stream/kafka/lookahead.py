@@ -13,7 +13,7 @@ from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 
 from supervisor_stream.kafka.clock import steady_ms
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.kafka.connection import Connection
 
 _ASK_EVERY_S = 0.2
 # Records are gathered for this long, so a busy topic costs only ten fetches a second.

@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Sequence
 from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack
 
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Reply
 from supervisor_stream.sdk.credentials import KeySource

@@ -6,8 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from typing import Any, Self, TypeVar
 
-from supervisor_stream.protocol import health
-from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
+from supervisor_stream.kafka.connection import BrokerUnreachable, Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import RESERVED_GROUPS
 from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_name
@@ -18,6 +17,7 @@ from supervisor_stream.sdk.runner import LAST_REPORT_S, Handler, Runner
 from supervisor_stream.sdk.signals import on_stop_signal
 from supervisor_stream.sdk.threads import DaemonThreads
 from supervisor_stream.sdk.transport import ExecutorLink, Transport
+from supervisor_stream.service import health
 
 H = TypeVar("H", bound=Handler)
 

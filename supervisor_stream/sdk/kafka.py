@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from aiokafka import TopicPartition
 
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.sdk.kafka_group import GroupLink
 from supervisor_stream.sdk.kafka_link import Fetched, KafkaLink, LinkClock

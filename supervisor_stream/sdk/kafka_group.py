@@ -10,8 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from aiokafka import ConsumerRebalanceListener, ConsumerRecord, OffsetAndMetadata, TopicPartition, errors
 
+from supervisor_stream.kafka.connection import BrokerUnreachable, Connection
 from supervisor_stream.kafka.lookahead import Lookahead
-from supervisor_stream.protocol.connection import BrokerUnreachable, Connection
 from supervisor_stream.protocol.topics import APPROVED
 from supervisor_stream.sdk.kafka_link import Fetched, KafkaLink, LinkClock, stop_client
 from supervisor_stream.sdk.transport import Commit, Delivery, GrantSink, OnFailure

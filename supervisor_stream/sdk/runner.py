@@ -15,9 +15,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from supervisor_stream.kafka.connection import BrokerUnreachable
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.codec import Unreadable
-from supervisor_stream.protocol.connection import BrokerUnreachable
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Grant, Joined, Outcome, Recall, Status
 from supervisor_stream.protocol.signatures import BadSignature

@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, Self, TypedDict, Unpack
 
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.codec import Unreadable
-from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import DEFAULT_TENANT, EVERY_TENANT, Action, Proposal, Query, Reply
 from supervisor_stream.protocol.times import from_ms

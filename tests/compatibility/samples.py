@@ -6,11 +6,11 @@ from pathlib import Path
 
 from supervisor_stream.core import Vault
 from supervisor_stream.policy import load_policy
+from supervisor_stream.processor.restore import Restored
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.keys import Key, Keyring
 from supervisor_stream.protocol.signatures import Notary, sign_input
-from supervisor_stream.runtime.restore import Restored
 from tests.support.desk import Desk
 from tests.support.kafka import Record
 

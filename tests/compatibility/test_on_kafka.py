@@ -8,12 +8,12 @@ import pytest
 from aiokafka import TopicPartition
 
 from supervisor_stream import Executor, Worker
-from supervisor_stream.admin.topics import create_topics
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.processor.checkpoint import CHECKPOINT_KEY
+from supervisor_stream.processor.logs import describe_topics
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
-from supervisor_stream.protocol.connection import Connection
-from supervisor_stream.runtime.checkpoint import CHECKPOINT_KEY
-from supervisor_stream.runtime.logs import describe_topics
+from supervisor_stream.tools.cluster.topics import create_topics
 from tests.compatibility.samples import (
     KEYRING,
     PARTITIONS,

@@ -15,12 +15,12 @@ from pathlib import Path
 from aiokafka import TopicPartition
 
 from supervisor_stream import BlockingWorker, Executor
-from supervisor_stream.dev.kafka import LocalKafka
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
-from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.keys import Key
 from supervisor_stream.protocol.signatures import sign_input
+from supervisor_stream.tools.dev.kafka import LocalKafka
 from tests.support.kafka import produce, read, run, wait_until
 from tests.support.processor import Processor
 

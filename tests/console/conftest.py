@@ -1,7 +1,7 @@
 import pytest
 
-from supervisor_stream.admin.topics import create_topics
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.tools.cluster.topics import create_topics
 from tests.console.deployment import POLICY, Deployment, new_tenant
 from tests.console.issuer import Issuer, console_process
 from tests.support.kafka import delete_topics

@@ -1,9 +1,9 @@
 """What the console says, and keeps, when the processor, Kafka or the console itself goes away."""
 
-from supervisor_stream.admin.topics import create_topics
 from supervisor_stream.console.service import proposal_path
-from supervisor_stream.dev.kafka import LocalKafka
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.tools.cluster.topics import create_topics
+from supervisor_stream.tools.dev.kafka import LocalKafka
 from tests.console.deployment import POLICY, Api, Browser, Deployment, refund
 from tests.console.issuer import console_process
 from tests.support.kafka import wait_until

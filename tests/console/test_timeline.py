@@ -2,12 +2,12 @@
 
 import pytest
 
-from supervisor_stream.audit.explain import explain
 from supervisor_stream.console import proposals
 from supervisor_stream.console.server import trace_template
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import codec, headers, topics
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.tools.audit.explain import explain
 from tests.console.deployment import POLICY, refund
 from tests.console.test_views import ACCESS, engine_with, message, new_console
 from tests.support.kafka import run

@@ -8,11 +8,11 @@ from supervisor_stream.console.access import Access, Assignment
 from supervisor_stream.console.history import History
 from supervisor_stream.console.queries import Query
 from supervisor_stream.core import Engine, Input
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
-from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.times import from_ms
 from tests.console.deployment import POLICY, action, refund
 

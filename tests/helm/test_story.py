@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from supervisor_stream.admin import rotation
 from supervisor_stream.protocol.keys import Keyring
+from supervisor_stream.tools.cluster import rotation
 from tests.console.issuer import SECRET, Issuer
 from tests.console.receiver import Receiver
 from tests.helm.chart import FLEET, render, render_fleet

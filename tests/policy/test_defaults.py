@@ -4,8 +4,8 @@ from copy import deepcopy
 
 import pytest
 
-from supervisor_stream.authoring.drafts import draft_policy
 from supervisor_stream.policy import parse_policy
+from supervisor_stream.tools.authoring.drafts import draft_policy
 from tests.support.desk import Desk, act, rules
 
 PAGE = "{type: object, properties: {size: {type: integer, default: 50}, after: {type: [string, null], default: null}}}"

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from supervisor_stream import Executor, Unavailable, Worker
-from supervisor_stream.admin import rotation
 from supervisor_stream.protocol.keys import KeyName, Keyring, save
+from supervisor_stream.tools.cluster import rotation
 from tests.support.kafka import read
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from supervisor_stream import Action, Executor, Grant
-from supervisor_stream.admin.client import connect
+from supervisor_stream.kafka.admin import connect
 from supervisor_stream.protocol import codec, keys, topics
 from supervisor_stream.protocol.signatures import Notary
 from tests.support.kafka import Record, produce_all, read

@@ -13,11 +13,11 @@ from pathlib import Path
 import pytest
 
 from supervisor_stream import Action, BlockingWorker, Connection, Executor, Unavailable, Worker
-from supervisor_stream.admin.topics import create_topics
-from supervisor_stream.dev.kafka import LocalKafka
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.keys import Keyring
 from supervisor_stream.protocol.signatures import sign_input
+from supervisor_stream.tools.cluster.topics import create_topics
+from supervisor_stream.tools.dev.kafka import LocalKafka
 from tests.sdk.grants import Office, grant, until
 from tests.support.kafka import delete_topics, produce, read
 from tests.support.processor import Processor

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from supervisor_stream import SupervisorError
-from supervisor_stream.protocol import health
+from supervisor_stream.service import health
 
 
 @pytest.fixture

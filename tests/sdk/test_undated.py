@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from supervisor_stream import Unavailable, Worker
+from supervisor_stream.gateways.sidecar.relay import Relay
+from supervisor_stream.gateways.sidecar.requests import Call
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.sdk import line
-from supervisor_stream.sidecar.relay import Relay
-from supervisor_stream.sidecar.requests import Call
 from supervisor_stream.testing import MemorySupervisor
 from tests.sdk.scripted import Script
 

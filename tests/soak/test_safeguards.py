@@ -20,8 +20,8 @@ from soak.faults import deliver_mid_transaction
 from soak.mishaps import halt_under_load
 from soak.proxy import Proxy
 from soak.workload import FROZEN_AMOUNTS, pay
-from supervisor_stream.dev.kafka import LocalKafka, free_port
-from supervisor_stream.protocol.connection import Connection
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.tools.dev.kafka import LocalKafka, free_port
 
 pytestmark = pytest.mark.broker
 TIMEOUT_S = 120

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from aiokafka import TopicPartition
 
-from supervisor_stream.dev.kafka import free_port
 from supervisor_stream.protocol import topics
+from supervisor_stream.tools.dev.kafka import free_port
 
 __all__ = ["Record", "delete_topics", "free_port", "produce", "produce_all", "read", "run", "wait_until"]
 
@@ -103,7 +103,7 @@ def read(connection, topic, *, until=None, count=None, timeout_s=60, isolation_l
 
 def delete_topics(connection, names=topics.ALL):
     """Delete those of the deployment's topics that exist."""
-    from supervisor_stream.admin.client import connect
+    from supervisor_stream.kafka.admin import connect
 
     admin = connect(connection)
     for future in admin.delete_topics([connection.names.topic(name) for name in names], request_timeout=30).values():

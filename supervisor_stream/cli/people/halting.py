@@ -13,8 +13,8 @@ import typer
 from supervisor_stream.cli.people import api, screen
 from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.sending import send_command
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.commands import Halt
-from supervisor_stream.protocol.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Key, KeyName
 from supervisor_stream.protocol.records import EVERY_TENANT

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from supervisor_stream.audit.wording import when
 from supervisor_stream.cli.people import screen
 from supervisor_stream.cli.people.api import Client
 from supervisor_stream.console.shapes import Budget, HaltInForce, Page, StoppedRun, Summary
 from supervisor_stream.console.wording import amount
 from supervisor_stream.protocol.text import shorten
+from supervisor_stream.tools.audit.wording import when
 
 T = TypeVar("T")
 

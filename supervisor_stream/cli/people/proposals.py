@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from supervisor_stream.audit.wording import when
 from supervisor_stream.cli.people import screen
 from supervisor_stream.cli.people.lists import key_texts
 from supervisor_stream.console.shapes import Budget, Detail
 from supervisor_stream.console.wording import amount
 from supervisor_stream.protocol.text import shorten
+from supervisor_stream.tools.audit.wording import when
 
 
 def show(proposal: Detail, as_json: bool) -> None:

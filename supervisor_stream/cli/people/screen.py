@@ -7,12 +7,12 @@ from typing import Any
 
 import typer
 
-from supervisor_stream.audit.wording import printable_json, table, when
 from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.shapes import ShownAction
 from supervisor_stream.console.wording import duration
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.text import visible
+from supervisor_stream.tools.audit.wording import printable_json, table, when
 
 _EXIT_CODES = {"applied": 0, "refused": 1, "undetermined": 3}
 _OPENINGS = {"applied": "", "refused": "Refused: ", "undetermined": "Not known to be done: "}

@@ -6,13 +6,13 @@ from typing import Any
 
 from standardwebhooks import Webhook
 
-from supervisor_stream.audit.wording import printable_json, when
 from supervisor_stream.console.proposals import shown_actions
 from supervisor_stream.console.service import Console
 from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.protocol.times import from_ms
+from supervisor_stream.tools.audit.wording import printable_json, when
 
 _JSON = {"Content-Type": "application/json"}
 # Slack refuses a block of over 3,000 characters, and escaping can make a line five times as long.

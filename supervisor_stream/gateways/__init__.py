@@ -1,0 +1,1 @@
+"""Programs that let agents and tools take part without the SDK."""

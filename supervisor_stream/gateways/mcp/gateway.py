@@ -1,0 +1,152 @@
+"""An MCP server whose every tool call becomes a proposal. It has no way to reach the real server."""
+
+import logging
+import uuid
+from datetime import datetime
+from importlib.metadata import version
+from typing import Any
+
+from mcp.server import Server, ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp.types import INVALID_PARAMS, CallToolRequestParams, CallToolResult, ListToolsResult, Tool, ToolAnnotations
+
+from supervisor_stream.gateways.mcp.answers import answer, how_to_ask, noted, refusal
+from supervisor_stream.gateways.mcp.catalogue import RESULT_TOOL, Catalogue, action_prefix
+from supervisor_stream.gateways.mcp.journal import ID_PREFIX, Journal
+from supervisor_stream.protocol import codec
+from supervisor_stream.protocol.codec import Unreadable
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
+from supervisor_stream.protocol.records import Action, Reply
+from supervisor_stream.protocol.text import shorten, visible
+from supervisor_stream.sdk import values
+from supervisor_stream.sdk.adapters.calls import unsent
+from supervisor_stream.sdk.adapters.feedback import describe_unavailable, describe_unsent
+from supervisor_stream.sdk.credentials import checked_name
+from supervisor_stream.sdk.dates import as_undated
+from supervisor_stream.sdk.errors import Unavailable
+from supervisor_stream.sdk.worker import Worker
+
+# With the worker's 20 s of patience, this stays under the minute after which many clients give up.
+WAIT_S = 30.0
+
+_RESULT_TOOL = Tool(
+    name=RESULT_TOOL,
+    description="Wait for an earlier call that was PENDING or UNDETERMINED, and get its result. This runs nothing.",
+    input_schema={
+        "type": "object",
+        "properties": {"proposal": {"type": "string", "description": "The id in that call's answer."}},
+        "required": ["proposal"],
+    },
+    annotations=ToolAnnotations(read_only_hint=True, open_world_hint=False),
+)
+
+log = logging.getLogger(__name__)
+
+
+class Gateway:
+    def __init__(
+        self, catalogue: Catalogue, worker: Worker, journal: Journal, *, run: str | None = None, wait_s: float = WAIT_S
+    ) -> None:
+        if not wait_s > 0:  # the worker would object to NaN only once a call had been proposed
+            raise SupervisorError("--wait must be a number of seconds.")
+        self.worker, self._journal, self._wait_s = worker, journal, wait_s
+        self._run = checked_name(run or f"mcp-run-{uuid.uuid4().hex}", "run", "give --run a shorter, plain name")
+        self._prefix = action_prefix(catalogue.server)
+        self._tools = {tool.name: _offered(tool) for tool in catalogue.checked()} | {RESULT_TOOL: _RESULT_TOOL}
+        self.server: Server[Any] = Server(
+            f"{catalogue.server} (supervised)",
+            version=version("supervisor-stream"),
+            instructions=catalogue.instructions,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+        )
+
+    async def _list_tools(self, *_: object) -> ListToolsResult:
+        return ListToolsResult(tools=list(self._tools.values()))
+
+    async def _call_tool(self, _: ServerRequestContext[Any], params: CallToolRequestParams) -> CallToolResult:
+        if params.name not in self._tools:
+            raise MCPError(INVALID_PARAMS, f"There is no tool named {shorten(params.name, 140)!r}.")
+        if params.name == RESULT_TOOL:
+            return await self._look_up((params.arguments or {}).get("proposal"))
+        try:
+            args = values.plain(params.arguments or {}, "args")
+            action = values.checked(Action(name=self._prefix + params.name, args=args))[0]
+        except Unreadable as cause:
+            return refusal(unsent(str(cause)).text)
+        return await self._propose(action)
+
+    async def _propose(self, action: Action) -> CallToolResult:
+        fingerprint = codec.fingerprint([self.worker.tenant, self.worker.agent, action.name, action.args])
+        try:
+            entry = self._journal.enter(fingerprint, self._run, self.worker._now())
+        except SupervisorError as error:
+            log.error("%s", visible(error.message))
+            return refusal("NOT RUN. The gateway cannot keep track of this call. Tell the user to look at its log.")
+        try:
+            # The journal keeps a call for longer than `retention`, and the processor must still know its ending.
+            created_at = as_undated(datetime.fromisoformat(entry.created_at))
+            reply = await self.worker.propose([action], id=entry.id, run=entry.run, created_at=created_at)
+            result = await self._await_ending(reply)
+        except Unavailable as error:
+            result = self._undetermined(error)
+        except SupervisorError as error:  # with its other fields, the proposal is too large or too deep
+            self._record(entry.id, ended=True)
+            return refusal(describe_unsent(error))
+        if entry.repeated:
+            return noted(f"This repeats the call made at {entry.created_at}, and was taken as that same call.", result)
+        return result
+
+    async def _look_up(self, id: object) -> CallToolResult:
+        plain = isinstance(id, str) and id.isascii() and id.isprintable() and len(id) <= MAX_NAME_LENGTH
+        if not (plain and isinstance(id, str) and id.startswith(ID_PREFIX)):
+            return refusal(f"`proposal` must be the id in an earlier answer, which begins with `{ID_PREFIX}`.")
+        try:
+            reply = await self.worker.status(id)
+            if reply.state == "not_found":
+                # It may also be still on its way, so the journal keeps it.
+                return answer(reply, self._prefix)
+            return await self._await_ending(reply)
+        except Unavailable as error:
+            return self._undetermined(error)
+
+    async def _await_ending(self, reply: Reply) -> CallToolResult:
+        """If the client cancels, the call stays in the journal: a timeout cancels too, and a retry follows it."""
+        if not reply.final:
+            self._record(reply.id, deadline=reply.expires_at)
+            try:
+                reply = await self.worker.wait(reply.id, timeout=self._wait_s)
+            except Unavailable as error:
+                if error.forgotten:
+                    raise
+                reply = error.reply or reply
+        if reply.state == "approved":
+            log.warning("No outcome for %s after %g s. Is its executor running?", reply.id, self._wait_s)
+        self._record(reply.id, doubted=reply.state == "unknown", ended=reply.final and reply.state != "unknown")
+        return answer(reply, self._prefix)
+
+    def _undetermined(self, error: Unavailable) -> CallToolResult:
+        log.warning("%s", visible(error.message))
+        self._record(error.id, doubted=error.forgotten)
+        return refusal(describe_unavailable(error) + ("" if error.forgotten else f" {how_to_ask(error.id)}"))
+
+    def _record(self, id: str, *, deadline: datetime | None = None, doubted: bool = False, ended: bool = False) -> None:
+        """The call has been proposed, so its answer must get through even if the journal fails."""
+        try:
+            if ended:
+                self._journal.ended(id)
+            elif doubted:
+                self._journal.doubted(id, self.worker._now())
+            elif deadline is not None:
+                self._journal.waiting(id, deadline)
+        except SupervisorError as error:
+            log.error("%s", visible(error.message))
+
+
+def _offered(tool: Tool) -> Tool:
+    """Without what the gateway cannot honour: tasks, a server's resources, and the schema of a result.
+
+    A client raises on a result that breaks its schema, as one that was left out would, although the call ran.
+    """
+    return tool.model_copy(update={"output_schema": None, "execution": None, "meta": None})

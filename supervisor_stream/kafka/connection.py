@@ -1,0 +1,287 @@
+"""Where the broker is, who we are to it, and clients that are safe by default."""
+
+import os
+import re
+import ssl
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.errors import KafkaError
+
+from supervisor_stream.kafka import connection_probe
+from supervisor_stream.kafka.connection_client import harden
+from supervisor_stream.kafka.connection_failures import (
+    BrokerUnreachable,
+    Diagnosed,
+    NotAuthorized,
+    Peer,
+    TopicsMissing,
+    explain,
+)
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.secret_text import holds_secret, shown, shown_secret_file
+from supervisor_stream.protocol.topics import Names
+
+__all__ = [
+    "MAX_INPUT_BYTES",
+    "MAX_OUTPUT_BYTES",
+    "BrokerUnreachable",
+    "Connection",
+    "NotAuthorized",
+    "TopicsMissing",
+]
+
+# Kafka's default `message.max.bytes`: 1 MiB and a batch's overhead.
+MAX_INPUT_BYTES = 1_048_588
+# An output may quote a whole input, and say more about it.
+MAX_OUTPUT_BYTES = 2 * 1024 * 1024
+
+_MECHANISMS = ("SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN")
+_TEXT_SETTINGS = ("ca_file", "cert_file", "key_file", "sasl_mechanism", "username", "password", "password_file")
+_FLAGS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("", "0", "false", "no", "off"), False)
+_ADDRESS = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
+_SUBJECT_PARTS = {
+    "commonName": "CN",
+    "organizationalUnitName": "OU",
+    "organizationName": "O",
+    "localityName": "L",
+    "stateOrProvinceName": "ST",
+    "countryName": "C",
+    "domainComponent": "DC",
+}
+
+
+def _variable(setting: str) -> str:
+    return f"SUPERVISOR_KAFKA_{setting.upper()}"
+
+
+@dataclass(frozen=True, slots=True)
+class Connection:
+    """One deployment on one cluster. Naming a CA or a certificate turns TLS on; naming a user turns SASL on."""
+
+    broker: str
+    prefix: str = ""
+    tls: bool = False
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    sasl_mechanism: str | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    password_file: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "broker", _checked_addresses(self.broker))
+        for setting in ("prefix", *_TEXT_SETTINGS):
+            if setting != "password" and holds_secret(str(getattr(self, setting))):
+                variable = "SUPERVISOR_PREFIX" if setting == "prefix" else _variable(setting)
+                fix = "put it in a file, and give the file's path" if setting.endswith("_file") else None
+                raise SupervisorError(f"`{setting}` ({variable}) holds a secret, which does not belong there.", fix=fix)
+        Names(self.prefix)
+        if self.ca_file or self.cert_file:
+            object.__setattr__(self, "tls", True)
+        if self.key_file and not self.cert_file:
+            raise SupervisorError("A client key is set without its certificate.", fix=f"set {_variable('cert_file')}")
+        if self.sasl_mechanism or self.username or self.password or self.password_file:
+            object.__setattr__(self, "sasl_mechanism", (self.sasl_mechanism or _MECHANISMS[0]).upper())
+            self._check_sasl()
+
+    def _check_sasl(self) -> None:
+        if self.sasl_mechanism not in _MECHANISMS:
+            raise SupervisorError(
+                "The SASL mechanism is not supported.",
+                fix=f"set {_variable('sasl_mechanism')} to one of {', '.join(_MECHANISMS)}",
+            )
+        if not self.username:
+            raise SupervisorError("SASL needs a user name.", fix=f"set {_variable('username')}")
+        if bool(self.password) == bool(self.password_file):
+            raise SupervisorError(
+                f"The Kafka user {self.username!r} has {'two passwords' if self.password else 'no password'}.",
+                fix=f"set exactly one of {_variable('password_file')} and {_variable('password')}",
+            )
+
+    @classmethod
+    def from_env(
+        cls, broker: str | None = None, prefix: str | None = None, *, environ: Mapping[str, str] | None = None
+    ) -> Self:
+        """Read SUPERVISOR_BROKER, SUPERVISOR_PREFIX and SUPERVISOR_KAFKA_*. Arguments win over the environment."""
+        environ = os.environ if environ is None else environ
+        tls = environ.get(_variable("tls"), "").strip().lower()
+        if tls not in _FLAGS:
+            raise SupervisorError(f"{_variable('tls')} is neither true nor false.", fix="set it to `true` or `false`")
+        return cls(
+            broker or environ.get("SUPERVISOR_BROKER", ""),
+            environ.get("SUPERVISOR_PREFIX", "") if prefix is None else prefix,
+            _FLAGS[tls],
+            **{setting: environ.get(_variable(setting)) or None for setting in _TEXT_SETTINGS},
+        )
+
+    def env(self) -> dict[str, str]:
+        """The variables from which a child process gets this connection. They may hold the password.
+
+        Unset ones are empty, so that they override whatever the child would inherit.
+        """
+        return {
+            "SUPERVISOR_BROKER": self.broker,
+            "SUPERVISOR_PREFIX": self.prefix,
+            _variable("tls"): "true" if self.tls else "",
+            **{_variable(setting): str(getattr(self, setting) or "") for setting in _TEXT_SETTINGS},
+        }
+
+    @property
+    def names(self) -> Names:
+        return Names(self.prefix)
+
+    @property
+    def security_protocol(self) -> str:
+        return ("SASL_" if self.username else "") + ("SSL" if self.tls else "PLAINTEXT")
+
+    @property
+    def principal(self) -> str:
+        """Who the broker's ACLs take us for, unless it maps names by rules of its own."""
+        if self.username:
+            return f"User:{self.username}"
+        return f"User:{_subject(self.cert_file)}" if self.cert_file else "User:ANONYMOUS"
+
+    def read_password(self) -> str | None:
+        """The password. Its file is read each time, so a new client picks up a rotated one."""
+        if not self.password_file:
+            return self.password
+        try:
+            password = Path(self.password_file).read_text(encoding="utf-8").rstrip("\r\n")
+        except (OSError, UnicodeDecodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        else:
+            if password:
+                return password
+            cause = "it is empty"
+        raise SupervisorError(
+            f"Cannot read the Kafka password from {shown_secret_file(self.password_file)}: {cause}.",
+            fix=f"check {_variable('password_file')}",
+        )
+
+    def _ssl_context(self) -> ssl.SSLContext:
+        def no_passphrase() -> str:
+            # Left to itself, OpenSSL would wait at a prompt.
+            raise SupervisorError(f"The client key {self.key_file or self.cert_file} is encrypted.", fix="decrypt it")
+
+        settings = ["ca_file"]
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.cert_file:
+                settings = ["cert_file", "key_file"] if self.key_file else ["cert_file"]
+                context.load_cert_chain(self.cert_file, self.key_file, no_passphrase)
+        except OSError as error:
+            files = " with ".join(shown(getattr(self, setting)) for setting in settings)
+            cause = "not valid PEM, or the key does not match" if isinstance(error, ssl.SSLError) else error.strerror
+            raise SupervisorError(
+                f"Cannot load {files}: {cause}.", fix="check " + " and ".join(map(_variable, settings))
+            ) from error
+        return context
+
+    def client_options(self) -> dict[str, Any]:
+        """Keyword arguments for any aiokafka client. They may hold the password: never log them."""
+        options: dict[str, Any] = {
+            "bootstrap_servers": self.broker.split(","),
+            "security_protocol": self.security_protocol,
+        }
+        if self.tls:
+            options["ssl_context"] = self._ssl_context()
+        if self.username:
+            options["sasl_mechanism"] = self.sasl_mechanism
+            options["sasl_plain_username"] = self.username
+            options["sasl_plain_password"] = self.read_password()
+        return options
+
+    def consumer(self, **overrides: Any) -> AIOKafkaConsumer:
+        """An unstarted consumer that sees only committed records, commits nothing unasked and creates no topic."""
+        options = self.client_options()
+        defaults = {
+            "client_id": "supervisor-stream",
+            "isolation_level": "read_committed",
+            "enable_auto_commit": False,
+            "max_partition_fetch_bytes": MAX_OUTPUT_BYTES,
+        }
+        consumer = AIOKafkaConsumer(**(options | defaults | overrides))
+        harden(consumer._client, self.peer, options)
+        return consumer
+
+    def producer(self, **overrides: Any) -> AIOKafkaProducer:
+        """An unstarted, idempotent producer that waits for all in-sync replicas and creates no topic."""
+        options = self.client_options()
+        defaults = {
+            "client_id": "supervisor-stream",
+            "enable_idempotence": overrides.get("acks", "all") in ("all", -1),
+            "max_request_size": MAX_OUTPUT_BYTES,
+        }
+        producer = AIOKafkaProducer(**(options | defaults | overrides))
+        harden(producer.client, self.peer, options)
+        return producer
+
+    async def check(self) -> None:
+        """Connect and sign in once, or raise the reason why not."""
+        await connection_probe.partition_counts(self.peer, self.client_options(), [])
+
+    async def partition_count(self, topics: Iterable[str]) -> int:
+        """Connect, and check that these topics (short names) exist, are visible and have equally many partitions."""
+        names = [self.names.topic(topic) for topic in topics]
+        counts = await connection_probe.partition_counts(self.peer, self.client_options(), names)
+        if len(set(counts.values())) != 1:
+            listed = ", ".join(f"`{name}` has {count}" for name, count in counts.items())
+            raise SupervisorError(
+                f"The topics must all have the same number of partitions, but {listed}.",
+                fix="run `supervisor-stream doctor`; to change the count, use `state export` and `state import`",
+            )
+        return counts[names[0]]
+
+    def explain(self, error: BaseException) -> SupervisorError:
+        """One clear message for a failure of aiokafka's. Only a `BrokerUnreachable` is worth retrying."""
+        return explain(self.peer, error)
+
+    @asynccontextmanager
+    async def explaining(self) -> AsyncIterator[None]:
+        """Raise aiokafka's failures inside the block as `SupervisorError`s, asking the broker for a hidden cause."""
+        try:
+            yield
+        except KafkaError as error:
+            explained = self.explain(error)
+            if isinstance(explained, BrokerUnreachable) and not isinstance(error, Diagnosed):
+                await self.check()
+            raise explained from error
+
+    @property
+    def peer(self) -> Peer:
+        return Peer(self.broker, self.prefix, self.principal, self.tls, self.sasl_mechanism, bool(self.cert_file))
+
+
+def _checked_addresses(broker: str) -> str:
+    if not broker.strip():
+        raise SupervisorError(
+            "No Kafka broker is set.",
+            fix="pass --broker HOST:PORT or set SUPERVISOR_BROKER; `supervisor-stream dev` starts a local one",
+        )
+    addresses = [address.strip() for address in broker.split(",")]
+    for address in addresses:
+        match = _ADDRESS.fullmatch(address)
+        if not match or not 0 < int(match[1]) < 65_536:
+            # What comes before an @ is likely a password, and may have a comma in it.
+            named = "…@" + shown(broker.rpartition("@")[2]) if "@" in broker else shown(broker)
+            raise SupervisorError(
+                f"{named!r} is not a broker's address, or a list of them.",
+                fix="write HOST:PORT with no scheme, and commas between several",
+            )
+    return ",".join(addresses)
+
+
+def _subject(cert_file: str) -> str:
+    """A certificate's subject as Kafka spells it."""
+    try:
+        # The standard library has no public way to read a certificate; this only words a message.
+        subject = ssl._ssl._test_decode_cert(str(cert_file))["subject"]  # type: ignore[attr-defined]
+    except (AttributeError, KeyError, OSError):
+        return f"<the subject of {shown(cert_file)}>"
+    return ",".join(f"{_SUBJECT_PARTS.get(key, key)}={value}" for part in reversed(subject) for key, value in part)

@@ -1,0 +1,73 @@
+"""One input of one partition: the records that are fetched and not yet judged."""
+
+from bisect import bisect_left
+from collections import deque
+from itertools import accumulate, islice
+from typing import Any
+
+from supervisor_stream.core.messages import Input
+from supervisor_stream.processor.feed import Feed
+
+# Fetching stops at either mark, so an inbox holds at most this and one more fetch.
+FULL_RECORDS = 4_000
+FULL_BYTES = 2 * 1024 * 1024
+_LOG_APPEND_TIME = 1
+
+
+def _size(record: Any) -> int:
+    size = len(record.value or b"") + len(record.key or b"")
+    for name, value in record.headers:
+        size += len(name) + len(value or b"")
+    return size
+
+
+class Inbox:
+    def __init__(self, feed: Feed, topic: str, partition: int) -> None:
+        self.topic = topic
+        self.place = feed.place(topic, partition)
+        self.records: deque[Input] = deque()
+        self._feed = feed
+        self._progress = feed.progress(self.place)
+        self._sizes: deque[int] = deque()
+        self._bytes = 0
+        self._full = False
+
+    @property
+    def offset(self) -> int:
+        """Everything before this has been judged."""
+        return int(self.records[0].offset if self.records else self._progress.position)
+
+    @property
+    def end(self) -> int:
+        """As of the last fetch."""
+        return int(self._progress.highwater or 0)
+
+    def add(self, records: list[Any]) -> None:
+        sizes = [_size(record) for record in records]
+        self.records += [
+            Input(
+                self.topic, r.value, r.headers, r.offset, r.timestamp if r.timestamp_type == _LOG_APPEND_TIME else None
+            )
+            for r in records
+        ]
+        self._sizes += sizes
+        self._bytes += sum(sizes)
+        if not self._full and (len(self.records) >= FULL_RECORDS or self._bytes >= FULL_BYTES):
+            self._throttle(True)
+
+    def peek(self, max_records: int, max_bytes: int) -> list[Input]:
+        """At least one record, however large."""
+        fit = bisect_left(list(accumulate(islice(self._sizes, max_records))), max_bytes) + 1
+        return list(islice(self.records, min(fit, max_records)))
+
+    def drop(self, count: int) -> None:
+        """These have been judged."""
+        for _ in range(count):
+            self.records.popleft()
+            self._bytes -= self._sizes.popleft()
+        if self._full and len(self.records) < FULL_RECORDS // 2 and self._bytes < FULL_BYTES // 2:
+            self._throttle(False)
+
+    def _throttle(self, full: bool) -> None:
+        self._full = full
+        self._feed.throttle(self.place, full)

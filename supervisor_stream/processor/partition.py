@@ -1,0 +1,215 @@
+"""One partition, from assignment to revocation: fence, barrier, restore, check, open; and again after any failure.
+
+A partition fences only once the group has confirmed that it is ours. So an owner that was replaced while it was
+paused cannot take the partition back, and the rightful owner recovers if a stale one gets a fence in.
+"""
+
+import asyncio
+import logging
+import time
+
+from aiokafka import errors
+
+from supervisor_stream.core.engine import Engine
+from supervisor_stream.kafka.connection import BrokerUnreachable, NotAuthorized
+from supervisor_stream.processor.checkpoint import Checkpoint
+from supervisor_stream.processor.feed import NotOwner, Route
+from supervisor_stream.processor.restore import (
+    History,
+    Loss,
+    Restored,
+    check_inputs,
+    check_partition_counts,
+    check_state,
+)
+from supervisor_stream.processor.session import Pending, Session
+from supervisor_stream.processor.shared import Shared
+from supervisor_stream.processor.writer import DEADLINE_S, ChangelogMoved, Writer, follows
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.service.background import cancel, off_loop, wait_for_event, without_stray_cancellation
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_S = 0.2
+_LAST_RETRY_S = 3.0
+# A restore that gets no record for this long starts again: its barrier may be gone with its topic.
+_RESTORE_SILENCE_S = 30.0
+_PASSING = (errors.KafkaError, OSError, BrokerUnreachable, NotOwner, ChangelogMoved)
+
+
+class Partition:
+    def __init__(self, number: int, shared: Shared) -> None:
+        self.number = number
+        self.session: Session | None = None
+        """Set while the partition is open."""
+        self.checkpoint: Checkpoint | None = None
+        """As of the last restore or clean close."""
+        self.steps = 0
+        """Grows while a restore gets on."""
+        self._shared = shared
+        self._engine: Engine | None = None
+        self._engine_offset = -1
+        self._failures = 0
+        self._earlier_commits = 0
+        self._closing = False
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def commits(self) -> int:
+        return self._earlier_commits + (self.session.commits if self.session else 0)
+
+    def start(self) -> asyncio.Task[None]:
+        """The task fails only with what must stop the processor."""
+        self._closing = False
+        self._task = asyncio.create_task(self._own())
+        return self._task
+
+    async def stop(self, timeout_s: float) -> None:
+        """If the last commit ends in time, the state is kept, in case the partition comes back to us."""
+        self._closing = True
+        if self._task is None:
+            return
+        if self.session is not None:
+            self.session.close()
+            await asyncio.wait([self._task], timeout=timeout_s)
+        await cancel(self._task)
+
+    async def _own(self) -> None:
+        while not self._closing:
+            try:
+                await without_stray_cancellation(self._serve())
+            except _PASSING as error:
+                explained = self._shared.connection.explain(error)
+                if isinstance(explained, NotAuthorized):
+                    raise explained from error
+                await self._back_off(error, explained)
+
+    async def _back_off(self, error: Exception, explained: SupervisorError) -> None:
+        fenced = isinstance(error, errors.ProducerFenced)
+        cause = "another producer has fenced this one" if fenced else str(error) or explained.message
+        details = {"partition": self.number, "error": type(error).__name__, "cause": cause}
+        rebalancing = isinstance(error, NotOwner | errors.GroupCoordinatorNotAvailableError)
+        log.log(logging.INFO if rebalancing else logging.WARNING, "The partition is closed for now", extra=details)
+        self._failures += 1
+        if not self._closing:
+            await asyncio.sleep(min(_LAST_RETRY_S, _FIRST_RETRY_S * 2 ** min(self._failures - 1, 10)))
+
+    async def _serve(self) -> None:
+        shared = self._shared
+        writer = Writer(shared.connection, self.number, shared.clock)
+        try:
+            shared.feed.hurry(self, True)
+            engine, checkpoint = await self.open(writer)
+            shared.feed.hurry(self, False)
+            await self._run(Session(shared, writer, engine, checkpoint))
+            self._engine, self._engine_offset = engine, writer.last_offset
+        finally:
+            shared.feed.hurry(self, False)
+            await asyncio.shield(writer.close())
+
+    async def _run(self, session: Session) -> None:
+        self.session = session
+        try:
+            await session.run()
+        finally:
+            self.session, self.checkpoint = None, session.checkpoint
+            self._earlier_commits += session.commits
+            if session.commits:
+                self._failures = 0
+
+    async def open(self, writer: Writer) -> tuple[Engine, Checkpoint]:
+        shared, began = self._shared, time.monotonic()
+        history = await self.read_history()
+        barrier = await self.fence(writer)
+        # If anyone has written since our last commit, a tombstone of theirs may already be compacted away.
+        if self._engine is not None and follows(barrier, self._engine_offset):
+            engine, data, checkpoint = self._engine, self._engine.state.data, self.checkpoint
+            self._engine_offset = barrier
+        else:
+            self._engine = engine = None
+            restored = await self.restore(barrier)
+            data, checkpoint = restored.data, restored.checkpoint
+        checkpoint = await self.check(writer, checkpoint, len(data), history)
+        if engine is None:
+            engine = await self.index(data)
+            shared.telemetry.restored(self.number, time.monotonic() - began, len(data))
+        details = {"partition": self.number, "keys": len(data), "restored": engine is not self._engine}
+        self._engine = None  # from here on it may be ahead of the log
+        await shared.policies.load_first(engine, self.number)
+        log.info("The partition is open", extra=details)
+        return engine, checkpoint
+
+    async def read_history(self) -> History:
+        async with asyncio.timeout(DEADLINE_S):
+            await self._shared.feed.confirm_membership()
+            facts = await self._shared.logs.facts()
+            check_partition_counts(self._shared.connection.names, facts, self._shared.partitions)
+            ends = await self._shared.logs.ends([topics.AUDIT], self.number)
+            return History(ends[topics.AUDIT], await self._shared.feed.group_offsets(self.number))
+
+    async def fence(self, writer: Writer) -> int:
+        """Returns the barrier's offset."""
+        async with asyncio.timeout(DEADLINE_S):
+            await self._shared.feed.confirm_membership()
+        await writer.fence()
+        return await writer.barrier()
+
+    async def restore(self, barrier: int) -> Restored:
+        feed, restored, arrived = self._shared.feed, Restored(), asyncio.Event()
+        failures: list[Exception] = []
+
+        def deliver(records: list[object]) -> None:
+            if restored.offset < barrier:
+                restored.apply(records, barrier)
+                self.steps += not self._failures
+                arrived.set()
+
+        def fail(error: Exception) -> None:
+            failures.append(error)
+            arrived.set()
+
+        place = feed.place(topics.CHANGELOG, self.number)
+        starts = await self._shared.logs.starts([topics.CHANGELOG], self.number)
+        feed.follow(place, starts[topics.CHANGELOG], Route(deliver, fail))
+        try:
+            while restored.offset < barrier:
+                await wait_for_event(arrived, _RESTORE_SILENCE_S)
+                if failures or not arrived.is_set():
+                    raise failures[0] if failures else TimeoutError()
+                arrived.clear()
+        finally:
+            feed.park([place])
+        return restored
+
+    async def check(self, writer: Writer, checkpoint: Checkpoint | None, keys: int, history: History) -> Checkpoint:
+        """Raises `Loss`. A partition that has never been used gets its first checkpoint."""
+        shared, names = self._shared, self._shared.connection.names
+        facts = await shared.logs.facts()
+        starts = await shared.logs.starts(topics.INPUTS, self.number)
+        ends = await shared.logs.ends(topics.INPUTS, self.number)
+        try:
+            check_state(names, self.number, checkpoint, keys, history)
+            if checkpoint is not None:
+                check_partition_counts(names, facts, checkpoint.partitions)
+                check_inputs(names, self.number, checkpoint, facts, starts, ends)
+                return checkpoint
+        except Loss:
+            # To an owner that has been replaced, ordinary compaction and retention look like a loss.
+            await writer.barrier()
+            raise
+        checkpoint = Checkpoint.fresh(shared.partitions, starts, {topic: facts[topic].id for topic in topics.INPUTS})
+        await writer.write(Pending().batch, checkpoint)
+        return checkpoint
+
+    async def index(self, data: dict[bytes, bytes]) -> Engine:
+        shared = self._shared
+        return await off_loop(
+            lambda: Engine(
+                data,
+                partition=self.number,
+                partitions=shared.partitions,
+                vault=shared.keys.vault,
+                tracer=shared.telemetry.tracer,
+            )
+        )

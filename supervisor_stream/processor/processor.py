@@ -1,0 +1,223 @@
+"""The processor: start-up checks, the partitions that the group gives it, its health, and a clean stop."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+from collections.abc import Awaitable, Coroutine, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
+
+from supervisor_stream.kafka.clock import BrokerClock
+from supervisor_stream.kafka.connection import BrokerUnreachable, Connection
+from supervisor_stream.processor.faust_app import Group
+from supervisor_stream.processor.feed import Feed, NotOwner
+from supervisor_stream.processor.logs import Logs
+from supervisor_stream.processor.partition import Partition
+from supervisor_stream.processor.reload import Keys, Policies
+from supervisor_stream.processor.restore import check_partition_counts
+from supervisor_stream.processor.shared import Shared
+from supervisor_stream.processor.telemetry import PartitionStatus, Telemetry
+from supervisor_stream.processor.vitals import Vitals
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.service.background import cancel, wait_for_event, without_stray_cancellation
+
+log = logging.getLogger(__name__)
+
+_PULSE_S = 1.0
+_PULSE_TIMEOUT_S = 3.0
+TOPIC_CHECK_S = 15.0
+# For the last commit, when a partition is revoked or the processor stops.
+_LAST_COMMIT_S = 2.0
+_FAREWELL_S = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    connection: Connection
+    policy: str
+    keyring: str | None
+    """None means unsigned."""
+    session_timeout_s: float
+
+
+class Processor:
+    def __init__(self, settings: Settings) -> None:
+        self._clock = BrokerClock()
+        self.telemetry = Telemetry(self._statuses, prefix=settings.connection.prefix, clock=self._clock)
+        self.partitions: dict[int, Partition] = {}
+        self.vitals = Vitals(self.partitions)
+        self._settings = settings
+        self._keys = Keys(settings.keyring, settings.connection.prefix, self.telemetry, self._clock)
+        self._policies = Policies(settings.policy, self.telemetry, self._clock, hides_secrets=bool(settings.keyring))
+        self._shared: Shared
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._reported_offsets: dict[TopicPartition, tuple[int, str]] = {}
+        self._joined = False
+        self._newly_assigned = asyncio.Event()
+
+    def stop(self) -> None:
+        if not self._ended.done():
+            self._ended.set_result(None)
+
+    async def run(self) -> None:
+        """Until `stop`, or until something happens that trying again cannot cure."""
+        self._spawn(self._start())
+        try:
+            await self._ended
+        except KafkaError as error:
+            raise self._settings.connection.explain(error) from error
+        finally:
+            self.vitals.stopping = True
+            if self._joined:
+                await self._hand_over()
+            await asyncio.gather(*map(cancel, list(self._tasks)))
+
+    async def _start(self) -> None:
+        connection = self._settings.connection
+        await self._keys.load_first()
+        self._spawn(self._keys.follow(self._wake_sessions))
+        self._spawn(self._policies.follow(self._wake_sessions))
+        await self._policies.looked.wait()
+        gc.freeze()  # modules and the policy need not be walked by every full collection
+        logs = Logs(connection)
+        count = await self._check_cluster(logs)
+        self._policies.report_error()
+        group = Group(connection, count, self._settings.session_timeout_s)
+        feed = Feed(group.consumer, connection.names)
+        self._shared = Shared(connection, count, feed, logs, self._policies, self._keys, self.telemetry, self._clock)
+        self._spawn(group.watch())
+        await group.join(self._on_revoked, self._on_assigned)
+        self._joined = True
+        for work in (feed.run(), self._pulse(), self._watch_topics()):
+            self._spawn(work)
+
+    async def _check_cluster(self, logs: Logs) -> int:
+        """Returns the partition count."""
+        connection, bad_policy = self._settings.connection, self._policies.error
+        try:
+            count = await connection.partition_count(topics.ALL)
+        except SupervisorError as error:
+            if bad_policy is None:
+                raise
+            raise SupervisorError(f"{bad_policy}\nNo stored policy can be used instead: {error}") from error
+        async with connection.explaining():
+            await logs.facts()
+            await logs.start()
+            # Before joining, so that a processor which cannot serve does not disturb those that do.
+            for number in range(0 if self._policies.version else count):
+                if not any((await logs.ends([topics.AUDIT], number)).values()):
+                    await self._policies.require_file()
+        return count
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._supervise(asyncio.create_task(without_stray_cancellation(work)))
+
+    def _supervise(self, task: asyncio.Task[None]) -> None:
+        def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()) and not self._ended.done():
+                self._ended.set_exception(error)
+
+        self._tasks.add(task)
+        task.add_done_callback(ended)
+
+    async def _on_revoked(self) -> None:
+        self.vitals.assigned = False
+        await asyncio.gather(*(partition.stop(_LAST_COMMIT_S) for partition in self.partitions.values()))
+        await self._report_offsets()
+
+    def _on_assigned(self, places: set[TopicPartition]) -> None:
+        feed = self._shared.feed
+        feed.park(places)
+        numbers = {place.partition for place in places}
+        if places != {feed.place(topic, n) for topic in (*topics.INPUTS, topics.CHANGELOG) for n in numbers}:
+            raise SupervisorError(
+                "The group split one partition's topics between processors: "
+                "a topic is missing, or the topics no longer have the same number of partitions.",
+                fix="run `supervisor-stream doctor`",
+            )
+        self._reported_offsets.clear()
+        for number in self.partitions.keys() - numbers:
+            del self.partitions[number]
+        if self._ended.done():
+            return
+        for number in sorted(numbers):
+            self._supervise(self.partitions.setdefault(number, Partition(number, self._shared)).start())
+        self.vitals.assigned = True
+        self._newly_assigned.set()
+        log.info("The group has assigned partitions", extra={"partitions": sorted(numbers)})
+
+    async def _hand_over(self) -> None:
+        await self._on_revoked()
+        await self._shared.feed.leave(_FAREWELL_S)
+
+    async def _pulse(self) -> None:
+        while True:
+            reachable, member = await self._sound_out()
+            self.vitals.observe(reachable=reachable, member=member)
+            if member:
+                await self._report_offsets()
+            await wait_for_event(self._newly_assigned, _PULSE_S)
+            self._newly_assigned.clear()
+
+    async def _sound_out(self) -> tuple[bool, bool]:
+        """Whether Kafka answers, and whether the group confirms our assignment."""
+        # During a rebalance, a question to the group waits behind our request to join it.
+        if self.vitals.assigned:
+            if await _succeeds(self._shared.feed.confirm_membership(), _PULSE_TIMEOUT_S):
+                return True, True
+            self.vitals.member = False
+        return await _succeeds(self._shared.logs.ends([topics.COMMANDS], 0), _PULSE_TIMEOUT_S), False
+
+    async def _report_offsets(self) -> None:
+        """Copy committed checkpoints to the group's offsets, for tools that show lag. A failure costs nothing."""
+        feed, moved = self._shared.feed, {}
+        for number, partition in self.partitions.items():
+            if checkpoint := partition.session.checkpoint if partition.session else partition.checkpoint:
+                for topic, offset in checkpoint.offsets.items():
+                    place, entry = feed.place(topic, number), (offset, checkpoint.lineage)
+                    if self._reported_offsets.get(place) != entry:
+                        moved[place] = entry
+        if moved and await _succeeds(feed.commit_group_offsets(moved), _FAREWELL_S):
+            self._reported_offsets.update(moved)
+
+    async def _watch_topics(self) -> None:
+        """A topic can be deleted, created again or given more partitions without any fetch failing."""
+        shared, known = self._shared, None
+        while True:
+            with contextlib.suppress(BrokerUnreachable):
+                facts = await shared.logs.facts()
+                check_partition_counts(shared.connection.names, facts, shared.partitions)
+                for partition in self.partitions.values():
+                    if partition.session and known not in (None, facts):
+                        partition.session.fail(KafkaError("a topic was created again"))
+                known = facts
+            await asyncio.sleep(TOPIC_CHECK_S)
+
+    def _wake_sessions(self) -> bool:
+        sessions = [partition.session for partition in self.partitions.values() if partition.session]
+        for session in sessions:
+            session.wake()
+        return bool(sessions)
+
+    def _statuses(self) -> Iterator[PartitionStatus]:
+        for number, partition in list(self.partitions.items()):
+            session = partition.session
+            yield PartitionStatus(
+                number, session is not None, session.lag if session else {}, session.engine if session else None
+            )
+
+
+async def _succeeds(request: Awaitable[object], timeout_s: float) -> bool:
+    """For a request that the processor can do without. No way in which Kafka fails it may end the process."""
+    with contextlib.suppress(NotOwner, KafkaError, OSError):
+        async with asyncio.timeout(timeout_s):
+            await without_stray_cancellation(request)
+        return True
+    return False

@@ -1,0 +1,83 @@
+"""The process round a processor: its event loop, signals, logs and web endpoints."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+from collections.abc import Callable
+
+from aiokafka.errors import GroupCoordinatorNotAvailableError
+
+from supervisor_stream.processor.processor import Processor, Settings
+from supervisor_stream.processor.telemetry import configure_logging
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.service import health
+
+log = logging.getLogger(__name__)
+
+# While a thread indexes a state or judges a slow input, the loop waits this long for its turn after each system call.
+_SWITCH_INTERVAL_S = 0.0005
+# Judging makes no cycles, so at the default of 700 the collector would walk every batch many times for nothing.
+_YOUNG_OBJECTS = 50_000
+
+
+def serve(settings: Settings, web_host: str, web_port: int | None) -> None:
+    """Returns after SIGTERM or SIGINT. The process is expected to end then."""
+    configure_logging()
+    logging.getLogger("aiokafka.consumer.group_coordinator").addFilter(_is_news)
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    gc.set_threshold(_YOUNG_OBJECTS)
+    loop = _new_loop()
+    asyncio.set_event_loop(loop)
+    try:
+        # Not `asyncio.run`, which would wait for ever on the tasks of Faust's that ignore cancellation.
+        loop.run_until_complete(_serve(settings, web_host, web_port))
+    except SupervisorError:
+        raise
+    except (Exception, asyncio.CancelledError):
+        log.critical("The processor has failed; nothing uncommitted is visible", exc_info=True)
+        raise SystemExit(3) from None
+    finally:
+        logging.disable()  # those tasks would be reported as they are collected
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A new cluster has no coordinator until someone asks for one, and aiokafka logs that as an error."""
+    return not any(isinstance(argument, GroupCoordinatorNotAvailableError) for argument in record.args or ())
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+async def _serve(settings: Settings, web_host: str, web_port: int | None) -> None:
+    processor = Processor(settings)
+    telemetry = processor.telemetry
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(processor.stop))
+    try:
+        if web_port is not None:
+            routes = {
+                "/healthz": _probe(processor.vitals.why_not_healthy),
+                "/readyz": _probe(processor.vitals.why_not_ready),
+                "/metrics": lambda: (200, *telemetry.render()),
+            }
+            await health.serve(web_host, web_port, routes)
+        await processor.run()
+        log.info("The processor has stopped")
+    finally:
+        telemetry.shutdown()
+
+
+def _probe(why_not: Callable[[], str | None]) -> Callable[[], health.Response]:
+    def answer() -> health.Response:
+        problem = why_not()
+        return 503 if problem else 200, health.TEXT, f"{problem or 'ok'}\n".encode()
+
+    return answer

@@ -1,0 +1,68 @@
+"""Which records get a span, and its ids.
+
+The ids go into the transaction, on the outputs' headers and in the audit record, while the span itself is sent
+only after the commit. So they are derived from the record: the core stays pure, and an aborted batch leaves no trace.
+"""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Self
+
+from supervisor_stream.processor.telemetry import settings
+from supervisor_stream.protocol.audit import AuditRecord
+
+_SAMPLERS = ("always_on", "always_off", "traceidratio")
+_ODD_DIGITS = frozenset("13579bdf")
+
+
+def is_sampled(traceparent: str) -> bool:
+    return traceparent[-1] in _ODD_DIGITS
+
+
+@dataclass(frozen=True, slots=True)
+class Sampler:
+    """A `Tracer` for the core."""
+
+    ratio: float = 1.0
+    parent_based: bool = True
+    all_refusals: bool = False
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        name = settings.choice("OTEL_TRACES_SAMPLER", *(f"parentbased_{name}" for name in _SAMPLERS), *_SAMPLERS)
+        ratio = float(name.endswith("always_on"))
+        if name.endswith("traceidratio"):
+            ratio = settings.number("OTEL_TRACES_SAMPLER_ARG", 1, 0, 1)
+        return cls(ratio, name.startswith("parentbased_"), settings.flag("SUPERVISOR_TRACE_ALL_REFUSALS"))
+
+    def __call__(self, record: AuditRecord) -> str | None:
+        if record.id is None and record.kind in ("timer", "policy", "note"):
+            return None
+        parent = record.parent
+        if parent is not None:
+            sampled = self._samples_child(record, parent)
+            if not sampled and not is_sampled(parent):
+                return None  # the core passes the parent on
+        ids = blake2b(
+            f"{record.prev} {record.partition} {record.seq} {record.at.timestamp()}".encode(), digest_size=24
+        ).hexdigest()
+        if parent is None:
+            trace_id = ids[:32]
+            sampled = self._in_ratio(trace_id) or (self.all_refusals and _is_notable(record))
+        else:
+            trace_id = parent[3:35]
+        return f"00-{trace_id}-{ids[32:]}-0{int(sampled)}"
+
+    def _samples_child(self, record: AuditRecord, parent: str) -> bool:
+        # An escalation's span is sampled, so following the parent keeps all that comes after it.
+        if self.all_refusals:
+            return is_sampled(parent) or _is_notable(record) or (not self.parent_based and self._in_ratio(parent[3:35]))
+        return is_sampled(parent) if self.parent_based else self._in_ratio(parent[3:35])
+
+    def _in_ratio(self, trace_id: str) -> bool:
+        """By the low 64 bits, as OpenTelemetry's Python SDK does, so that workers at the same ratio agree."""
+        return int(trace_id[16:], 16) < self.ratio * 2**64
+
+
+def _is_notable(record: AuditRecord) -> bool:
+    return bool(record.findings or record.shadow or record.kind == "command" or record.state == "unknown")

@@ -1,0 +1,99 @@
+"""Exporting the audit log, or the part of it that belongs to some tenants or times."""
+
+from contextlib import aclosing
+from datetime import UTC, datetime
+from typing import BinaryIO
+
+from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.topics import home_partition
+from supervisor_stream.tools.audit.export_csv import CsvWriter
+from supervisor_stream.tools.audit.export_file import EXPORT_FORMAT, Header, JsonLinesWriter
+from supervisor_stream.tools.audit.log import Log, Progress, Selection, Stored, decode
+from supervisor_stream.tools.audit.redaction import is_shared_with, redacted
+from supervisor_stream.tools.audit.wording import counted, selection_text
+
+
+class _Picker:
+    """One partition's selected records. With `context`, also those that a backtest of them needs."""
+
+    def __init__(self, selection: Selection, *, context: bool) -> None:
+        self._selection, self._context = selection, context
+        self._seen = self._passed = 0
+        self._policy_before: tuple[Stored, AuditRecord, int] | None = None
+        self.own = self.shared = 0
+
+    def pick(self, records: list[Stored]) -> list[Stored]:
+        selection, picked = self._selection, []
+        for stored in records:
+            self._seen += 1
+            if (record := decode(stored.value)) is None:
+                continue
+            if not selection.covers(record.at):
+                if self._context and record.kind == "policy" and selection.since and record.at < selection.since:
+                    self._policy_before = stored, record, self._seen
+            elif self._is_wanted(record):
+                if self._policy_before is not None:
+                    picked.append(self._take(*self._policy_before))
+                    self._policy_before = None
+                picked.append(self._take(stored, record, self._seen))
+        return picked
+
+    def _is_wanted(self, record: AuditRecord) -> bool:
+        tenants = self._selection.tenants
+        return not tenants or record.tenant in tenants or (self._context and is_shared_with(record, tenants))
+
+    def _take(self, stored: Stored, record: AuditRecord, place: int) -> Stored:
+        tenants = self._selection.tenants
+        stored.omitted, self._passed = place - self._passed - 1, place
+        if self._selection.covers(record.at) and (not tenants or record.tenant in tenants):
+            self.own += 1
+        else:
+            self.shared += 1
+        if tenants and (changed := redacted(record, tenants)) is not None:
+            return Stored(stored.partition, stored.offset, encode(changed), omitted=stored.omitted, redacted=True)
+        return stored
+
+
+async def export(
+    log: Log, file: BinaryIO, selection: Selection, *, as_csv: bool = False, progress: Progress | None = None
+) -> list[str]:
+    """Returns what to tell the user about it."""
+    extent = await log.extent()
+    header = Header(
+        prefix=extent.prefix,
+        partitions=extent.partitions,
+        expired=extent.expired,
+        selection=selection,
+        format="supervisor-stream-audit",
+        version=EXPORT_FORMAT,
+        exported_at=datetime.now(UTC),
+    )
+    everywhere = range(extent.partitions)
+    homes = {home_partition(tenant, extent.partitions) for tenant in selection.tenants} or set(everywhere)
+    pickers = [_Picker(selection, context=partition in homes and not as_csv) for partition in everywhere]
+    writer, count = CsvWriter(file) if as_csv else JsonLinesWriter(file, header), 0
+    async with aclosing(log.read(progress=progress)) as lists:
+        async for records in lists:
+            picked = pickers[records[0].partition].pick(records) if selection else records
+            writer.write(picked)
+            count += len(picked)
+    writer.close()
+    shared = sum(picker.shared for picker in pickers)
+    return _summary(header, count - shared, shared, as_csv)
+
+
+def _summary(header: Header, own: int, shared: int, as_csv: bool) -> list[str]:
+    first = f"Exported {counted(own, 'record')}"
+    first += f" ({selection_text(header.selection)})" if header.selection else ""
+    lines = [first + (f", and {shared:,} more that a backtest of them needs." if shared else ".")]
+    if header.expired:
+        lines.append(f"The beginning of {counted(len(header.expired), 'partition')} had expired.")
+    if as_csv:
+        lines.append("CSV cannot be verified or backtested. For that, export JSON Lines.")
+    elif header.selection:
+        lines.append(
+            "The export is filtered. `audit verify` can vouch only for each unbroken run of records up to a "
+            "signature, and cannot tell whether a record that belongs in it was left out."
+        )
+    return lines

@@ -1,0 +1,191 @@
+"""Following the audit topic."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, get_args
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from msgspec import Struct
+
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.protocol.audit import AuditRecord, Kind
+from supervisor_stream.protocol.codec import decoder, encode
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.globs import Glob, selects
+from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS
+from supervisor_stream.protocol.records import Verdict
+from supervisor_stream.protocol.text import shorten
+from supervisor_stream.protocol.times import to_ms
+from supervisor_stream.tools.audit.log import decode
+from supervisor_stream.tools.audit.redaction import is_for_many, redacted
+from supervisor_stream.tools.audit.topic import PATIENCE_S, Watchdog, audit_partitions, consuming
+from supervisor_stream.tools.audit.wording import when
+
+Found = tuple[AuditRecord, bytes]
+
+
+class _Input(Struct):
+    actions: Any = None
+    type: Any = None
+    by: Any = None
+    timer: Any = None
+    count: Any = None
+
+
+_read_input = decoder(_Input).decode
+
+
+@dataclass(frozen=True, slots=True)
+class Filter:
+    """Globs. A record must match one of each kind that is given."""
+
+    tenants: tuple[str, ...] = ()
+    agents: tuple[str, ...] = ()
+    runs: tuple[str, ...] = ()
+    verdicts: tuple[str, ...] = ()
+    rules: tuple[str, ...] = ()
+    actions: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for what, given, known in (("verdict", self.verdicts, get_args(Verdict)), ("kind", self.kinds, get_args(Kind))):
+            for name in given:
+                if name not in known:
+                    raise SupervisorError(f"{name!r} is not a {what}.", fix=f"use one of {', '.join(known)}")
+
+    def admits(self, record: AuditRecord) -> bool:
+        return (
+            (_any(self.tenants, [record.tenant]) or (is_for_many(record) and self._overlaps(record.tenant or "")))
+            and _any(self.agents, [record.agent])
+            and _any(self.runs, [record.run])
+            and _any(self.verdicts, [record.verdict])
+            and _any(self.kinds, [record.kind])
+            and _any(self.rules, (finding.rule for finding in (*record.findings, *record.shadow)))
+            and (not self.actions or _any(self.actions, _actions(record)))
+        )
+
+    def narrowed(self, record: AuditRecord, value: bytes) -> Found:
+        """With nothing of the tenants that are filtered out."""
+        changed = redacted(record, _Matching(self.tenants)) if self.tenants else None
+        return (record, value) if changed is None else (changed, encode(changed))
+
+    def _overlaps(self, tenants: str) -> bool:
+        return any(Glob(tenants).overlaps(Glob(pattern)) for pattern in self.tenants)
+
+
+@dataclass(frozen=True, slots=True)
+class _Matching:
+    patterns: tuple[str, ...]
+
+    def __contains__(self, name: object) -> bool:
+        return _any(self.patterns, [str(name)])
+
+
+def _any(patterns: tuple[str, ...], names: Iterable[str | None]) -> bool:
+    return not patterns or any(name and selects(pattern, name) for name in names for pattern in patterns)
+
+
+def _actions(record: AuditRecord) -> list[str]:
+    if record.kind == "proposal" and record.input:
+        return [action["name"] for action in _read_input(record.input).actions or ()]
+    return [record.action] if record.action else []
+
+
+def line_of(record: AuditRecord) -> str:
+    what: str = record.kind
+    about = [f"{record.tenant or '?'}/{record.id}" if record.id else record.tenant, record.agent]
+    reason = record.reason
+    if record.kind == "policy":
+        reason = f"Partition {record.partition} now judges by {record.policy[:19]}."
+    elif record.kind == "outcome" and record.id is None:
+        what = "join"
+    elif record.kind in ("command", "timer") and record.input:
+        given = _read_input(record.input)
+        what, about = given.type or what, [*about, given.by and f"by {given.by}"]
+        reason = f"Expired entries forgotten: {given.count}." if given.timer == "sweep" else reason
+    rules = [finding.rule for finding in record.findings] + [f"shadow:{finding.rule}" for finding in record.shadow]
+    about += [",".join(_actions(record)), f"[{' '.join(dict.fromkeys(rules))}]" if rules else None]
+    answer = record.verdict or (record.state if record.result == "applied" else None) or record.result
+    return f"{when(record.at)}  {what:8}  {answer:9}  " + "  ".join(filter(None, [*about, shorten(reason, 300)]))
+
+
+async def watch(
+    connection: Connection,
+    wanted: Filter,
+    *,
+    since: datetime | None = None,
+    follow: bool = True,
+    on_following: Callable[[], None] = lambda: None,
+) -> AsyncIterator[list[Found]]:
+    """What is already there comes in order of time. With no `since`, following starts now."""
+
+    def pick(records: list[ConsumerRecord]) -> list[Found]:
+        decoded = ((decode(record.value or b""), record.value) for record in records)
+        recent = ((record, value) for record, value in decoded if record and (since is None or record.at >= since))
+        return [wanted.narrowed(record, value) for record, value in recent if wanted.admits(record)]
+
+    partitions = await audit_partitions(connection)
+    async with consuming(connection, fetch_max_wait_ms=100) as consumer:
+        consumer.assign(partitions)
+        ends = await consumer.end_offsets(partitions)
+        if since is not None or not follow:
+            for partition, offset in (await _starts(consumer, ends, since)).items():
+                consumer.seek(partition, offset)
+            async for found in _catch_up(connection, consumer, ends, pick):
+                yield found
+        if not follow:
+            return
+        for partition, offset in ends.items():
+            consumer.seek(partition, offset)
+        consumer.resume(*partitions)
+        on_following()
+        heard = time.monotonic()
+        while True:
+            fetched = await consumer.getmany(timeout_ms=1_000)
+            if fetched or time.monotonic() - heard > PATIENCE_S:
+                if not fetched:
+                    await connection.check()  # silence must mean that nothing happens, not that the broker is gone
+                heard = time.monotonic()
+            yield _by_time(item for records in fetched.values() for item in pick(records))
+
+
+async def _starts(
+    consumer: AIOKafkaConsumer, ends: dict[TopicPartition, int], since: datetime | None
+) -> dict[TopicPartition, int]:
+    if since is None:
+        return dict(await consumer.beginning_offsets(list(ends)))
+    # Kafka indexes the time of writing, which a clock that was set back makes earlier than `at`.
+    found = await consumer.offsets_for_times(dict.fromkeys(ends, max(0, to_ms(since) - MAX_CLOCK_SKEW_MS)))
+    return {partition: first.offset if (first := found[partition]) else end for partition, end in ends.items()}
+
+
+async def _catch_up(
+    connection: Connection,
+    consumer: AIOKafkaConsumer,
+    ends: dict[TopicPartition, int],
+    pick: Callable[[list[ConsumerRecord]], list[Found]],
+) -> AsyncIterator[list[Found]]:
+    """Merge the partitions. One is fetched only when nothing of it waits, so memory stays bounded."""
+    waiting: dict[TopicPartition, list[Found]] = {partition: [] for partition in ends}
+    watchdog = Watchdog(connection)
+    while True:
+        positions = {partition: await consumer.position(partition) for partition in ends}
+        unfinished = [partition for partition, end in ends.items() if positions[partition] < end]
+        if empty := [partition for partition in unfinished if not waiting[partition]]:
+            await watchdog.expect_more_than(sum(positions.values()))
+            consumer.pause(*(partition for partition in ends if partition not in empty))
+            consumer.resume(*empty)
+            for partition, records in (await consumer.getmany(*empty, timeout_ms=50)).items():
+                waiting[partition] += pick([record for record in records if record.offset < ends[partition]])
+            continue
+        horizon = min((waiting[partition][-1][0].at for partition in unfinished), default=None)
+        yield _by_time(item for found in waiting.values() for item in found if not horizon or item[0].at <= horizon)
+        if horizon is None:
+            return
+        waiting = {partition: [item for item in found if item[0].at > horizon] for partition, found in waiting.items()}
+
+
+def _by_time(found: Iterable[Found]) -> list[Found]:
+    return sorted(found, key=lambda item: item[0].at)

@@ -1,0 +1,132 @@
+"""`state import`: each tenant's entries go to its home, and are brought up to date from audit."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from supervisor_stream.core.entries import (
+    ENDINGS,
+    HALTS,
+    PARTITION_KEY,
+    POLICY_KEY,
+    REFUSALS,
+    EndingsEntry,
+    HaltsEntry,
+    PartitionEntry,
+    PolicyEntry,
+    RefusalsEntry,
+    kind_and_tenant,
+)
+from supervisor_stream.core.state import State
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.protocol.codec import decoder, encode
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.keys import Keyring
+from supervisor_stream.protocol.records import EVERY_TENANT
+from supervisor_stream.protocol.times import spell, to_ms
+from supervisor_stream.protocol.topics import home_partition
+from supervisor_stream.tools.backup.file import Export, Line, read_export
+from supervisor_stream.tools.backup.restoring import Report, Restore
+from supervisor_stream.tools.backup.rewrite import Rewrite, rewrite
+from supervisor_stream.tools.backup.survey import surveying
+
+_NOT_THE_LAST_WORD = "the export was made beside running processors, and what they did next is not on this audit log"
+
+
+@dataclass(slots=True)
+class Imported(Report):
+    entries: int
+    tenants: int
+    partitions: int
+
+
+async def import_state(
+    connection: Connection, path: Path, keyring: Keyring | None, *, by: str, replace: bool
+) -> Imported:
+    export = read_export(path)
+    header, entries = export.header, {line.key.encode(): bytes(line.value) for line in export.lines}
+    State(entries)  # refuses entries that are unreadable or of a newer format
+    exported = spell(to_ms(header.exported_at))
+    reason = f"{by} imported the state that was exported at {exported}."
+    details = {"note": "import", "by": by, "sha256": export.sha256, "exported_at": exported, "prefix": header.prefix}
+    checkpoints = {line.partition: line.checkpoint for line in export.lines if line.checkpoint}
+
+    async with surveying(connection) as survey:
+        survey.require_equal_partition_counts()
+        await survey.require_no_processors()
+        in_place = (header.prefix, header.partitions) == (connection.prefix, survey.partitions)
+        restores = []
+        for partition, data in enumerate(_deal(export, entries, survey.partitions, in_place=in_place)):
+            found = await survey.read(partition)
+            if not replace and found.state.data.keys() - {PARTITION_KEY, POLICY_KEY}:
+                raise SupervisorError(
+                    f"Partition {partition} already has state. Nothing was written.",
+                    fix="import under a new prefix, or pass --replace to discard what is there",
+                )
+            checkpoint = checkpoints.get(partition) if in_place else None
+            restores.append(restore := Restore(survey, keyring, found, data, checkpoint, export.sha256))
+            await restore.read_audit()
+
+        # A move that was interrupted has already reached some partitions.
+        moving = all(restore.unused or restore.catch_up.moved for restore in restores)
+        tenants = {kind_and_tenant(key)[1] for key in entries} - {EVERY_TENANT}
+        done = Imported(len(export.lines), len(tenants), survey.partitions)
+
+        def finish(restore: Restore, now_ms: int) -> Rewrite:
+            if not (moving and restore.unused) or restore.catch_up.reached:
+                return restore.finish(done, now_ms, reason, details)
+            if header.processors:
+                restore.catch_up.distrust(_NOT_THE_LAST_WORD)
+            return restore.finish_move(done, now_ms, reason, details)
+
+        await rewrite(survey, range(survey.partitions), lambda now_ms: [finish(each, now_ms) for each in restores])
+        return done
+
+
+def _deal(export: Export, entries: dict[bytes, bytes], partitions: int, *, in_place: bool) -> list[dict[bytes, bytes]]:
+    """`in_place` gives each partition its own copy of a shared entry, which its audit records go on from."""
+    hands: list[dict[bytes, bytes]] = [{} for _ in range(partitions)]
+    for key, value in entries.items():
+        if (tenant := kind_and_tenant(key)[1]) != EVERY_TENANT:
+            hands[home_partition(tenant, partitions)][key] = value
+    shared: defaultdict[bytes, list[Line]] = defaultdict(list)
+    for line in export.lines:
+        if kind_and_tenant(key := line.key.encode())[1] == EVERY_TENANT:
+            shared[key].append(line)
+    for key, copies in shared.items():
+        # Copies come in the order of their partitions, so where none is missing they need no numbers.
+        owners = range(partitions) if len(copies) == partitions else [copy.partition for copy in copies]
+        if in_place and None not in owners:
+            for owner, copy in zip(owners, copies, strict=True):
+                hands[owner or 0][key] = bytes(copy.value)
+        else:
+            merged = _merged(key, [bytes(copy.value) for copy in copies])
+            for hand in hands:
+                hand[key] = merged
+    return hands
+
+
+def _merged(key: bytes, values: list[bytes]) -> bytes:
+    """Partitions may disagree, if a change had reached only some. Whatever any of them forbade stays forbidden."""
+    kind = kind_and_tenant(key)[0]
+    if key == PARTITION_KEY:
+        latest = max(map(decoder(PartitionEntry).decode, values), key=lambda entry: entry.now_ms)
+        latest.prev = ""  # no one chain goes on from it
+        return encode(latest)
+    if key == POLICY_KEY:
+        policies = sorted(map(decoder(PolicyEntry).decode, values), key=lambda p: (p.written_ms, p.forgotten_before_ms))
+        policies[-1].budgets = {name: shape for policy in policies for name, shape in policy.budgets.items()}
+        policies[-1].forgotten_before_ms = max(policy.forgotten_before_ms for policy in policies)
+        return encode(policies[-1])
+    if kind == HALTS:
+        first, *others = map(decoder(HaltsEntry).decode, values)
+        halts = {(h.tenant, h.agent, h.run, h.action): h for entry in (*others, first) for h in entry.halts}
+        first.halts = list(halts.values())
+        return encode(first)
+    if kind == ENDINGS:
+        entries = sorted(map(decoder(EndingsEntry).decode, values), key=lambda entry: entry.due_ms or 0)
+        entries[0].ids = {digest: ending for entry in entries for digest, ending in entry.ids.items()}
+        return encode(entries[0])
+    if kind == REFUSALS:
+        return max(values, key=lambda value: decoder(RefusalsEntry).decode(value).created_ms)
+    return values[0]

@@ -1,0 +1,148 @@
+"""What one partition holds, read as a processor would read it, but from outside the group."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
+from aiokafka.protocol.admin import DescribeGroupsRequest
+
+from supervisor_stream.core.entries import PARTITION_KEY
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.processor.checkpoint import BARRIER_KEY
+from supervisor_stream.processor.logs import Logs, TopicFacts, describe_topics, group_offsets
+from supervisor_stream.processor.restore import (
+    History,
+    Loss,
+    Restored,
+    check_inputs,
+    check_partition_counts,
+    check_state,
+)
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.tools.audit.topic import consuming, fetch
+
+_MEMBERS = 4  # after the group's name, state, protocol type and protocol
+
+
+@dataclass(slots=True)
+class Holdings:
+    partition: int
+    state: Restored
+    history: History
+    starts: dict[str, int]
+    ends: dict[str, int]
+    state_loss: Loss | None = None
+    input_loss: Loss | None = None
+
+    @property
+    def used(self) -> bool:
+        """Whether anything shows that a processor has been here."""
+        lineages = (lineage for _, lineage in self.history.group_offsets.values())
+        return bool(self.history.audit_end) or any(lineages) or PARTITION_KEY in self.state.data
+
+
+class Survey:
+    def __init__(
+        self,
+        connection: Connection,
+        consumer: AIOKafkaConsumer,
+        onlooker: AIOKafkaConsumer,
+        logs: Logs,
+        facts: dict[str, TopicFacts],
+    ) -> None:
+        self.connection, self.facts = connection, facts
+        self.partitions = facts[topics.CHANGELOG].partitions
+        self._consumer, self._onlooker, self._logs = consumer, onlooker, logs
+        self._read_up_to: dict[int, int] = {}
+
+    async def processors(self) -> int:
+        # This waits until the group's coordinator answers, which on a new cluster takes a moment.
+        await group_offsets(self._onlooker, self.connection.names, 0)
+        coordinator = self._onlooker._coordinator
+        code, *details = (await coordinator._send_req(DescribeGroupsRequest([coordinator.group_id]))).groups[0]
+        if code:
+            raise errors.for_code(code)(coordinator.group_id)
+        return len(details[_MEMBERS])
+
+    async def require_no_processors(self) -> None:
+        if count := await self.processors():
+            raise SupervisorError(
+                f"The group `{self.connection.names.processor_group}` still has processors ({count}).",
+                fix="stop every processor; one that was killed leaves the group after a few seconds",
+            )
+
+    async def require_unchanged(self, partition: int) -> None:
+        """For after the fence. A processor that keeps restarting, or was paused, may have come by since `read`."""
+        place, offsets = await self._committed(topics.CHANGELOG, partition)
+        since = range(max(offsets.start, self._read_up_to[partition]), offsets.stop)
+        async for records, _ in fetch(self.connection, self._consumer, place, since):
+            if any(record.key != BARRIER_KEY for record in records):
+                raise SupervisorError(
+                    f"A processor changed partition {partition} while it was being read. Nothing was written.",
+                    fix="stop every processor, and whatever restarts them, then try again",
+                )
+
+    async def read(self, partition: int) -> Holdings:
+        """With no search for losses, so that even a state which cannot be understood can be replaced."""
+        names, logs = self.connection.names, self._logs
+        # First, so that with processors running it cannot be ahead of the state.
+        audit_end = (await logs.ends([topics.AUDIT], partition))[topics.AUDIT]
+        history = History(audit_end, await group_offsets(self._onlooker, names, partition))
+        state = Restored()
+        place, offsets = await self._committed(topics.CHANGELOG, partition)
+        async for records, _ in fetch(self.connection, self._consumer, place, offsets):
+            state.apply(records, offsets.stop)
+        starts, ends = await logs.starts(topics.INPUTS, partition), await logs.ends(topics.INPUTS, partition)
+        self._read_up_to[partition] = offsets.stop
+        return Holdings(partition, state, history, starts, ends)
+
+    async def holdings(self, partition: int) -> Holdings:
+        found = await self.read(partition)
+        names, state = self.connection.names, found.state
+        try:
+            check_state(names, partition, state.checkpoint, len(state.data), found.history)
+        except Loss as loss:
+            found.state_loss = loss
+        try:
+            if state.checkpoint is not None and partition < state.checkpoint.partitions:
+                check_inputs(names, partition, state.checkpoint, self.facts, found.starts, found.ends)
+        except Loss as loss:
+            found.input_loss = loss
+        return found
+
+    async def last_audit_record(self, partition: int) -> bytes | None:
+        place, offsets = await self._committed(topics.AUDIT, partition)
+        back = 16  # markers and aborted records may lie after it
+        while True:
+            tail = offsets[-back:]
+            found: list[ConsumerRecord] = []
+            async for records, _ in fetch(self.connection, self._consumer, place, tail):
+                found = records or found
+            if found or tail == offsets:
+                return bytes(found[-1].value) if found else None
+            back *= 8
+
+    def require_equal_partition_counts(self) -> None:
+        check_partition_counts(self.connection.names, self.facts, self.partitions)
+
+    async def _committed(self, topic: str, partition: int) -> tuple[TopicPartition, range]:
+        place = TopicPartition(self.connection.names.topic(topic), partition)
+        starts, ends = await self._consumer.beginning_offsets([place]), await self._consumer.end_offsets([place])
+        return place, range(starts[place], ends[place])
+
+
+@asynccontextmanager
+async def surveying(connection: Connection) -> AsyncIterator[Survey]:
+    facts = await asyncio.to_thread(describe_topics, connection, as_processor=False)
+    logs = Logs(connection)
+    # The onlooker reads the group's offsets and never joins. confluent-kafka returns their metadata garbled.
+    group = connection.names.processor_group
+    async with consuming(connection) as consumer, consuming(connection, group_id=group) as onlooker:
+        try:
+            await logs.start()
+            yield Survey(connection, consumer, onlooker, logs, facts)
+        finally:
+            await logs.stop()

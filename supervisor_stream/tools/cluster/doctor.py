@@ -1,0 +1,113 @@
+"""Examining a deployment's topics and the broker's ACLs. Nothing here changes anything."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    ResourceType,
+)
+
+from supervisor_stream.kafka.admin import TIMEOUT_S, connect, explaining
+from supervisor_stream.kafka.connection import Connection, NotAuthorized
+from supervisor_stream.kafka.connection_failures import topics_missing_fix
+from supervisor_stream.protocol import topics
+from supervisor_stream.tools.cluster.acls import AUTHORIZER_FIX, Holder, read_acls
+from supervisor_stream.tools.cluster.doctor_access import check_access
+from supervisor_stream.tools.cluster.doctor_findings import LEVELS, Finding, quoted
+from supervisor_stream.tools.cluster.doctor_topics import Topic, check_internal_topics, check_topics
+from supervisor_stream.tools.cluster.topics import DEFAULT_PARTITIONS, describe
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """`ok` means that everything could be checked, and that nothing worse than a warning was found."""
+
+    ok: bool
+    principal: str
+    brokers: int
+    topics: int
+    acls: int | None
+    findings: list[Finding]
+
+
+def examine(connection: Connection, holders: Sequence[Holder] = ()) -> Diagnosis:
+    """`holders` says who should hold each role; for the other roles, the default users are expected."""
+    admin = connect(connection)
+    with explaining(connection, "list the brokers"):
+        nodes = admin.describe_cluster(request_timeout=TIMEOUT_S).result().nodes
+    found, findings = _read_topics(admin, connection)
+    findings += check_topics(found, len(nodes))
+    findings += _check_transport(connection)
+
+    broker = None
+    try:
+        broker = _settings(admin, connection, ResourceType.BROKER, str(nodes[0].id))
+        findings += check_internal_topics(broker, len(nodes))
+    except NotAuthorized:
+        findings.append(_unchecked(connection, "broker.settings", "the broker's settings", "DescribeConfigs"))
+
+    acls = None
+    try:
+        if (acls := read_acls(connection)) is None:
+            message = f"The broker has no authorizer: anyone may write `{connection.names.topic(topics.APPROVED)}`."
+            fix = f"{AUTHORIZER_FIX}, then run `supervisor-stream acls --apply`"
+            findings.append(Finding("problem", "acl.no_authorizer", message, fix))
+        else:
+            partitions = min((topic.layout.partitions for topic in found), default=DEFAULT_PARTITIONS)
+            findings += check_access(acls, holders, connection.names, partitions, broker)
+    except NotAuthorized:
+        findings.append(_unchecked(connection, "acl.read", "the cluster's ACLs", "Describe"))
+
+    findings.sort(key=lambda finding: LEVELS.index(finding.level))
+    ok = all(finding.level == "warning" for finding in findings)
+    return Diagnosis(ok, connection.principal, len(nodes), len(found), None if acls is None else len(acls), findings)
+
+
+def _read_topics(admin: AdminClient, connection: Connection) -> tuple[list[Topic], list[Finding]]:
+    found, missing, hidden = [], [], []
+    for short_name in topics.ALL:
+        name = connection.names.topic(short_name)
+        try:
+            if layout := describe(admin, connection, name):
+                found.append(Topic(short_name, name, layout, {}))
+                found[-1] = replace(found[-1], settings=_settings(admin, connection, ResourceType.TOPIC, name))
+            else:
+                missing.append(name)
+        except NotAuthorized:
+            hidden.append(name)
+    findings = []
+    if missing:
+        fix = topics_missing_fix(connection.broker, connection.prefix)
+        findings.append(Finding("problem", "topic.missing", f"These topics do not exist: {quoted(missing)}.", fix))
+    if hidden:
+        what = f"the settings of {quoted(hidden)}"
+        findings.append(_unchecked(connection, "topic.settings", what, "Describe and DescribeConfigs"))
+    return found, findings
+
+
+def _settings(admin: AdminClient, connection: Connection, kind: ResourceType, name: str) -> dict[str, str | None]:
+    with explaining(connection, f"read the settings of {kind.name.lower()} `{name}`"):
+        (future,) = admin.describe_configs([ConfigResource(kind, name)], request_timeout=TIMEOUT_S).values()
+        return {key: entry.value for key, entry in future.result().items()}
+
+
+def _check_transport(connection: Connection) -> Iterator[Finding]:
+    if not connection.tls:
+        exposed = "records and passwords" if connection.sasl_mechanism == "PLAIN" else "records"
+        yield Finding(
+            "warning",
+            "broker.tls",
+            f"This connection does not use TLS, so {exposed} can be read on the network.",
+            "give the broker a TLS listener, and set SUPERVISOR_KAFKA_TLS or SUPERVISOR_KAFKA_CA_FILE for every role",
+        )
+
+
+def _unchecked(connection: Connection, check: str, what: str, right: str) -> Finding:
+    return Finding(
+        "unchecked",
+        check,
+        f"{connection.principal} may not read {what} (that takes {right}), so they were not checked.",
+        "run doctor as the admin role; `supervisor-stream acls --role admin` prints its ACLs",
+    )

@@ -1,0 +1,157 @@
+"""The refund story, through real Kafka, with the processor and the executor in processes of their own."""
+
+import asyncio
+import tempfile
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from aiokafka import TopicPartition
+
+from supervisor_stream import Action, Reply, Worker
+from supervisor_stream.console.clients import running
+from supervisor_stream.console.sending import send_command
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.codec import decoder
+from supervisor_stream.protocol.commands import Review
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.keys import Key, Keyring, save
+from supervisor_stream.protocol.records import Decision
+from supervisor_stream.tools.cluster.topics import create_topics
+from supervisor_stream.tools.dev import children, interrupts
+from supervisor_stream.tools.dev.kafka import LocalKafka, free_port
+from supervisor_stream.tools.dev.narrator import Narrator, spell
+
+POLICY = Path(__file__).with_name("demo_policy.yaml")
+ROLES = ("processor", "executor:payments", "worker", "console")
+_TENANT, _AGENT, _REVIEWER = "acme", "support-7", "ana@example.com"
+_PATIENCE_S = 60
+
+
+def demo() -> None:
+    narrator = Narrator()
+    interrupts.interrupt_on_signals()
+    with tempfile.TemporaryDirectory(prefix="supervisor-demo-") as directory:
+        narrator.note("Starting Apache Kafka on this machine ...")
+        kafka = LocalKafka(Path(directory) / "kafka")
+        try:
+            connection = Connection(kafka.start().broker)
+            create_topics(connection, 2)
+            interrupts.run(play(dict.fromkeys(ROLES, connection), Path(directory), narrator))
+        finally:
+            kafka.kill()  # its data is about to be deleted
+    narrator.note("\nNext: `supervisor-stream init` writes a policy, and `supervisor-stream dev` runs it.")
+
+
+async def play(connections: Mapping[str, Connection], directory: Path, narrator: Narrator) -> None:
+    """`connections` has one for each of `ROLES`. Raises `SupervisorError` if the story goes any other way."""
+    keyring = Keyring.create()
+    save(keyring, directory / "keyring.json")
+    save(keyring.issue("executor", names=("payments",)), directory / "executor.key")
+    deeds: asyncio.Queue[str] = asyncio.Queue()
+
+    def on_line(line: str) -> None:
+        if line.startswith("did: "):
+            deeds.put_nowait(line.removeprefix("did: "))
+
+    narrator.note("Starting the processor and an executor, each with its own signing key ...")
+    async with AsyncExitStack() as stack:
+        port = free_port()
+        settings = connections["executor:payments"].env() | {"SUPERVISOR_EXECUTOR_KEY": str(directory / "executor.key")}
+        arguments = ["-m", "supervisor_stream.tools.dev.demo_executor", str(port)]
+        executor = await stack.enter_async_context(children.child("executor", arguments, settings, on_line))
+        await stack.enter_async_context(
+            children.processor(connections["processor"], POLICY, directory / "keyring.json", lambda _: None)
+        )
+        await executor.wait_ready(port)
+        key = keyring.issue("worker", tenants=(_TENANT,), names=(_AGENT,))
+        worker = Worker(
+            _AGENT, _TENANT, connection=connections["worker"], key=key, unsigned=False, patience=_PATIENCE_S
+        )
+        await stack.enter_async_context(worker)
+        await _Story(worker, connections["console"], keyring.issue("console"), deeds, narrator).tell()
+
+
+@dataclass
+class _Story:
+    worker: Worker
+    console: Connection
+    console_key: Key
+    deeds: asyncio.Queue[str]
+    narrator: Narrator
+
+    async def tell(self) -> None:
+        self.narrator.heading("1. A small refund goes straight through")
+        await self._finish(await self._propose("approved", _refund("c-12", 50)))
+
+        self.narrator.heading("2. A large refund waits for a person, who lowers it")
+        email = _email("Your refund is on its way.")
+        escalated = await self._propose("escalated", _refund("c-31", 5000), email)
+        await self._approve(escalated.id, [_refund("c-31", 800), email])
+        await self._finish(escalated)
+
+        self.narrator.heading("3. An email to an outsider is sent back, with a version that would pass")
+        revise = await self._propose("revise", _email("Your order history.", cc=["leads@partner.test"]))
+        if revise.suggestion is None:
+            raise SupervisorError("The demo expected a suggestion, and there was none.")
+        await self._finish(await self._propose("approved", *revise.suggestion.actions))
+
+        self.narrator.heading("4. SQL that changes data is blocked, however it is dressed up")
+        query = "WITH gone AS (DELETE FROM orders RETURNING id) SELECT count(*) FROM gone"
+        await self._propose("blocked", Action(name="run_sql", args={"query": query}))
+
+    async def _propose(self, expected: str, *actions: Action) -> Reply:
+        self.narrator.say("agent", "proposes", *map(spell, actions))
+        reply = await self.worker.propose(actions)
+        suggested = [f"Suggested: {spell(action)}" for action in reply.suggestion.actions] if reply.suggestion else []
+        self.narrator.say("supervisor", reply.state, reply.reason, *suggested)
+        return _expect(reply, expected)
+
+    async def _approve(self, proposal: str, actions: list[Action]) -> None:
+        shown = await asyncio.wait_for(self._escalation(proposal), _PATIENCE_S)
+        self.narrator.say("reviewer", "approves", *map(spell, actions))
+        review = Review(
+            id=f"review-{proposal}",
+            tenant=_TENANT,
+            by=_REVIEWER,
+            groups=["finance"],
+            proposal=proposal,
+            digest=shown.digest,
+            decision="approve",
+            actions=actions,
+        )
+        answer = await send_command(self.console, self.console_key, review, timeout_s=_PATIENCE_S)
+        if answer.result != "applied":
+            raise SupervisorError(f"The demo's review was {answer.result}: {answer.reason}")
+        self.narrator.say("supervisor", "approved", answer.reason)
+
+    async def _escalation(self, proposal: str) -> Decision:
+        count = await self.console.partition_count([topics.ESCALATIONS])
+        async with running(self.console.consumer(auto_offset_reset="earliest")) as consumer:
+            consumer.assign([TopicPartition(self.console.names.topic(topics.ESCALATIONS), n) for n in range(count)])
+            while (decision := decoder(Decision).decode((await consumer.getone()).value)).id != proposal:
+                pass
+            return decision
+
+    async def _finish(self, first: Reply) -> None:
+        reply = _expect(await self.worker.wait(first.id), "succeeded")
+        for _ in reply.results:
+            self.narrator.say("executor", "runs", await asyncio.wait_for(self.deeds.get(), _PATIENCE_S))
+        told = [f"What really ran: {spell(reply.actions[0])}"] if reply.edited else []
+        self.narrator.say("agent", reply.state, reply.reason, *told)
+
+
+def _expect(reply: Reply, state: str) -> Reply:
+    if reply.state != state:
+        raise SupervisorError(f"The demo expected `{state}`, and got `{reply.state}`: {reply.reason}")
+    return reply
+
+
+def _refund(customer: str, amount: int) -> Action:
+    return Action(name="refund", args={"customer": customer, "amount": amount})
+
+
+def _email(body: str, **more: list[str]) -> Action:
+    return Action(name="send_email", args={"to": ["kim@example.com"], **more, "body": body})
