@@ -1,17 +1,20 @@
 """An operator's commands: `halt`, `resume`, `budgets`, `adjust`, `resolve` and `forget`."""
 
+import shlex
 from typing import Annotated, Literal
 
 import typer
 
-from supervisor_stream.cli.options import Broker, Json, Prefix
-from supervisor_stream.cli.people.options import (
+from supervisor_stream.cli.options import (
+    Broker,
     CommandId,
     Comment,
     ConsoleUrl,
     FoundTenant,
+    Json,
     Limit,
     OnlyTenant,
+    Prefix,
     Token,
     TokenFile,
     text,
@@ -29,7 +32,6 @@ Listing = Annotated[bool, typer.Option("--list", help="Only list the halts in fo
 
 
 def halt(
-    context: typer.Context,
     tenant: Tenant = None,
     agent: Agent = None,
     run: Run = None,
@@ -54,20 +56,21 @@ def halt(
     It lists the recalled grants, and says if a name matches nothing known.
     Exits 1 if refused, and 3 if no answer came.
     """
-    from supervisor_stream.cli.people import api, halting, lists
+    from supervisor_stream.cli import console_output as output
+    from supervisor_stream.console import client, terminal
 
     if listing:
-        with api.connect(console_url, token, token_file) as console:
-            return lists.halts(console, halting.listed_tenant(context), as_json)
-    selector = halting.selector(context, "halt", everything)
+        with client.connect(console_url, token, token_file) as console:
+            return output.halts(console, tenant, as_json)
+    selector = terminal.selector("halt", everything, tenant=tenant, agent=agent, run=run, action=action)
+    command = {"type": "halt", "comment": comment, **selector}
     if halt_key:
-        return halting.send(halting.Direct(halt_key, by, broker, prefix), "halt", selector, context)
-    with api.connect(console_url, token, token_file, otherwise="give --halt-key to go straight to Kafka") as console:
-        return halting.send(console, "halt", selector, context)
+        output.send(terminal.DirectHalts(halt_key, by, broker, prefix), command, command_id, as_json)
+    with client.connect(console_url, token, token_file, otherwise="give --halt-key to go straight to Kafka") as console:
+        return output.send(console, command, command_id, as_json)
 
 
 def resume(
-    context: typer.Context,
     tenant: Tenant = None,
     agent: Agent = None,
     run: Run = None,
@@ -91,15 +94,17 @@ def resume(
 
     It names whatever still blocks. Exits 1 if refused, and 3 if no answer came.
     """
-    from supervisor_stream.cli.people import api, halting, lists
+    from supervisor_stream.cli import console_output as output
+    from supervisor_stream.console import client, terminal
 
     if only == "run" and not (tenant and run):
         raise SupervisorError("--only run restarts one run.", fix="name it with --tenant and --run")
-    with api.connect(console_url, token, token_file) as console:
+    with client.connect(console_url, token, token_file) as console:
         if listing:
-            lists.halts(console, halting.listed_tenant(context), as_json)
+            output.halts(console, tenant, as_json)
         else:
-            halting.send(console, "resume", halting.selector(context, "resume", everything) | {"only": only}, context)
+            selector = terminal.selector("resume", everything, tenant=tenant, agent=agent, run=run, action=action)
+            output.send(console, {"type": "resume", "comment": comment, "only": only, **selector}, command_id, as_json)
 
 
 def budgets(
@@ -116,10 +121,11 @@ def budgets(
 
     Example: supervisor-stream budgets --tenant acme --budget daily-refunds
     """
-    from supervisor_stream.cli.people import api, lists
+    from supervisor_stream.cli import console_output as output
+    from supervisor_stream.console import client
 
-    with api.connect(console_url, token, token_file) as console:
-        lists.budgets(console, {"tenant": tenant, "budget": budget, "q": search}, limit, as_json)
+    with client.connect(console_url, token, token_file) as console:
+        output.budgets(console, {"tenant": tenant, "budget": budget, "q": search}, limit, as_json)
 
 
 def adjust(
@@ -142,11 +148,19 @@ def adjust(
 
     Exits 1 if refused, and 3 if no answer came.
     """
-    from supervisor_stream.cli.people import adjusting, api
+    from supervisor_stream.cli import console_output as output
+    from supervisor_stream.console import client, terminal
 
-    change = adjusting.Change(budget, key or [], adjusting.amount(amount), adjusting.end(length, until), tenant)
-    with api.connect(console_url, token, token_file) as console:
-        adjusting.send(console, change, comment, command_id, as_json)
+    number, end = terminal.adjustment_amount(amount), terminal.adjustment_end(length, until)
+    with client.connect(console_url, token, token_file) as console:
+        tenant, values, in_use = terminal.budget_key(console, budget, key or [], tenant)
+        if not in_use:
+            output.say(["note: nothing has drawn on this key yet, so check its spelling"], aside=True)
+        end, command_id = terminal.end_time(console, end), terminal.command_id(command_id)
+        about = {"id": command_id, "type": "adjust", "tenant": tenant, "budget": budget, "key": values}
+        answer = console.command(about | {"amount": number, "until": end, "comment": comment})
+    retry = shlex.join(["--command-id", command_id, "--until", end.isoformat()])
+    output.finish(answer, f"{retry}, and no --for", as_json)
 
 
 def resolve(
@@ -172,18 +186,25 @@ def resolve(
 
     Exits 1 if refused, and 3 if no answer came.
     """
-    from supervisor_stream.cli.people import api, lists, resolving
+    from supervisor_stream.cli import console_output as output
+    from supervisor_stream.console import client, terminal
 
     if (proposal is None) != (status is None) or (listing and proposal):
         raise SupervisorError(
             "To resolve a step, give both its proposal's ID and --status, and no --list.",
             fix="run `supervisor-stream resolve` alone to find the ID",
         )
-    with api.connect(console_url, token, token_file) as console:
-        if proposal and status:
-            resolving.send(console, console.proposal(proposal, tenant), status, step, comment, command_id, as_json)
+    with client.connect(console_url, token, token_file) as console:
+        if not (proposal and status):
+            return output.unknown_steps(console, {"tenant": tenant}, limit, as_json)
+        shown, command_id = console.proposal(proposal, tenant), terminal.command_id(command_id)
+        step = shown.step if step is None else step
+        if step is None:
+            answer = terminal.too_late(command_id, shown, f"{shown.id} has no unknown step: it is {shown.state}.")
         else:
-            lists.unknown_steps(console, {"tenant": tenant}, limit, as_json)
+            about = {"id": command_id, "type": "resolve", "tenant": shown.tenant, "proposal": shown.id, "step": step}
+            answer = console.command(about | {"status": status, "comment": comment})
+    return output.finish(answer, shlex.join(["--command-id", command_id, "--step", str(step)]), as_json)
 
 
 def forget(
@@ -204,8 +225,13 @@ def forget(
 
     Exits 1 if refused, and 3 if no answer came.
     """
-    from supervisor_stream.cli.people import api, forgetting
+    from supervisor_stream.cli import console_output as output
+    from supervisor_stream.console import client, terminal
 
-    about = {"tenant": tenant, "memory": memory, "key": forgetting.key_from(key or [], key_json), "comment": comment}
-    with api.connect(console_url, token, token_file) as console:
-        forgetting.send(console, about, command_id, as_json)
+    values, command_id = terminal.memory_key(key or [], key_json), terminal.command_id(command_id)
+    with client.connect(console_url, token, token_file) as console:
+        about = {"id": command_id, "type": "forget", "tenant": tenant, "memory": memory, "key": values}
+        answer = console.command(about | {"comment": comment})
+    if answer.result == "refused" and any(isinstance(part, str) and part.isdigit() for part in values):
+        output.say(["note: the key was sent as text; if the policy's `per` gives a number, use --key-json"], aside=True)
+    output.finish(answer, shlex.join(["--command-id", command_id]), as_json)

@@ -1,21 +1,27 @@
 """`review`: see escalations and answer them, through the console's API."""
 
-from typing import Annotated
+import shlex
+import sys
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from supervisor_stream.cli.options import Json
-from supervisor_stream.cli.people.options import (
+from supervisor_stream.cli.options import (
     CommandId,
     Comment,
     ConsoleUrl,
     FoundTenant,
+    Json,
     Limit,
     OnlyTenant,
     Token,
     TokenFile,
     text,
 )
+
+if TYPE_CHECKING:
+    from supervisor_stream.console.client import ApiClient
+    from supervisor_stream.console.terminal import TypedReview
 
 app = typer.Typer(
     help="See the proposals that wait for people, and answer them.\n\n"
@@ -50,11 +56,12 @@ def list_(
 
     Example: supervisor-stream review list --queue finance --mine
     """
-    from supervisor_stream.cli.people import api, lists
+    from supervisor_stream.cli import console_output as output
+    from supervisor_stream.console import client
 
-    with api.connect(console_url, token, token_file) as console:
+    with client.connect(console_url, token, token_file) as console:
         filters = {"tenant": tenant, "queue": queue, "agent": agent, "action": action, "q": search, "mine": mine}
-        lists.escalations(console, filters, limit, as_json)
+        output.escalations(console, filters, limit, as_json)
 
 
 @app.command()
@@ -70,10 +77,12 @@ def show(
 
     Example: supervisor-stream review show p-1
     """
-    from supervisor_stream.cli.people import api, proposals
+    from supervisor_stream.cli import console_output as output
+    from supervisor_stream.console import client
 
-    with api.connect(console_url, token, token_file) as console:
-        proposals.show(console.proposal(proposal, tenant), as_json)
+    with client.connect(console_url, token, token_file) as console:
+        shown = console.proposal(proposal, tenant)
+    return output.say_json(shown) if as_json else output.say(output.describe(shown))
 
 
 @app.command()
@@ -97,11 +106,11 @@ def approve(
 
     On a terminal it shows the escalation and asks first. Exits 1 if refused, and 3 if no answer came.
     """
-    from supervisor_stream.cli.people import api, voting
+    from supervisor_stream.console import client, terminal
 
-    vote = voting.Vote("approve", proposal, tenant, digest, comment, command_id, changes or [], drops or [])
-    with api.connect(console_url, token, token_file) as console:
-        voting.cast(console, vote, ask=not yes, as_json=as_json)
+    vote = terminal.TypedReview("approve", proposal, tenant, digest, comment, command_id, changes or [], drops or [])
+    with client.connect(console_url, token, token_file) as console:
+        _send(console, vote, ask=not yes, as_json=as_json)
 
 
 @app.command()
@@ -122,10 +131,10 @@ def reject(
 
     Exits 1 if refused, and 3 if no answer came.
     """
-    from supervisor_stream.cli.people import api, voting
+    from supervisor_stream.console import client, terminal
 
-    with api.connect(console_url, token, token_file) as console:
-        voting.cast(console, voting.Vote("reject", proposal, tenant, digest, comment, command_id), as_json=as_json)
+    with client.connect(console_url, token, token_file) as console:
+        _send(console, terminal.TypedReview("reject", proposal, tenant, digest, comment, command_id), as_json=as_json)
 
 
 @app.command()
@@ -146,7 +155,26 @@ def revise(
 
     Exits 1 if refused, and 3 if no answer came.
     """
-    from supervisor_stream.cli.people import api, voting
+    from supervisor_stream.console import client, terminal
 
-    with api.connect(console_url, token, token_file) as console:
-        voting.cast(console, voting.Vote("revise", proposal, tenant, digest, comment, command_id), as_json=as_json)
+    with client.connect(console_url, token, token_file) as console:
+        _send(console, terminal.TypedReview("revise", proposal, tenant, digest, comment, command_id), as_json=as_json)
+
+
+def _send(console: "ApiClient", vote: "TypedReview", *, ask: bool = False, as_json: bool) -> None:
+    from supervisor_stream.cli import console_output as output
+    from supervisor_stream.console import terminal
+
+    shown, command_id = console.proposal(vote.proposal, vote.tenant), terminal.command_id(vote.command_id)
+    digest = vote.digest or shown.digest or ""
+    if reason := terminal.why_too_late(shown, vote):
+        answer = terminal.too_late(command_id, shown, reason)
+    else:
+        actions, changes = terminal.reviewed_plan(shown, vote)
+        if ask and digest == shown.digest and sys.stdin.isatty():
+            output.confirm_approval(shown, changes)
+        elif not as_json:
+            output.say(changes)
+        about = {"id": command_id, "type": "review", "tenant": shown.tenant, "proposal": shown.id, "digest": digest}
+        answer = console.command(about | {"decision": vote.decision, "comment": vote.comment, "actions": actions})
+    output.finish(answer, shlex.join(["--command-id", command_id, "--digest", digest]), as_json)

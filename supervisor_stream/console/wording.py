@@ -1,7 +1,5 @@
 """Numbers, durations and values, spelt for people."""
 
-import json
-import re
 from decimal import Decimal
 from typing import Any
 
@@ -9,10 +7,9 @@ import msgspec
 
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.records import Amount
-from supervisor_stream.protocol.text import is_hidden
+from supervisor_stream.protocol.text import visible_json
 
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000))
-_UNUSUAL = re.compile(r"[^\x20-\x7e\n]")
 
 
 def duration(length_ms: int) -> str:
@@ -34,5 +31,14 @@ def amount(value: Amount) -> str:
 def as_json(value: Any) -> str:
     """JSON in which hidden characters are escapes, so that it reads truly and parses back exactly."""
     compact = encode(value)
-    text = msgspec.json.format(compact, indent=2 if len(compact) > 60 else 0).decode()
-    return _UNUSUAL.sub(lambda found: json.dumps(found[0])[1:-1] if is_hidden(found[0]) else found[0], text)
+    return visible_json(msgspec.json.format(compact, indent=2 if len(compact) > 60 else 0)).decode()
+
+
+def literal(value: Any) -> str:
+    """The same on one line. As JSON, text cannot pass for a number or for another argument."""
+    return visible_json(encode(value)).decode()
+
+
+def key_texts(key: list[Any]) -> list[str]:
+    """A budget key's values, as `adjust --key` takes them."""
+    return [part if isinstance(part, str) else literal(part) for part in key]

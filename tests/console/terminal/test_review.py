@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from supervisor_stream.cli.people import changes
 from supervisor_stream.console.shapes import ShownAction
+from supervisor_stream.console.terminal import change_plan
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from tests.console.deployment import action, new_tenant, refund
@@ -122,4 +122,4 @@ def test_an_agents_text_stays_text_and_a_sensitive_argument_is_kept_unseen(deplo
 def test_a_slip_in_an_edit_is_refused_before_anything_is_sent(settings, drops, complaint):
     plan = [ShownAction("refund", {"amount": 5000, "note": ""}, []), ShownAction("email", {"note": ""}, ["pin"])]
     with pytest.raises(SupervisorError, match=complaint):
-        changes.apply(plan, settings, drops)
+        change_plan(plan, settings, drops)

@@ -26,9 +26,9 @@ class Ran:
 
 @pytest.fixture(scope="package")
 def deployment(kafka, tmp_path_factory):
-    create_topics(connection := Connection(kafka.broker, "people."), 2)
+    create_topics(connection := Connection(kafka.broker, "terminal."), 2)
     with Deployment(connection, 2) as shared:
-        shared.enter_context(Processor(connection, POLICY, tmp_path_factory.mktemp("people"), keyring=shared.keyring))
+        shared.enter_context(Processor(connection, POLICY, tmp_path_factory.mktemp("terminal"), keyring=shared.keyring))
         shared.serve()
         yield shared
     delete_topics(connection)

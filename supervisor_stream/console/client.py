@@ -1,12 +1,11 @@
-"""Calling the console's JSON API with a person's own token."""
+"""A client of the console's JSON API, with a person's own token. The terminal commands use it."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, TypeVar, cast
-from uuid import uuid4
+from typing import Any, TypeVar
 
 import httpx
 import msgspec
@@ -15,7 +14,6 @@ from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.shapes import Detail, Page
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import State
 from supervisor_stream.protocol.secret_text import shown_secret_file
 
 T = TypeVar("T")
@@ -27,15 +25,15 @@ _NEW_TOKEN = "make a token on the console's account page, and put it in SUPERVIS
 _CHECK_ADDRESS = "check --console-url, and that the console is running"
 
 
-class _Problem(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     error: str
 
 
-class _Status(msgspec.Struct):
+class _Now(msgspec.Struct):
     now: datetime
 
 
-class Client:
+class ApiClient:
     def __init__(self, http: httpx.Client, url: str) -> None:
         self._http, self._url = http, url
 
@@ -44,7 +42,7 @@ class Client:
 
     def now(self) -> datetime:
         """The broker's time, as the console knows it."""
-        return self._get("/status", {}, _Status).now
+        return self._get("/status", {}, _Now).now
 
     def listing(self, path: str, kind: type[T], filters: Mapping[str, Any], limit: int) -> Page[T]:
         found: Page[T] = Page([], 0, 0, limit)
@@ -69,7 +67,7 @@ class Client:
         else:
             if answer := _read(response, Answer):
                 return answer
-            if response.status_code < 500 or _read(response, _Problem) is not None:
+            if response.status_code < 500 or _read(response, _ErrorBody) is not None:
                 raise self._failure(response)
             cause = f"The console, or a proxy before it, answered {response.status_code}."
         return Answer(id=fields["id"], result="undetermined", reason=f"{cause} The command may still take effect.")
@@ -89,7 +87,7 @@ class Client:
         return SupervisorError(f"Cannot reach the console at {self._url}: {_cause(error)}.", fix=_CHECK_ADDRESS)
 
     def _failure(self, response: httpx.Response) -> SupervisorError:
-        if problem := _read(response, _Problem):
+        if problem := _read(response, _ErrorBody):
             return SupervisorError(problem.error, fix=_NEW_TOKEN if response.status_code == 401 else None)
         return SupervisorError(
             f"{self._url} answered {response.status_code}, and not as the console does.", fix=_CHECK_ADDRESS
@@ -97,23 +95,14 @@ class Client:
 
 
 @contextmanager
-def connect(url: str | None, token: str | None, token_file: str | None, *, otherwise: str = "") -> Iterator[Client]:
+def connect(url: str | None, token: str | None, token_file: str | None, *, otherwise: str = "") -> Iterator[ApiClient]:
     """`otherwise` names a way that needs no console."""
     if not url:
         fix = "give --console-url; with `dev`, run `source .supervisor/env`"
         raise SupervisorError("The console's address is not set.", fix=f"{fix}; or {otherwise}" if otherwise else fix)
     base, headers = _base(url), {"Authorization": f"Bearer {_token(token, token_file)}"}
     with httpx.Client(base_url=f"{base}/api/v1", headers=headers, timeout=_TIMEOUT) as http:
-        yield Client(http, base)
-
-
-def command_id(chosen: str | None) -> str:
-    return chosen or uuid4().hex[:16]
-
-
-def too_late(command_id: str, shown: Detail, reason: str) -> Answer:
-    """The refusal of a command that need not be sent, since the proposal has moved on."""
-    return Answer(id=command_id, result="refused", reason=reason, state=cast(State | None, shown.state))
+        yield ApiClient(http, base)
 
 
 def _base(text: str) -> str:
