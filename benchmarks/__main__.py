@@ -7,7 +7,6 @@ The report goes to standard output, as Markdown. Exits 1 if a verdict was wrong 
 
 import argparse
 import asyncio
-import logging
 import os
 import platform
 import selectors
@@ -25,6 +24,7 @@ from benchmarks.parts import PARTS
 from benchmarks.programs import Missing
 from benchmarks.referee import Wrong
 from benchmarks.workload import generated_calls, read_calls
+from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.dev.kafka import LocalKafka
 from supervisor_stream.tools.dev.kafka_jars import VERSION
@@ -121,8 +121,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
-    # A new broker has no coordinators until it is asked for them, and aiokafka logs that as an error.
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    silence_client_logs()
     try:
         sys.exit(main())
     except SupervisorError as error:

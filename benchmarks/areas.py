@@ -26,7 +26,7 @@ _AREAS = {
     "Kafka: transactions": r"processor/writer\.py|aiokafka/producer/",
     "Kafka: fetch": r"aiokafka/consumer/|processor/(feed|inbox)\.py|/faust/",
     "Kafka: wire protocol and sockets": r"aiokafka/(conn|client)\.py",
-    "Batching": r"processor/(session|partition|horizon)\.py",
+    "Batching": r"processor/(session|partition)\.py",
 }
 _PATTERNS = {area: re.compile(pattern) for area, pattern in _AREAS.items()}
 _FUNCTIONS_SHOWN = 15

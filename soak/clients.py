@@ -13,7 +13,8 @@ from typing import Any
 from soak import workload
 from soak.journal import Journal
 from supervisor_stream import Executor, Failed, Grant, Unavailable, Worker
-from supervisor_stream.kafka.connection import BrokerUnreachable, Connection
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol.keys import Key
 
 _CALLERS = 4

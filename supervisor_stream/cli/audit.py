@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import os
 import sys
 from collections.abc import Coroutine, Iterable
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from supervisor_stream.cli.options import Broker, Json, Prefix
+from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
@@ -201,8 +201,7 @@ def period(since: str | None, until: str | None) -> tuple[datetime | None, datet
 
 
 def complete(work: Coroutine[Any, Any, T]) -> T:
-    # aiokafka logs each retry, and Python would print them all. What matters is raised.
-    logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+    silence_client_logs()
     try:
         return asyncio.run(work)
     except BrokenPipeError:

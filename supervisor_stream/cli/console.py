@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from supervisor_stream.cli.options import Broker, Prefix
+from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.protocol.errors import SupervisorError
 
 _MIN_SECRET_LENGTH = 32
@@ -120,8 +121,7 @@ def console(
 
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("supervisor_stream").setLevel(logging.INFO)
-    # It logs every failed attempt to connect; the console reports an outage once.
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    silence_client_logs()
     asyncio.run(main())
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from supervisor_stream.cli.options import Broker, Prefix
+from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import visible
 
@@ -170,4 +171,4 @@ def _log_to_stderr() -> None:
     handler.setFormatter(_OneLine())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("supervisor_stream").setLevel(logging.INFO)
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    silence_client_logs()

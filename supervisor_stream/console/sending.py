@@ -16,7 +16,8 @@ from msgspec.structs import replace
 
 from supervisor_stream.console.answers import Answer, summarize
 from supervisor_stream.console.clients import running
-from supervisor_stream.kafka.connection import BrokerUnreachable, Connection, NotAuthorized
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import BrokerUnreachable, NotAuthorized
 from supervisor_stream.protocol import codec, headers, topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.commands import Command, Selection

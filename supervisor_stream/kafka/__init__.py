@@ -1,1 +1,18 @@
-"""Everything that talks to Kafka."""
+"""Everything that talks to Kafka. No other package imports aiokafka or confluent-kafka.
+
+connection    the broker's address and our credentials
+probe         why a connection fails
+errors        what this package raises
+reader        reading partitions; `groups`, `feed` and `lookahead` build on it
+producers     writing, with and without transactions
+clock         the broker's time
+admin         topics, settings and ACLs
+hooks         every private part of aiokafka that the others use
+"""
+
+import logging
+
+
+def silence_client_logs() -> None:
+    """For our own programs, which report an outage once. aiokafka logs every attempt that it then retries."""
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)

@@ -11,9 +11,9 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
-from supervisor_stream.kafka.connection import Connection, NotAuthorized
-from supervisor_stream.kafka.connection_failures import unreachable
-from supervisor_stream.kafka.connection_probe import ask_any
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import NotAuthorized, unreachable
+from supervisor_stream.kafka.probe import ask_any
 from supervisor_stream.protocol.errors import SupervisorError
 
 TIMEOUT_S = 30

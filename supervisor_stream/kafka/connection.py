@@ -12,31 +12,20 @@ from typing import Any, Self
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
-from supervisor_stream.kafka import connection_probe
-from supervisor_stream.kafka.connection_client import harden
-from supervisor_stream.kafka.connection_failures import (
+from supervisor_stream.kafka import probe
+from supervisor_stream.kafka.errors import (
     BrokerUnreachable,
     Diagnosed,
-    NotAuthorized,
     Peer,
-    TopicsMissing,
     explain,
 )
+from supervisor_stream.kafka.hooks import harden
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.secret_text import holds_secret, shown, shown_secret_file
 from supervisor_stream.protocol.topics import Names
 
-__all__ = [
-    "MAX_INPUT_BYTES",
-    "MAX_OUTPUT_BYTES",
-    "BrokerUnreachable",
-    "Connection",
-    "NotAuthorized",
-    "TopicsMissing",
-]
-
 # Kafka's default `message.max.bytes`: 1 MiB and a batch's overhead.
-MAX_INPUT_BYTES = 1_048_588
+MAX_INPUT_MESSAGE_BYTES = 1_048_588
 # An output may quote a whole input, and say more about it.
 MAX_OUTPUT_BYTES = 2 * 1024 * 1024
 
@@ -224,12 +213,12 @@ class Connection:
 
     async def check(self) -> None:
         """Connect and sign in once, or raise the reason why not."""
-        await connection_probe.partition_counts(self.peer, self.client_options(), [])
+        await probe.partition_counts(self.peer, self.client_options(), [])
 
     async def partition_count(self, topics: Iterable[str]) -> int:
         """Connect, and check that these topics (short names) exist, are visible and have equally many partitions."""
         names = [self.names.topic(topic) for topic in topics]
-        counts = await connection_probe.partition_counts(self.peer, self.client_options(), names)
+        counts = await probe.partition_counts(self.peer, self.client_options(), names)
         if len(set(counts.values())) != 1:
             listed = ", ".join(f"`{name}` has {count}" for name, count in counts.items())
             raise SupervisorError(

@@ -17,7 +17,7 @@ from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from mode import Service
 
-from supervisor_stream.kafka.connection import MAX_INPUT_BYTES, Connection
+from supervisor_stream.kafka.connection import MAX_INPUT_MESSAGE_BYTES, Connection
 from supervisor_stream.protocol import topics
 
 _CRASH_POLL_S = 0.5
@@ -123,8 +123,8 @@ class Group:
             request_timeout_ms=max(30_000, 3 * session_timeout_ms),
             # The others learn of a clean stop from their next heartbeat.
             heartbeat_interval_ms=min(500, session_timeout_ms // 4),
-            max_partition_fetch_bytes=MAX_INPUT_BYTES,
-            fetch_max_bytes=8 * MAX_INPUT_BYTES,
+            max_partition_fetch_bytes=MAX_INPUT_MESSAGE_BYTES,
+            fetch_max_bytes=8 * MAX_INPUT_MESSAGE_BYTES,
             fetch_max_wait_ms=15,
             consumer_timeout_ms=1_000,
             metadata_max_age_ms=10_000,

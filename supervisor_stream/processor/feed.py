@@ -15,7 +15,7 @@ from aiokafka.protocol.group import HeartbeatRequest
 
 from supervisor_stream.processor.checkpoint import LINEAGE_LABEL
 from supervisor_stream.processor.header_names import forgive_header_names
-from supervisor_stream.processor.logs import group_offsets
+from supervisor_stream.processor.metadata import group_offsets
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names
 

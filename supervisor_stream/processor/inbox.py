@@ -1,14 +1,18 @@
-"""One input of one partition: the records that are fetched and not yet judged."""
+"""A partition's inputs that are fetched and not yet judged, and whether judging has caught up with the log."""
 
+import asyncio
 from bisect import bisect_left
 from collections import deque
+from collections.abc import Callable, Mapping
 from itertools import accumulate, islice
 from typing import Any
 
 from supervisor_stream.core.messages import Input
 from supervisor_stream.processor.feed import Feed
+from supervisor_stream.processor.metadata import Metadata
+from supervisor_stream.protocol import topics
 
-# Fetching stops at either mark, so an inbox holds at most this and one more fetch.
+# Fetching stops at either limit, so an inbox holds at most this and one more fetch.
 FULL_RECORDS = 4_000
 FULL_BYTES = 2 * 1024 * 1024
 _LOG_APPEND_TIME = 1
@@ -22,6 +26,8 @@ def _size(record: Any) -> int:
 
 
 class Inbox:
+    """One input topic of one partition."""
+
     def __init__(self, feed: Feed, topic: str, partition: int) -> None:
         self.topic = topic
         self.place = feed.place(topic, partition)
@@ -71,3 +77,26 @@ class Inbox:
     def _throttle(self, full: bool) -> None:
         self._full = full
         self._feed.throttle(self.place, full)
+
+
+class LogEnds:
+    """Where `commands` and `outcomes` ended at `at_ms`, to tell when all that was in them then has been applied.
+
+    Empty inboxes do not show it: the records may not have been fetched yet. So the broker is asked, and only once,
+    or a steady stream would keep the ends out of reach.
+    """
+
+    def __init__(self, metadata: Metadata, partition: int, at_ms: int, on_answer: Callable[[], None]) -> None:
+        self.at_ms = at_ms
+        self._ends = asyncio.create_task(metadata.ends((topics.COMMANDS, topics.OUTCOMES), partition))
+        self._ends.add_done_callback(lambda _: on_answer())
+
+    def reached(self, inboxes: Mapping[str, Inbox]) -> bool:
+        """Raises if the broker did not answer."""
+        return self._ends.done() and all(inboxes[topic].offset >= end for topic, end in self._ends.result().items())
+
+    def commands_reached(self, inboxes: Mapping[str, Inbox]) -> bool:
+        return self._ends.done() and inboxes[topics.COMMANDS].offset >= self._ends.result()[topics.COMMANDS]
+
+    def abandon(self) -> None:
+        self._ends.cancel()

@@ -11,7 +11,7 @@ import time
 from aiokafka import errors
 
 from supervisor_stream.core.engine import Engine
-from supervisor_stream.kafka.connection import BrokerUnreachable, NotAuthorized
+from supervisor_stream.kafka.errors import BrokerUnreachable, NotAuthorized
 from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.processor.feed import NotOwner, Route
 from supervisor_stream.processor.restore import (
@@ -143,9 +143,9 @@ class Partition:
     async def read_history(self) -> History:
         async with asyncio.timeout(DEADLINE_S):
             await self._shared.feed.confirm_membership()
-            facts = await self._shared.logs.facts()
+            facts = await self._shared.metadata.facts()
             check_partition_counts(self._shared.connection.names, facts, self._shared.partitions)
-            ends = await self._shared.logs.ends([topics.AUDIT], self.number)
+            ends = await self._shared.metadata.ends([topics.AUDIT], self.number)
             return History(ends[topics.AUDIT], await self._shared.feed.group_offsets(self.number))
 
     async def fence(self, writer: Writer) -> int:
@@ -170,7 +170,7 @@ class Partition:
             arrived.set()
 
         place = feed.place(topics.CHANGELOG, self.number)
-        starts = await self._shared.logs.starts([topics.CHANGELOG], self.number)
+        starts = await self._shared.metadata.starts([topics.CHANGELOG], self.number)
         feed.follow(place, starts[topics.CHANGELOG], Route(deliver, fail))
         try:
             while restored.offset < barrier:
@@ -185,9 +185,9 @@ class Partition:
     async def check(self, writer: Writer, checkpoint: Checkpoint | None, keys: int, history: History) -> Checkpoint:
         """Raises `Loss`. A partition that has never been used gets its first checkpoint."""
         shared, names = self._shared, self._shared.connection.names
-        facts = await shared.logs.facts()
-        starts = await shared.logs.starts(topics.INPUTS, self.number)
-        ends = await shared.logs.ends(topics.INPUTS, self.number)
+        facts = await shared.metadata.facts()
+        starts = await shared.metadata.starts(topics.INPUTS, self.number)
+        ends = await shared.metadata.ends(topics.INPUTS, self.number)
         try:
             check_state(names, self.number, checkpoint, keys, history)
             if checkpoint is not None:

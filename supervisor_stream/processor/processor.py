@@ -12,10 +12,11 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from supervisor_stream.kafka.clock import BrokerClock
-from supervisor_stream.kafka.connection import BrokerUnreachable, Connection
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.processor.faust_app import Group
 from supervisor_stream.processor.feed import Feed, NotOwner
-from supervisor_stream.processor.logs import Logs
+from supervisor_stream.processor.metadata import Metadata
 from supervisor_stream.processor.partition import Partition
 from supervisor_stream.processor.reload import Keys, Policies
 from supervisor_stream.processor.restore import check_partition_counts
@@ -85,19 +86,21 @@ class Processor:
         self._spawn(self._policies.follow(self._wake_sessions))
         await self._policies.looked.wait()
         gc.freeze()  # modules and the policy need not be walked by every full collection
-        logs = Logs(connection)
-        count = await self._check_cluster(logs)
+        metadata = Metadata(connection)
+        count = await self._check_cluster(metadata)
         self._policies.report_error()
         group = Group(connection, count, self._settings.session_timeout_s)
         feed = Feed(group.consumer, connection.names)
-        self._shared = Shared(connection, count, feed, logs, self._policies, self._keys, self.telemetry, self._clock)
+        self._shared = Shared(
+            connection, count, feed, metadata, self._policies, self._keys, self.telemetry, self._clock
+        )
         self._spawn(group.watch())
         await group.join(self._on_revoked, self._on_assigned)
         self._joined = True
         for work in (feed.run(), self._pulse(), self._watch_topics()):
             self._spawn(work)
 
-    async def _check_cluster(self, logs: Logs) -> int:
+    async def _check_cluster(self, metadata: Metadata) -> int:
         """Returns the partition count."""
         connection, bad_policy = self._settings.connection, self._policies.error
         try:
@@ -107,11 +110,11 @@ class Processor:
                 raise
             raise SupervisorError(f"{bad_policy}\nNo stored policy can be used instead: {error}") from error
         async with connection.explaining():
-            await logs.facts()
-            await logs.start()
+            await metadata.facts()
+            await metadata.start()
             # Before joining, so that a processor which cannot serve does not disturb those that do.
             for number in range(0 if self._policies.version else count):
-                if not any((await logs.ends([topics.AUDIT], number)).values()):
+                if not any((await metadata.ends([topics.AUDIT], number)).values()):
                     await self._policies.require_file()
         return count
 
@@ -173,7 +176,7 @@ class Processor:
             if await _succeeds(self._shared.feed.confirm_membership(), _PULSE_TIMEOUT_S):
                 return True, True
             self.vitals.member = False
-        return await _succeeds(self._shared.logs.ends([topics.COMMANDS], 0), _PULSE_TIMEOUT_S), False
+        return await _succeeds(self._shared.metadata.ends([topics.COMMANDS], 0), _PULSE_TIMEOUT_S), False
 
     async def _report_offsets(self) -> None:
         """Copy committed checkpoints to the group's offsets, for tools that show lag. A failure costs nothing."""
@@ -192,7 +195,7 @@ class Processor:
         shared, known = self._shared, None
         while True:
             with contextlib.suppress(BrokerUnreachable):
-                facts = await shared.logs.facts()
+                facts = await shared.metadata.facts()
                 check_partition_counts(shared.connection.names, facts, shared.partitions)
                 for partition in self.partitions.values():
                     if partition.session and known not in (None, facts):

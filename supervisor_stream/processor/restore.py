@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from supervisor_stream.processor.checkpoint import BARRIER_KEY, CHECKPOINT_KEY, IMPORTING, Checkpoint
-from supervisor_stream.processor.logs import TopicFacts
+from supervisor_stream.processor.metadata import TopicFacts
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names

@@ -18,8 +18,7 @@ from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.messages import Batch
 from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.processor.feed import Route
-from supervisor_stream.processor.horizon import Horizon
-from supervisor_stream.processor.inbox import Inbox
+from supervisor_stream.processor.inbox import Inbox, LogEnds
 from supervisor_stream.processor.shared import Shared
 from supervisor_stream.processor.slices import Slicer
 from supervisor_stream.processor.writer import Writer
@@ -36,10 +35,10 @@ _SLICE_BYTES = 256 * 1024
 # A proposal leaves up to a few entries to forget, and sweeps must keep up.
 _TIMERS_PER_TICK = 64
 _TICKS_PER_SLICE = 6
-# How far the engine's clock may have run on from a horizon for timers still to fire by it.
-_HORIZON_SLACK_MS = 500
+# How far the engine's clock may have run on since the logs' ends were asked for, for timers still to fire by them.
+_TIMER_SLACK_MS = 500
 # A position that passes only a marker wakes nobody.
-_HORIZON_POLL_S = 0.05
+_ENDS_POLL_S = 0.05
 IDLE_CHECKPOINT_S = 5.0
 # Only a commit tells the broker's time. A steady clock drifts by some tens of milliseconds in this long.
 IDLE_CLOCK_MS = 600_000
@@ -90,9 +89,9 @@ class Session:
         self._revocations = checkpoint.revocations
         self._policy_version = self._keys_version = -1
         self._pauses = -1
-        self._proposals_horizon: Horizon | None = None
-        self._timers_horizon: Horizon | None = None
-        self._slack_ms = _HORIZON_SLACK_MS
+        self._ends_for_proposals: LogEnds | None = None
+        self._ends_for_timers: LogEnds | None = None
+        self._slack_ms = _TIMER_SLACK_MS
 
     @property
     def lag(self) -> dict[str, int]:
@@ -101,7 +100,7 @@ class Session:
     @property
     def busy(self) -> bool:
         due = self._timer_due(self._now_ms())
-        return bool(self._committing or self._proposals_horizon or due or any(self.lag.values()))
+        return bool(self._committing or self._ends_for_proposals or due or any(self.lag.values()))
 
     def wake(self) -> None:
         self._wake.set()
@@ -134,9 +133,9 @@ class Session:
             await self._drain()
         finally:
             self._shared.feed.park(inbox.place for inbox in self._inboxes.values())
-            for horizon in (self._proposals_horizon, self._timers_horizon):
-                if horizon is not None:
-                    horizon.abandon()
+            for ends in (self._ends_for_proposals, self._ends_for_timers):
+                if ends is not None:
+                    ends.abandon()
             if self._committing is not None:
                 await cancel(self._committing)
 
@@ -183,7 +182,7 @@ class Session:
         self.wake()
 
     def _has_work(self) -> bool:
-        return self._timers_horizon is not None or any(inbox.records for inbox in self._inboxes.values())
+        return self._ends_for_timers is not None or any(inbox.records for inbox in self._inboxes.values())
 
     def _follow_files(self) -> None:
         keys, policies = self._shared.keys, self._shared.policies
@@ -218,45 +217,45 @@ class Session:
         """After opening or standing still, a halt that is already in the log comes before any proposal."""
         if self._pauses != (pauses := self._shared.feed.count_pauses()):
             self._pauses = pauses
-            if self._proposals_horizon is not None:
-                self._proposals_horizon.abandon()
-            self._proposals_horizon = self._horizon(now)
-        if self._proposals_horizon is not None and self._proposals_horizon.reached(self._inboxes):
-            self._proposals_horizon = None
-        return self._proposals_horizon is None
+            if self._ends_for_proposals is not None:
+                self._ends_for_proposals.abandon()
+            self._ends_for_proposals = self._ask_ends(now)
+        if self._ends_for_proposals is not None and self._ends_for_proposals.reached(self._inboxes):
+            self._ends_for_proposals = None
+        return self._ends_for_proposals is None
 
     def _commands_caught_up(self, now: int) -> bool:
         """An outcome releases its plan's next step, so it too must wait for a halt that is in the log."""
-        if self._caught_up(now) or self._proposals_horizon is None:
+        if self._caught_up(now) or self._ends_for_proposals is None:
             return True
-        return self._proposals_horizon.commands_reached(self._inboxes)
+        return self._ends_for_proposals.commands_reached(self._inboxes)
 
     def _fire_timers(self, now: int) -> bool:
-        horizon = self._timers_horizon
-        if horizon is None:
-            self._timers_horizon = self._horizon(now) if self._timer_due(now) else None
+        ends = self._ends_for_timers
+        if ends is None:
+            self._ends_for_timers = self._ask_ends(now) if self._timer_due(now) else None
             return False
-        if not horizon.reached(self._inboxes):
+        if not ends.reached(self._inboxes):
             return False
-        # The engine fires by its own clock, which inputs move. Each horizon that came too late doubles the slack.
-        if self.engine.now_ms - horizon.at_ms > self._slack_ms:
+        # The engine fires by its own clock, which inputs move. Each answer that came too late doubles the slack.
+        if self.engine.now_ms - ends.at_ms > self._slack_ms:
             self._slack_ms *= 2
-            self._timers_horizon = self._horizon(now)
+            self._ends_for_timers = self._ask_ends(now)
             return False
         began = time.thread_time()
         for _ in range(_TICKS_PER_SLICE):
-            self.engine.tick(horizon.at_ms, _TIMERS_PER_TICK)
+            self.engine.tick(ends.at_ms, _TIMERS_PER_TICK)
             self._collect()
-            if self._pending.size_bytes >= BATCH_BYTES or not self._timer_due(horizon.at_ms):
+            if self._pending.size_bytes >= BATCH_BYTES or not self._timer_due(ends.at_ms):
                 break
         self._pending.judging_s += time.thread_time() - began
-        self._slack_ms = max(_HORIZON_SLACK_MS, 2 * (self.engine.now_ms - horizon.at_ms))
-        if not self._timer_due(horizon.at_ms):
-            self._timers_horizon = None
+        self._slack_ms = max(_TIMER_SLACK_MS, 2 * (self.engine.now_ms - ends.at_ms))
+        if not self._timer_due(ends.at_ms):
+            self._ends_for_timers = None
         return True
 
-    def _horizon(self, now: int) -> Horizon:
-        return Horizon(self._shared.logs, self._number, max(now, self.engine.now_ms), self.wake)
+    def _ask_ends(self, now: int) -> LogEnds:
+        return LogEnds(self._shared.metadata, self._number, max(now, self.engine.now_ms), self.wake)
 
     def _timer_due(self, now: int) -> bool:
         due_ms = self.engine.next_due_ms
@@ -265,8 +264,8 @@ class Session:
     def _sleep_s(self) -> float:
         if self._pending.full:
             return IDLE_CHECKPOINT_S
-        if self._proposals_horizon or self._timers_horizon:
-            return _HORIZON_POLL_S
+        if self._ends_for_proposals or self._ends_for_timers:
+            return _ENDS_POLL_S
         due_ms = self.engine.next_due_ms
         return IDLE_CHECKPOINT_S if due_ms is None else min(IDLE_CHECKPOINT_S, max(due_ms - self._now_ms(), 1) / 1000)
 

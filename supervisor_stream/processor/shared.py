@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.processor.feed import Feed
-from supervisor_stream.processor.logs import Logs
+from supervisor_stream.processor.metadata import Metadata
 from supervisor_stream.processor.reload import Keys, Policies
 from supervisor_stream.processor.slices import Turns
 from supervisor_stream.processor.telemetry import Telemetry
@@ -16,7 +16,7 @@ class Shared:
     connection: Connection
     partitions: int
     feed: Feed
-    logs: Logs
+    metadata: Metadata
     policies: Policies
     keys: Keys
     telemetry: Telemetry

@@ -1,11 +1,10 @@
 """Topic, group and transactional names, and which partition a record belongs on."""
 
 import re
+import struct
 import zlib
 from dataclasses import dataclass
 from functools import lru_cache
-
-from aiokafka.partitioner import murmur2
 
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.secret_text import shown
@@ -66,9 +65,26 @@ class Names:
 @lru_cache(maxsize=65_536)
 def home_partition(tenant: str, partitions: int) -> int:
     """Where a tenant's state lives: the partition that Kafka's default partitioner gives its name."""
-    return int(murmur2(tenant.encode()) & 0x7FFFFFFF) % partitions
+    return (_murmur2(tenant.encode()) & 0x7FFFFFFF) % partitions
 
 
 def run_partition(key: bytes, partitions: int) -> int:
     """Where a verdict keyed `tenant/run` goes. Any stable hash keeps a run in order, and CRC-32 is the cheapest."""
     return zlib.crc32(key) % partitions
+
+
+def _murmur2(data: bytes) -> int:
+    """MurmurHash2 with Kafka's seed. It is here so that the core needs no Kafka client."""
+
+    def times_m(number: int) -> int:
+        return number * 0x5BD1E995 & 0xFFFFFFFF
+
+    whole = len(data) - len(data) % 4
+    hashed = 0x9747B28C ^ len(data)
+    for (word,) in struct.iter_unpack("<I", data[:whole]):
+        word = times_m(word)
+        hashed = times_m(hashed) ^ times_m(word ^ word >> 24)
+    if rest := data[whole:]:
+        hashed = times_m(hashed ^ int.from_bytes(rest, "little"))
+    hashed = times_m(hashed ^ hashed >> 13)
+    return hashed ^ hashed >> 15

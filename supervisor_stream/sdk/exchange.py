@@ -5,7 +5,7 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from supervisor_stream.kafka.connection import BrokerUnreachable
+from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Reply
 from supervisor_stream.protocol.times import to_ms

@@ -6,7 +6,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from typing import Any, Self, TypeVar
 
-from supervisor_stream.kafka.connection import BrokerUnreachable, Connection
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import RESERVED_GROUPS
 from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_name

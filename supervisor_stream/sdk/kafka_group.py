@@ -10,7 +10,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from aiokafka import ConsumerRebalanceListener, ConsumerRecord, OffsetAndMetadata, TopicPartition, errors
 
-from supervisor_stream.kafka.connection import BrokerUnreachable, Connection
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.kafka.lookahead import Lookahead
 from supervisor_stream.protocol.topics import APPROVED
 from supervisor_stream.sdk.kafka_link import Fetched, KafkaLink, LinkClock, stop_client

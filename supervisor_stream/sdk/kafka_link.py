@@ -12,7 +12,8 @@ from aiokafka.errors import KafkaError
 from aiokafka.structs import RecordMetadata
 
 from supervisor_stream.kafka.clock import BrokerClock, steady_ms
-from supervisor_stream.kafka.connection import BrokerUnreachable, Connection
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.headers import Headers
 from supervisor_stream.protocol.topics import home_partition

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from supervisor_stream.kafka.connection import BrokerUnreachable
+from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.errors import SupervisorError

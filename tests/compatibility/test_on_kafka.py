@@ -10,7 +10,7 @@ from aiokafka import TopicPartition
 from supervisor_stream import Executor, Worker
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.processor.checkpoint import CHECKPOINT_KEY
-from supervisor_stream.processor.logs import describe_topics
+from supervisor_stream.processor.metadata import describe_topics
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.tools.cluster.topics import create_topics

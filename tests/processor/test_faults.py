@@ -30,7 +30,7 @@ from tests.support.kafka import read, run, wait_until
 STALL_IN_THE_FIRST_RESTORE = """
 import logging
 from supervisor_stream.processor import faust_app, restore
-faust_app.MAX_INPUT_BYTES = 20_000
+faust_app.MAX_INPUT_MESSAGE_BYTES = 20_000
 apply, stalled = restore.Restored.apply, []
 
 def half(self, records, barrier):

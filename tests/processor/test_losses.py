@@ -5,7 +5,7 @@ import json
 import pytest
 
 from supervisor_stream.processor.checkpoint import CHECKPOINT_KEY, Checkpoint
-from supervisor_stream.processor.logs import TopicFacts
+from supervisor_stream.processor.metadata import TopicFacts
 from supervisor_stream.processor.restore import History, Loss, check_inputs, check_state
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError

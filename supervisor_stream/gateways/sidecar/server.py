@@ -12,6 +12,7 @@ import uvicorn
 
 from supervisor_stream.gateways.sidecar.app import BODY_TIMEOUT_S, App
 from supervisor_stream.gateways.sidecar.relay import Relay
+from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import visible
 from supervisor_stream.service import health
@@ -31,8 +32,7 @@ class _Server(uvicorn.Server):
 def serve(relay: Relay, port: int, web_host: str, web_port: int | None) -> None:
     """Returns after SIGTERM or SIGINT."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    # It logs every failed attempt to connect; a caller is told of an outage in its 503.
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    silence_client_logs()
     try:
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import multiprocessing
 import os
 import signal
@@ -10,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar, cast
 
+from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.audit.log import Progress
 
@@ -62,7 +62,7 @@ async def _gather(pipes: list[Connection], progress: Progress | None) -> list[An
 def _serve(work: Work[Any], partitions: list[int], pipe: Connection) -> None:
     """A report of progress fails once the parent is gone, so this never outlives it for long."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+    silence_client_logs()
 
     async def answer() -> tuple[str, Any]:
         try:

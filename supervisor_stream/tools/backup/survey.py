@@ -11,7 +11,7 @@ from aiokafka.protocol.admin import DescribeGroupsRequest
 from supervisor_stream.core.entries import PARTITION_KEY
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.processor.checkpoint import BARRIER_KEY
-from supervisor_stream.processor.logs import Logs, TopicFacts, describe_topics, group_offsets
+from supervisor_stream.processor.metadata import Metadata, TopicFacts, describe_topics, group_offsets
 from supervisor_stream.processor.restore import (
     History,
     Loss,
@@ -50,12 +50,12 @@ class Survey:
         connection: Connection,
         consumer: AIOKafkaConsumer,
         onlooker: AIOKafkaConsumer,
-        logs: Logs,
+        metadata: Metadata,
         facts: dict[str, TopicFacts],
     ) -> None:
         self.connection, self.facts = connection, facts
         self.partitions = facts[topics.CHANGELOG].partitions
-        self._consumer, self._onlooker, self._logs = consumer, onlooker, logs
+        self._consumer, self._onlooker, self._metadata = consumer, onlooker, metadata
         self._read_up_to: dict[int, int] = {}
 
     async def processors(self) -> int:
@@ -87,15 +87,15 @@ class Survey:
 
     async def read(self, partition: int) -> Holdings:
         """With no search for losses, so that even a state which cannot be understood can be replaced."""
-        names, logs = self.connection.names, self._logs
+        names, metadata = self.connection.names, self._metadata
         # First, so that with processors running it cannot be ahead of the state.
-        audit_end = (await logs.ends([topics.AUDIT], partition))[topics.AUDIT]
+        audit_end = (await metadata.ends([topics.AUDIT], partition))[topics.AUDIT]
         history = History(audit_end, await group_offsets(self._onlooker, names, partition))
         state = Restored()
         place, offsets = await self._committed(topics.CHANGELOG, partition)
         async for records, _ in fetch(self.connection, self._consumer, place, offsets):
             state.apply(records, offsets.stop)
-        starts, ends = await logs.starts(topics.INPUTS, partition), await logs.ends(topics.INPUTS, partition)
+        starts, ends = await metadata.starts(topics.INPUTS, partition), await metadata.ends(topics.INPUTS, partition)
         self._read_up_to[partition] = offsets.stop
         return Holdings(partition, state, history, starts, ends)
 
@@ -137,12 +137,12 @@ class Survey:
 @asynccontextmanager
 async def surveying(connection: Connection) -> AsyncIterator[Survey]:
     facts = await asyncio.to_thread(describe_topics, connection, as_processor=False)
-    logs = Logs(connection)
+    metadata = Metadata(connection)
     # The onlooker reads the group's offsets and never joins. confluent-kafka returns their metadata garbled.
     group = connection.names.processor_group
     async with consuming(connection) as consumer, consuming(connection, group_id=group) as onlooker:
         try:
-            await logs.start()
-            yield Survey(connection, consumer, onlooker, logs, facts)
+            await metadata.start()
+            yield Survey(connection, consumer, onlooker, metadata, facts)
         finally:
-            await logs.stop()
+            await metadata.stop()

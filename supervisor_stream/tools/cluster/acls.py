@@ -19,7 +19,8 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from supervisor_stream.kafka.admin import TIMEOUT_S, ask, connect, explaining
-from supervisor_stream.kafka.connection import Connection, NotAuthorized
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import NotAuthorized
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names

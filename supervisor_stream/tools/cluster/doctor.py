@@ -10,8 +10,8 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from supervisor_stream.kafka.admin import TIMEOUT_S, connect, explaining
-from supervisor_stream.kafka.connection import Connection, NotAuthorized
-from supervisor_stream.kafka.connection_failures import topics_missing_fix
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import NotAuthorized, topics_missing_fix
 from supervisor_stream.protocol import topics
 from supervisor_stream.tools.cluster.acls import AUTHORIZER_FIX, Holder, read_acls
 from supervisor_stream.tools.cluster.doctor_access import check_access

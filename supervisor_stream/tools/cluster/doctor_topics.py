@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from supervisor_stream.kafka.connection import MAX_INPUT_BYTES, MAX_OUTPUT_BYTES
+from supervisor_stream.kafka.connection import MAX_INPUT_MESSAGE_BYTES, MAX_OUTPUT_BYTES
 from supervisor_stream.protocol import topics
 from supervisor_stream.tools.cluster.doctor_findings import Finding, Level, quoted
 from supervisor_stream.tools.cluster.topics import FOREVER, MIN_ISR, REPLICAS, Layout
@@ -120,7 +120,9 @@ def _rules(topic: Topic) -> Iterator[tuple[bool, _Flaw]]:
     setting = "max.message.bytes"
     if is_input:
         why = "the processor may be sent a record that is too large to forward"
-        yield rule(number(setting) > MAX_INPUT_BYTES, "warning", "message_size", setting, MAX_INPUT_BYTES, why)
+        yield rule(
+            number(setting) > MAX_INPUT_MESSAGE_BYTES, "warning", "message_size", setting, MAX_INPUT_MESSAGE_BYTES, why
+        )
         setting = "message.timestamp.type"
         why = f"deadlines cannot go by the broker's time, and with a sender's wrong clock, {_LOST_INPUT}"
         yield rule(topic.settings.get(setting) == "CreateTime", "problem", "timestamps", setting, "LogAppendTime", why)

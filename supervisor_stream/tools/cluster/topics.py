@@ -12,13 +12,8 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from supervisor_stream.kafka.admin import TIMEOUT_S, code_of, connect, explaining
-from supervisor_stream.kafka.connection import (
-    MAX_INPUT_BYTES,
-    MAX_OUTPUT_BYTES,
-    BrokerUnreachable,
-    Connection,
-    NotAuthorized,
-)
+from supervisor_stream.kafka.connection import MAX_INPUT_MESSAGE_BYTES, MAX_OUTPUT_BYTES, Connection
+from supervisor_stream.kafka.errors import BrokerUnreachable, NotAuthorized
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 
@@ -61,7 +56,7 @@ def settings_for(topic: str, min_isr: int, audit_retention_ms: int = FOREVER) ->
     }
     if topic in topics.INPUTS:
         # Deadlines and retention go by timestamps, which must not depend on a sender's clock.
-        settings |= {"max.message.bytes": MAX_INPUT_BYTES, "message.timestamp.type": "LogAppendTime"}
+        settings |= {"max.message.bytes": MAX_INPUT_MESSAGE_BYTES, "message.timestamp.type": "LogAppendTime"}
     elif topic == topics.CHANGELOG:
         settings |= {"cleanup.policy": "compact", "segment.bytes": _CHANGELOG_SEGMENT_BYTES}
     elif topic == topics.AUDIT:

@@ -1,6 +1,5 @@
 """`dev`: a whole deployment on one machine, kept in one directory."""
 
-import logging
 import os
 import shlex
 from contextlib import suppress
@@ -10,6 +9,7 @@ from supervisor_stream.console.local import LocalConsole, serve_locally
 from supervisor_stream.console.notifications import load_endpoints, notifying
 from supervisor_stream.console.server import trace_template
 from supervisor_stream.console.service import Task
+from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy import load_policy
 from supervisor_stream.protocol.errors import SupervisorError
@@ -37,8 +37,7 @@ def dev(
     load_policy(policy)  # before anything slow, so that a mistake is reported at once
     tasks, trace_url = notifying(load_endpoints(notifications) if notifications else []), trace_template(trace_url)
     directory = directory.absolute()
-    # It logs every attempt that it then retries; the console reports an outage once.
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    silence_client_logs()
     interrupts.interrupt_on_signals()
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ import pytest
 from aiokafka import TopicPartition
 from ruamel.yaml import YAML
 
-from supervisor_stream.kafka.connection import NotAuthorized
+from supervisor_stream.kafka.errors import NotAuthorized
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names

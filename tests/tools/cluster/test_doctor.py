@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from supervisor_stream.kafka.connection import NotAuthorized
+from supervisor_stream.kafka.errors import NotAuthorized
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.topics import Names
 from supervisor_stream.tools.cluster.acls import CLUSTER, Acl, Resource, needed_by_all, parse_holders, read_acls

@@ -8,7 +8,8 @@ import pytest
 from confluent_kafka.admin import ConfigResource
 
 from supervisor_stream.kafka.admin import connect
-from supervisor_stream.kafka.connection import Connection, NotAuthorized
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import NotAuthorized
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.cluster.topics import create_topics

@@ -16,8 +16,8 @@ from aiokafka.conn import create_conn
 from aiokafka.protocol.admin import ApiVersionRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
-from supervisor_stream.kafka import connection_failures as failures
-from supervisor_stream.kafka.connection_failures import BrokerUnreachable, Peer
+from supervisor_stream.kafka import errors as failures
+from supervisor_stream.kafka.errors import BrokerUnreachable, Peer
 from supervisor_stream.protocol.errors import SupervisorError
 
 # Per step. Long enough for a busy broker's TLS and SCRAM handshakes, short enough for a person to wait.

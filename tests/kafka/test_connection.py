@@ -12,9 +12,10 @@ import pytest
 from aiokafka.errors import KafkaError
 from confluent_kafka.admin import NewPartitions
 
-from supervisor_stream.kafka import connection_probe
+from supervisor_stream.kafka import probe
 from supervisor_stream.kafka.admin import connect
-from supervisor_stream.kafka.connection import BrokerUnreachable, Connection, NotAuthorized, TopicsMissing
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import BrokerUnreachable, NotAuthorized, TopicsMissing
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.cluster.acls import Holder, needed_by_all
@@ -113,7 +114,7 @@ def test_a_broker_that_is_down_hangs_up_or_is_silent_is_worth_retrying(monkeypat
     with server_that_says(b"") as address:
         hung_up = failure_to_start(Connection(address))
         hung_up_on_tls = failure_to_start(Connection(address, tls=True))
-    monkeypatch.setattr(connection_probe, "_TIMEOUT_S", 0.2)
+    monkeypatch.setattr(probe, "_TIMEOUT_S", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         silent = failure_to_start(Connection(f"127.0.0.1:{listener.getsockname()[1]}"))
 

@@ -12,8 +12,8 @@ from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin._acl import AclOperation
 
 from supervisor_stream.kafka.admin import code_of, connect
-from supervisor_stream.kafka.connection import Connection, NotAuthorized
-from supervisor_stream.kafka.connection_failures import not_authorized, topics_missing, unreachable
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import NotAuthorized, not_authorized, topics_missing, unreachable
 from supervisor_stream.processor.checkpoint import LINEAGE_LABEL
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.topics import Names
@@ -29,7 +29,7 @@ class TopicFacts:
     partitions: int
 
 
-class Logs:
+class Metadata:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         # It reads no record. At this level an end is the true end, even behind an open transaction.

@@ -10,8 +10,8 @@ from aiokafka.client import AIOKafkaClient
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.protocol.metadata import MetadataRequest
 
-from supervisor_stream.kafka.connection_failures import Diagnosed, Peer
-from supervisor_stream.kafka.connection_probe import fetch_metadata
+from supervisor_stream.kafka.errors import Diagnosed, Peer
+from supervisor_stream.kafka.probe import fetch_metadata
 from supervisor_stream.protocol.errors import SupervisorError
 
 
