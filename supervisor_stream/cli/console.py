@@ -64,9 +64,8 @@ def console(
     import logging
 
     from supervisor_stream.console.access import Access
-    from supervisor_stream.console.claims import Naming
     from supervisor_stream.console.notifications import load_endpoints, notifying
-    from supervisor_stream.console.oidc import LOOPBACK_HOSTS, OidcSettings
+    from supervisor_stream.console.oidc import LOOPBACK_HOSTS, Naming, OidcSettings
     from supervisor_stream.console.server import listen, public_url, serve, trace_template, until_signalled
     from supervisor_stream.console.service import Console, Settings
     from supervisor_stream.kafka.connection import Connection

@@ -10,7 +10,7 @@ import typer
 
 from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.client import ApiClient
-from supervisor_stream.console.shapes import Budget, Detail, HaltInForce, Page, ShownAction, StoppedRun, Summary
+from supervisor_stream.console.responses import Detail, HaltInForce, Page, ShownAction, ShownBudget, StoppedRun, Summary
 from supervisor_stream.console.terminal import DirectHalts, command_id
 from supervisor_stream.console.wording import amount, duration, key_texts, literal
 from supervisor_stream.protocol.codec import encode
@@ -104,14 +104,14 @@ def unknown_steps(console: ApiClient, filters: Mapping[str, Any], limit: int, as
 
 
 def budgets(console: ApiClient, filters: Mapping[str, Any], limit: int, as_json: bool) -> None:
-    def row(b: Budget) -> list[str]:
+    def row(b: ShownBudget) -> list[str]:
         figures = ["-" if figure is None else amount(figure) for figure in (b.spent, b.held, b.free, b.limit)]
         adjusted = ", ".join(
             f"{'+' * (a.amount > 0)}{amount(a.amount)} for {_time_left(a.until)}" for a in b.adjustments
         )
         return [b.tenant, b.budget, " ".join(key_texts(b.key)), b.window or "", *figures, adjusted]
 
-    page = console.listing("/budgets", Budget, filters, limit)
+    page = console.listing("/budgets", ShownBudget, filters, limit)
     if as_json:
         return say_json({"budgets": page.items, "total": page.total})
     heads = "TENANT BUDGET KEY WINDOW SPENT HELD FREE LIMIT ADJUSTED"
@@ -187,7 +187,7 @@ def _plan(p: Detail) -> Iterator[str]:
         yield from (f"     {name} = {text}" for name, text in _arguments(action).items())
 
 
-def _budget(b: Budget) -> str:
+def _budget(b: ShownBudget) -> str:
     room = "" if b.free is None or b.limit is None else f", {amount(b.free)} free of {amount(b.limit)}"
     name = " ".join([b.budget, *key_texts(b.key)])
     return f"{name}: this costs {amount(b.cost)}; {amount(b.spent)} spent, {amount(b.held)} held{room}"

@@ -7,9 +7,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from supervisor_stream.console import auth, budgets, decisions, halts, proposals, stories
+from supervisor_stream.console import auth, proposals, queries
 from supervisor_stream.console.access import Denied, Person
-from supervisor_stream.console.queries import Query
+from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.console.service import Console
 from supervisor_stream.protocol import codec
 
@@ -32,11 +32,11 @@ async def _caller(request: Request) -> tuple[Console, Person]:
     return console, auth.admit(console, await auth.bearer_of(request))
 
 
-def _listing(path: str, find: Callable[[Console, Person, Query], Any]) -> Route:
+def _listing(path: str, find: Callable[[Console, Person, ListQuery], Any]) -> Route:
     async def endpoint(request: Request) -> Response:
         console, person = await _caller(request)
         console.require_ready()
-        return _view(console, find(console, person, Query.read(request.query_params)))
+        return _view(console, find(console, person, ListQuery.read(request.query_params)))
 
     return Route(path, endpoint)
 
@@ -48,12 +48,12 @@ def _view(console: Console, value: Any) -> Response:
     return json_response(value)
 
 
-def _decisions(console: Console, person: Person, query: Query) -> Any:
-    return decisions.search(console.history, person, query, console.clock.now_ms())
+def _decisions(console: Console, person: Person, query: ListQuery) -> Any:
+    return queries.decisions(console.history, person, query, console.clock.now_ms())
 
 
-def _budgets(console: Console, person: Person, query: Query) -> Any:
-    return budgets.search(console.mirror, person, query, console.clock.now_ms())
+def _budgets(console: Console, person: Person, query: ListQuery) -> Any:
+    return queries.budgets(console.mirror, person, query, console.clock.now_ms())
 
 
 async def _me(request: Request) -> Response:
@@ -73,8 +73,8 @@ async def _proposal(request: Request) -> Response:
         raise Denied(400, "Name the proposal with `tenant` and `id`.")
     tenant = request.query_params.get("tenant") or proposals.only_tenant_with(console, person, proposal_id)
     found = await proposals.settled_detail(console, person, tenant, proposal_id)
-    if Query.read(request.query_params).whole:
-        await stories.add_whole(console, found)
+    if ListQuery.read(request.query_params).whole:
+        await proposals.add_whole_timeline(console, found)
     return _view(console, found)
 
 
@@ -99,6 +99,6 @@ ROUTES = [
     _listing("/unknown-steps", proposals.unknown_steps),
     _listing("/decisions", _decisions),
     _listing("/budgets", _budgets),
-    _listing("/halts", lambda console, person, query: halts.in_force(console.mirror, person, query)),
-    _listing("/stopped-runs", lambda console, person, query: halts.stopped_runs(console.mirror, person, query)),
+    _listing("/halts", lambda console, person, query: queries.halts(console.mirror, person, query)),
+    _listing("/stopped-runs", lambda console, person, query: queries.stopped_runs(console.mirror, person, query)),
 ]

@@ -11,7 +11,7 @@ import httpx
 import msgspec
 
 from supervisor_stream.console.answers import Answer
-from supervisor_stream.console.shapes import Detail, Page
+from supervisor_stream.console.responses import Detail, Page
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.secret_text import shown_secret_file

@@ -1,4 +1,4 @@
-"""Proposals as one person sees them: the inbox, `unknown` steps, and one proposal in full."""
+"""Proposals as one person sees them: the inbox, `unknown` steps, and one proposal in full, with its timeline."""
 
 import asyncio
 import time
@@ -7,26 +7,30 @@ from itertools import chain
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from supervisor_stream.console import budgets, stories
 from supervisor_stream.console.access import Denied, Person
-from supervisor_stream.console.decisions import happening
 from supervisor_stream.console.history import Event
-from supervisor_stream.console.queries import Query
-from supervisor_stream.console.service import Console
-from supervisor_stream.console.shapes import Detail, Page, Progress, ShownAction, Summary
+from supervisor_stream.console.queries import ListQuery, budget_effects, shown_event
+from supervisor_stream.console.responses import Detail, Page, Progress, ShownAction, Summary
+from supervisor_stream.console.service import TRACE_ID, Console
 from supervisor_stream.core import halts
 from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.core.quorums import assignment, may_review
 from supervisor_stream.core.sensitive import is_stand_in
 from supervisor_stream.protocol.codec import decoder, encode
+from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Action, Approval
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.protocol.topics import home_partition
+from supervisor_stream.tools.audit import timeline
+from supervisor_stream.tools.audit.explain import explain
+from supervisor_stream.tools.audit.log import decode
 
 _RUN_SO_FAR = 20
 _SETTLE_S = 3
+_MAX_EVENTS = 200
+_SEARCH_TIMEOUT_S = 45
 
 
 class _Input(msgspec.Struct):
@@ -42,7 +46,7 @@ class _Input(msgspec.Struct):
 _read_input = decoder(_Input).decode
 
 
-def inbox(console: Console, person: Person, query: Query) -> Page[Summary]:
+def inbox(console: Console, person: Person, query: ListQuery) -> Page[Summary]:
     found = _matching(console, console.mirror.inbox, person, query)
     if query.queue:
         found = [e for e in found if e.escalation and any(q.queue == query.queue for q in e.escalation.quorums)]
@@ -51,7 +55,7 @@ def inbox(console: Console, person: Person, query: Query) -> Page[Summary]:
     return query.page(found, lambda entry: _summary(console, person, entry))
 
 
-def unknown_steps(console: Console, person: Person, query: Query) -> Page[Summary]:
+def unknown_steps(console: Console, person: Person, query: ListQuery) -> Page[Summary]:
     found = _matching(console, console.mirror.unknown.values(), person, query)
     found.sort(key=lambda entry: (entry.received_ms, entry.tenant, entry.id))
     return query.page(found, lambda entry: _summary(console, person, entry))
@@ -67,13 +71,13 @@ def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> D
         found.findings, found.results, found.reviews = entry.findings, entry.results, entry.reviews
         if entry.escalation is not None:
             found.reviews = [Approval(by=vote.by, comment=vote.comment) for vote in entry.escalation.votes]
-            found.budgets = budgets.effects(console.mirror, tenant, entry.escalation.budgets, console.clock.now_ms())
+            found.budgets = budget_effects(console.mirror, tenant, entry.escalation.budgets, console.clock.now_ms())
     elif events:
         found = _recalled(console, events)
     else:
         raise _not_found(f"{proposal_id} of {tenant}")
-    found.events = [happening(event) for event in events[-stories.MAX_EVENTS :]]
-    stories.add_recent(console, found, events, entry.traceparent if entry else None)
+    found.events = [shown_event(event) for event in events[-_MAX_EVENTS:]]
+    _add_recent_timeline(console, found, events, entry.traceparent if entry else None)
     found.run_so_far = _run_so_far(console, tenant, found.run) if found.run else []
     return found
 
@@ -111,7 +115,9 @@ def _not_found(name: str) -> Denied:
     )
 
 
-def _matching(console: Console, entries: Iterable[ProposalEntry], person: Person, query: Query) -> list[ProposalEntry]:
+def _matching(
+    console: Console, entries: Iterable[ProposalEntry], person: Person, query: ListQuery
+) -> list[ProposalEntry]:
     visible = query.tenants(person)
     return [
         entry
@@ -221,3 +227,54 @@ def _run_so_far(console: Console, tenant: str, run: str) -> list[Summary]:
     fields = Summary.__struct_fields__
     recalled = [_recalled(console, _latest_use(events)) for events in list(by_id.values())[-_RUN_SO_FAR:]]
     return [Summary(**{name: getattr(found, name) for name in fields}) for found in recalled]
+
+
+def _add_recent_timeline(console: Console, found: Detail, events: list[Event], traceparent: str | None) -> None:
+    """The one that `explain` prints, from the records that the console still has. `traceparent` is the state's."""
+    records = [record for event in events if event.record and (record := decode(event.record))]
+    if timelines := timeline.timelines(records):
+        _add_timeline(console, found, timelines[-1])
+        found.timeline_complete &= len(records) == len(events)
+    found.trace_url = _trace_url(console, [traceparent, *(r.traceparent or r.parent for r in records)])
+
+
+async def add_whole_timeline(console: Console, found: Detail) -> None:
+    """From the audit topic. That reads all of a partition, so searches take turns."""
+    try:
+        async with asyncio.timeout(_SEARCH_TIMEOUT_S), console.audit_search:
+            timelines = await explain(console.settings.connection, found.id, found.tenant)
+    except TimeoutError:
+        problem = f"The audit log was not searched in {_SEARCH_TIMEOUT_S} s. `supervisor-stream explain` has no limit."
+        raise Denied(503, problem) from None
+    except SupervisorError as error:
+        raise Denied(503, error.message) from None
+    _add_timeline(console, found, timelines[-1])
+
+
+def _add_timeline(console: Console, found: Detail, story: timeline.Timeline) -> None:
+    events = story.events if len(story.events) <= _MAX_EVENTS else [story.events[0], *story.events[1 - _MAX_EVENTS :]]
+    policy = console.mirror.policy(found.tenant)
+    names = {action.name for action in story.proposed} | {action.name for action in found.actions}
+    sensitive = {argument for name in names for argument in policy.action(name).sensitive} if policy else set()
+    plans = [action.args for action in (*story.proposed, *story.actions)]
+    # An argument that became sensitive later was recorded in the clear, and a rule may have seen it.
+    exposed = bool(sensitive) and (
+        not story.proposed
+        or any(args.get(name) is not None and not is_stand_in(args[name]) for args in plans for name in sensitive)
+    )
+    found.timeline = [_without(event, sensitive, exposed) for event in events]
+    found.timeline_complete = bool(story.proposed) and len(events) == len(story.events)
+
+
+def _without(event: timeline.Event, sensitive: set[str], exposed: bool) -> timeline.Event:
+    event = replace(event, edits=[edit for edit in event.edits if edit.argument not in sensitive])
+    if not exposed:
+        return event
+    return replace(event, suggestion=None, objections=[replace(one, values={}) for one in event.objections])
+
+
+def _trace_url(console: Console, traceparents: Iterable[str | None]) -> str | None:
+    """A trace that was not sampled is in no tracing system."""
+    sampled = next((one for one in traceparents if one and int(one[-1], 16) & 1), None)
+    template = console.settings.trace_url
+    return template.replace(TRACE_ID, sampled[3:35]) if template and sampled else None

@@ -1,21 +1,48 @@
-"""A request's filters and paging, and lists cut to what one person may see."""
+"""A request's filters and paging, and the lists of decisions, budgets and halts, cut to what one person may see."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import localcontext
 from functools import cache
-from typing import Annotated, Literal, Self, TypeVar
+from itertools import islice
+from typing import Annotated, Literal, Self, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
-from supervisor_stream.console.access import Denied, Person
-from supervisor_stream.console.shapes import Page
-from supervisor_stream.protocol.records import Name, Verdict
+from supervisor_stream.console.access import Denied, Person, overlap
+from supervisor_stream.console.history import Event, History
+from supervisor_stream.console.mirror import Mirror
+from supervisor_stream.console.responses import (
+    Adjustment,
+    Bucket,
+    Decisions,
+    HaltInForce,
+    Page,
+    ShownBudget,
+    ShownEvent,
+    StoppedRun,
+)
+from supervisor_stream.console.wording import duration
+from supervisor_stream.core.budgets import EXACT, key_for
+from supervisor_stream.core.entries import STATE_FORMAT, BudgetEntry, RunEntry
+from supervisor_stream.policy import parse_duration
+from supervisor_stream.policy.model import Window
+from supervisor_stream.protocol.globs import is_glob, selects
+from supervisor_stream.protocol.records import EVERY_TENANT, BudgetEffect, Name, Verdict
+from supervisor_stream.protocol.times import from_ms
 
 A = TypeVar("A")
 B = TypeVar("B")
+VERDICTS: tuple[str, ...] = get_args(Verdict)
+_MAX_BUCKETS = 60
+_MIN_SPAN_MS = 60_000
+_BUCKETS_S = (2, 5, 15, 30, 60, 120, 300, 600, 1_800, 3_600, 3 * 3_600, 6 * 3_600, 86_400, 7 * 86_400)
+MAX_RANKED = 20_000
+"""Ranking means decoding, so past this many matching keys a query has to be narrower."""
 
 
-class Query(Struct, kw_only=True):
+class ListQuery(Struct, kw_only=True):
     tenant: Name | None = None
     agent: str | None = None
     run: str | None = None
@@ -50,3 +77,189 @@ class Query(Struct, kw_only=True):
     def page(self, matches: Sequence[A], show: Callable[[A], B]) -> Page[B]:
         items = [show(match) for match in matches[self.offset : self.offset + self.limit]]
         return Page(items, len(matches), self.offset, self.limit)
+
+
+class _Author(msgspec.Struct):
+    by: str | None = None
+    comment: str | None = None
+
+
+def shown_event(event: Event) -> ShownEvent:
+    author = msgspec.json.decode(event.input, type=_Author) if event.kind == "command" and event.input else _Author()
+    return ShownEvent(
+        at=from_ms(event.at_ms),
+        kind=event.kind,
+        result=event.result,
+        tenant=event.tenant,
+        id=event.id,
+        agent=event.agent,
+        run=event.run,
+        action=event.action,
+        verdict=event.verdict,
+        state=event.state,
+        reason=event.reason,
+        rules=list(event.rules),
+        by=author.by,
+        comment=author.comment,
+    )
+
+
+def decisions(history: History, person: Person, query: ListQuery, now_ms: int) -> Decisions:
+    visible = query.tenants(person)
+    since_ms = now_ms - parse_duration(query.period) if query.period else 0
+    found = [
+        e
+        for e in history.newest_first(query.tenant)
+        if e.verdict
+        and e.at_ms >= since_ms
+        and visible(e.tenant)
+        and query.verdict in (None, e.verdict)
+        and query.agent in (None, e.agent)
+        and query.run in (None, e.run)
+        and query.action in (None, e.action)
+        and (not query.q or query.found_in((e.id, e.tenant, e.agent, e.run, e.action, e.reason, *e.rules)))
+    ]
+    complete_ms = history.complete_since_ms(query.tenant)
+    # A chart that reached back past what is kept would show a lull that never was.
+    start_ms = max(since_ms or (found[-1].at_ms if found else now_ms), complete_ms or 0)
+    bucket_ms, chart = _chart(found, start_ms, max(now_ms, found[0].at_ms if found else 0))
+    page = query.page(found, shown_event)
+    complete_since = None if complete_ms is None else from_ms(complete_ms)
+    return Decisions(page.items, page.total, page.offset, page.limit, complete_since, bucket_ms, chart)
+
+
+def _chart(events: list[Event], start_ms: int, end_ms: int) -> tuple[int, list[Bucket]]:
+    span_ms = max(end_ms - start_ms, _MIN_SPAN_MS)
+    fitting = (1_000 * size_s for size_s in _BUCKETS_S if span_ms <= 1_000 * size_s * _MAX_BUCKETS)
+    bucket_ms = next(fitting, span_ms // _MAX_BUCKETS + 1)
+    first = (end_ms - span_ms) // bucket_ms
+    buckets = [
+        Bucket(from_ms(n * bucket_ms), dict.fromkeys(VERDICTS, 0)) for n in range(first, end_ms // bucket_ms + 1)
+    ]
+    for event in events:
+        if event.at_ms >= start_ms and event.verdict in VERDICTS:
+            buckets[event.at_ms // bucket_ms - first].counts[event.verdict] += 1
+    return bucket_ms, buckets
+
+
+def budgets(mirror: Mirror, person: Person, query: ListQuery, now_ms: int) -> Page[ShownBudget]:
+    """The fullest first."""
+    visible = query.tenants(person)
+
+    def wanted(key: bytes) -> bool:
+        _, tenant, budget, values = key.decode().split("\0", 3)
+        return (
+            visible(tenant)
+            and query.budget in (None, budget)
+            and (not query.q or query.found_in((tenant, budget, values)))
+        )
+
+    with localcontext(EXACT):
+        keys = sorted(islice(filter(wanted, mirror.budgets), MAX_RANKED))
+        found = [entry for key in keys if (entry := mirror.budget(key, now_ms))]
+        found.sort(key=_fullness, reverse=True)
+        return query.page(found, lambda entry: _shown_budget(mirror, entry))
+
+
+def budget_effects(mirror: Mirror, tenant: str, recorded: list[BudgetEffect], now_ms: int) -> list[ShownBudget]:
+    """Each key that a plan draws on: today's spend, since others have spent while it waited, and the plan's cost."""
+    found: dict[bytes, ShownBudget] = {}
+    with localcontext(EXACT):
+        for effect in recorded:
+            key = key_for(tenant, effect.budget, effect.key)
+            if key not in found:
+                unused = BudgetEntry(v=STATE_FORMAT, tenant=tenant, budget=effect.budget, key=effect.key)
+                entry = mirror.budget(key, now_ms) or unused
+                if entry.limit is None:
+                    entry.limit = effect.limit
+                found[key] = _shown_budget(mirror, entry)
+            found[key].cost += effect.cost
+    return list(found.values())
+
+
+def _fullness(entry: BudgetEntry) -> float:
+    if entry.limit is None:
+        return 0
+    limit = entry.limit + entry.extra
+    return float(entry.spent + entry.held) / float(limit) if limit > 0 else float("inf")
+
+
+def _shown_budget(mirror: Mirror, entry: BudgetEntry) -> ShownBudget:
+    policy = mirror.policy(entry.tenant)
+    declared = policy.budgets.get(entry.budget) if policy else None
+    limit = None if entry.limit is None else entry.limit + entry.extra
+    return ShownBudget(
+        tenant=entry.tenant,
+        budget=entry.budget,
+        key=entry.key,
+        per=[expression.source for expression in declared.per] if declared else [],
+        window=_window(declared.window) if declared else None,
+        limit=limit,
+        spent=entry.spent,
+        held=entry.held,
+        free=None if limit is None else limit - entry.spent - entry.held,
+        adjustments=[Adjustment(amount, from_ms(until_ms)) for until_ms, amount in entry.adjustments],
+    )
+
+
+def _window(window: Window) -> str:
+    if window.kind == "rolling":
+        return f"rolling {duration(window.length_ms)}"
+    return "never resets" if window.kind == "never" else f"per {window.kind} ({window.timezone or 'UTC'})"
+
+
+def halts(mirror: Mirror, person: Person, query: ListQuery) -> Page[HaltInForce]:
+    """The newest first: those that can apply to a tenant that the person sees, and to the one asked for."""
+    _require_asked(person, query)
+    found: dict[tuple[str | None, ...], HaltInForce] = {}
+    copies: Counter[tuple[str | None, ...]] = Counter()
+    for (stored_under, _), stored in sorted(mirror.halts.items()):
+        for halt in stored:
+            tenant = halt.tenant or stored_under
+            if not person.sees_some(tenant) or not overlap(query.tenant or EVERY_TENANT, tenant):
+                continue
+            selector = tenant, halt.agent, halt.run, halt.action
+            # A glob that is stored under its own spelling halts nothing, and has to be sent again.
+            copies[selector] += stored_under == EVERY_TENANT
+            found[selector] = HaltInForce(
+                tenant=tenant,
+                agent=halt.agent,
+                run=halt.run,
+                action=halt.action,
+                by=halt.by,
+                comment=halt.comment,
+                since=from_ms(halt.since_ms),
+                partial=is_glob(tenant) and copies[selector] < mirror.partitions,
+            )
+    return query.page(sorted(found.values(), key=lambda halt: halt.since, reverse=True), lambda halt: halt)
+
+
+def stopped_runs(mirror: Mirror, person: Person, query: ListQuery) -> Page[StoppedRun]:
+    _require_asked(person, query)
+    found = [
+        run
+        for run in mirror.stopped_runs.values()
+        if person.may("viewer", run.tenant)
+        and selects(query.tenant or EVERY_TENANT, run.tenant)
+        and (not query.q or query.found_in((run.tenant, run.run)))
+    ]
+    found.sort(key=lambda run: (-run.started_ms, run.tenant, run.run))
+    return query.page(found, _shown_run)
+
+
+def _require_asked(person: Person, query: ListQuery) -> None:
+    """Here the tenant asked for may be a glob, as in the halt itself."""
+    if query.tenant is not None and not is_glob(query.tenant):
+        person.require("viewer", query.tenant)
+
+
+def _shown_run(run: RunEntry) -> StoppedRun:
+    return StoppedRun(
+        tenant=run.tenant,
+        run=run.run,
+        setting=run.stopped or "",
+        reason=run.stop_reason,
+        steps=run.steps,
+        refusals=run.refusals,
+        started_at=from_ms(run.started_ms),
+    )

@@ -16,12 +16,11 @@ from msgspec import Struct
 
 from supervisor_stream.console.access import Access, Denied, Person
 from supervisor_stream.console.answers import Answer
-from supervisor_stream.console.claims import is_public
 from supervisor_stream.console.clock import Clock
 from supervisor_stream.console.follower import Follower
 from supervisor_stream.console.history import History
 from supervisor_stream.console.mirror import Mirror
-from supervisor_stream.console.oidc import OidcSettings, Provider
+from supervisor_stream.console.oidc import OidcSettings, Provider, is_public
 from supervisor_stream.console.pulse import Pulse
 from supervisor_stream.console.sending import TIMEOUT_S, send_command
 from supervisor_stream.console.sessions import Identity, Sessions

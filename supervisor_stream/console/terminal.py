@@ -12,8 +12,8 @@ from uuid import uuid4
 
 from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.client import ApiClient
+from supervisor_stream.console.responses import Detail, ShownAction, ShownBudget
 from supervisor_stream.console.sending import send_command
-from supervisor_stream.console.shapes import Budget, Detail, ShownAction
 from supervisor_stream.console.wording import key_texts, literal
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy import parse_duration
@@ -202,7 +202,7 @@ def end_time(console: ApiClient, end: datetime | timedelta) -> datetime:
 def budget_key(console: ApiClient, budget: str, key: list[str], tenant: str | None) -> tuple[str, list[Any], bool]:
     """The tenant, the key, and whether it is in use. One in use says whose it is, and if `7` is a number or text."""
     words = " ".join(part for part in key if literal(part) == f'"{part}"')[:500]
-    in_use = console.listing("/budgets", Budget, {"tenant": tenant, "budget": budget, "q": words}, _MAX_CANDIDATES)
+    in_use = console.listing("/budgets", ShownBudget, {"tenant": tenant, "budget": budget, "q": words}, _MAX_CANDIDATES)
     found = [one for one in in_use.items if key_texts(one.key) == key]
     if len(found) == 1 and (tenant or in_use.total == len(in_use.items)):
         return found[0].tenant, found[0].key, True

@@ -4,7 +4,7 @@ import pytest
 
 from supervisor_stream.console import auth, oidc
 from supervisor_stream.console.access import Access, Assignment, Denied
-from supervisor_stream.console.claims import Naming, with_user_info
+from supervisor_stream.console.oidc import Naming, with_user_info
 from supervisor_stream.protocol.errors import SupervisorError
 from tests.console.test_views import new_console
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any, Literal
 from urllib.parse import quote, unquote
 
-from supervisor_stream.console.shapes import ShownAction
+from supervisor_stream.console.responses import ShownAction
 from supervisor_stream.console.wording import as_json
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.records import Action
@@ -29,7 +29,7 @@ _WANTED: dict[type, tuple[tuple[type, ...], str]] = {
 
 
 @dataclass(slots=True)
-class Field:
+class ArgumentField:
     key: str
     argument: str
     control: Control
@@ -41,9 +41,9 @@ class Field:
 
 
 @dataclass(slots=True)
-class Step:
+class EditedStep:
     action: ShownAction
-    fields: list[Field] = field(default_factory=list)
+    fields: list[ArgumentField] = field(default_factory=list)
     dropped: bool = False
     new_name: str = ""
     new_value: str = ""
@@ -53,8 +53,8 @@ class Step:
 
 
 @dataclass(slots=True)
-class Edit:
-    steps: list[Step]
+class EditedPlan:
+    steps: list[EditedStep]
 
     @property
     def invalid(self) -> bool:
@@ -88,20 +88,20 @@ def in_words(typed: Mapping[str, str]) -> list[tuple[str, str]]:
     ]
 
 
-def apply(actions: list[ShownAction], typed: Mapping[str, str]) -> Edit:
-    return Edit([_step(number, action, typed) for number, action in enumerate(actions)])
+def apply(actions: list[ShownAction], typed: Mapping[str, str]) -> EditedPlan:
+    return EditedPlan([_step(number, action, typed) for number, action in enumerate(actions)])
 
 
-def _step(number: int, action: ShownAction, typed: Mapping[str, str]) -> Step:
-    step = Step(action, dropped=f"drop:{number}" in typed, args=dict(action.args))
+def _step(number: int, action: ShownAction, typed: Mapping[str, str]) -> EditedStep:
+    step = EditedStep(action, dropped=f"drop:{number}" in typed, args=dict(action.args))
     for name in dict.fromkeys([*action.args, *action.hidden]):
         key = f"{number}:{quote(name, safe='')}"
         if name in action.hidden:
-            step.fields.append(Field(key, name, "hidden", "", ""))
+            step.fields.append(ArgumentField(key, name, "hidden", "", ""))
             continue
         value = action.args[name]
         control, text = _control(value)
-        found = Field(key, name, control, typed.get(f"arg:{key}", text), codec.fingerprint(text))
+        found = ArgumentField(key, name, control, typed.get(f"arg:{key}", text), codec.fingerprint(text))
         step.fields.append(found)
         found.removed = f"remove:{key}" in typed
         if found.removed:
@@ -123,7 +123,7 @@ def _control(value: Any) -> tuple[Control, str]:
     return kinds.get(type(value), "json"), as_json(value)
 
 
-def _change(step: Step, found: Field, before: Any) -> None:
+def _change(step: EditedStep, found: ArgumentField, before: Any) -> None:
     kinds, wanted = _WANTED.get(type(before), ((object,), "JSON"))
     try:
         after = found.text if found.control in ("line", "text") else codec.parse(found.text.encode())[0]
@@ -138,7 +138,7 @@ def _change(step: Step, found: Field, before: Any) -> None:
         step.changed.append(found.argument)
 
 
-def _add(step: Step, name: str) -> None:
+def _add(step: EditedStep, name: str) -> None:
     if not name or name in step.args or name in step.action.hidden:
         step.error = "A new argument needs a name that the step does not have yet."
         return

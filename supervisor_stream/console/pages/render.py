@@ -4,7 +4,7 @@ import base64
 import secrets
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -12,15 +12,16 @@ from markupsafe import Markup, escape
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from supervisor_stream.console import auth, halts, wording
+from supervisor_stream.console import auth, queries, wording
 from supervisor_stream.console.access import Denied, Person
-from supervisor_stream.console.pages import charts
-from supervisor_stream.console.queries import Query
+from supervisor_stream.console.queries import ListQuery
+from supervisor_stream.console.responses import Bucket, ShownBudget
 from supervisor_stream.console.service import Console, proposal_path
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.text import is_hidden, shorten, visible
 from supervisor_stream.protocol.times import to_ms
 
+_STACK = ("approve", "escalate", "revise", "block")
 _LAYOUT = "\n\t"
 
 
@@ -69,11 +70,11 @@ def form_command_id(form: Mapping[str, str], fields: dict[str, Any]) -> str:
 
 
 def _overview(console: Console, person: Person) -> dict[str, Any]:
-    mirror, sees = console.mirror, Query().tenants(person)
+    mirror, sees = console.mirror, ListQuery().tenants(person)
     counts = {
         "/": sum(sees(entry.tenant) for entry in mirror.escalations.values()),
         "/unknown": sum(sees(entry.tenant) for entry in mirror.unknown.values()),
-        "/halts": halts.in_force(mirror, person, Query()).total,
+        "/halts": queries.halts(mirror, person, ListQuery()).total,
     }
     return {"counts": counts if console.ready else {}}
 
@@ -105,6 +106,50 @@ def _address(path: str, parameters: Mapping[str, Any] | None = None, /, **more: 
     return f"{path}?{query}" if query else path
 
 
+class Segment(NamedTuple):
+    """Part of a bar or column, in percent. Charts are SVG, since the pages allow no inline style."""
+
+    name: str
+    start: float
+    size: float
+
+
+class Bar(NamedTuple):
+    segments: list[Segment]
+    limit_at: float | None
+    """Where the limit is, if the bar runs past it."""
+
+
+class Columns(NamedTuple):
+    top: int
+    stacks: list[tuple[Bucket, list[Segment]]]
+    totals: dict[str, int]
+
+
+def _bar(budget: ShownBudget) -> Bar:
+    parts = {"spent": float(budget.spent), "held": float(budget.held), "cost": float(budget.cost)}
+    limit = max(float(budget.limit or 0), 0)
+    whole = max(limit, sum(parts.values())) or 1
+    return Bar(_stacked(parts, whole), round(100 * limit / whole, 2) if sum(parts.values()) > limit else None)
+
+
+def _columns(buckets: list[Bucket]) -> Columns:
+    most = max((sum(bucket.counts.values()) for bucket in buckets), default=0)
+    # Even, so that the middle line is a whole number too.
+    top = next(step * 10**power for power in range(12) for step in (2, 4, 6, 8, 10) if step * 10**power >= most)
+    stacks = [(bucket, _stacked({name: bucket.counts[name] for name in _STACK}, top)) for bucket in buckets]
+    return Columns(top, stacks, {name: sum(bucket.counts[name] for bucket in buckets) for name in _STACK})
+
+
+def _stacked(parts: dict[str, float], whole: float) -> list[Segment]:
+    segments, start = [], 0.0
+    for name, value in parts.items():
+        if value > 0:
+            segments.append(Segment(name, round(start, 2), round(100 * value / whole, 2)))
+            start += 100 * value / whole
+    return segments
+
+
 _templates = Environment(
     loader=PackageLoader(__package__ or ""),
     autoescape=True,
@@ -128,6 +173,6 @@ _templates.filters |= {
 _templates.globals |= {
     "address": _address,
     "proposal_path": proposal_path,
-    "bar": charts.bar,
-    "columns": charts.columns,
+    "bar": _bar,
+    "columns": _columns,
 }

@@ -6,20 +6,20 @@ from typing import Any, Literal
 from starlette.requests import Request
 from starlette.responses import Response
 
-from supervisor_stream.console import api, auth, proposals, stories
+from supervisor_stream.console import api, auth, proposals
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.pages import editing
 from supervisor_stream.console.pages.render import form_command_id, new_nonce, render, unpack, visitor
-from supervisor_stream.console.queries import Query
+from supervisor_stream.console.queries import ListQuery
+from supervisor_stream.console.responses import Detail
 from supervisor_stream.console.service import Console
-from supervisor_stream.console.shapes import Detail
 
 _DECISIONS = ("approve", "revise", "reject")
 
 
 @dataclass(slots=True)
-class Draft:
+class ReviewForm:
     """Where the reviewer is, and what they have typed."""
 
     stage: Literal["look", "edit", "preview"] = "look"
@@ -36,7 +36,7 @@ async def proposal(request: Request) -> Response:
     console, person = visitor(request)
     console.require_ready()
     tenant, proposal_id = api.proposal_named(request)
-    draft = Draft()
+    draft = ReviewForm()
     if form is not None:
         person.require("reviewer", tenant)
         draft.typed, draft.comment = editing.typed_in(form), form.get("comment", "")
@@ -55,8 +55,8 @@ async def proposal(request: Request) -> Response:
         if draft.answer is None:
             raise
         shown = Detail(tenant=tenant, id=proposal_id, agent=None, run=None, state=draft.answer.state, reason="", url="")
-    if whole := form is None and Query.read(request.query_params).whole:
-        await stories.add_whole(console, shown)
+    if whole := form is None and ListQuery.read(request.query_params).whole:
+        await proposals.add_whole_timeline(console, shown)
     edit = editing.apply(shown.actions, draft.typed)
     if form is not None and not (draft.answer and draft.answer.result == "applied"):
         _check(shown, form.get("digest"), edit, draft)
@@ -64,7 +64,9 @@ async def proposal(request: Request) -> Response:
     return render(request, "proposal.html", draft.status, p=shown, draft=draft, edit=edit, typed=homeless, whole=whole)
 
 
-async def _send(console: Console, person: Person, about: dict[str, str], form: dict[str, str], draft: Draft) -> None:
+async def _send(
+    console: Console, person: Person, about: dict[str, str], form: dict[str, str], draft: ReviewForm
+) -> None:
     """Even a stale page goes to the processor: only it can tell a second click from a late one."""
     fields: dict[str, Any] = {"type": "review", **about, "digest": form.get("digest"), "decision": form["do"]}
     fields["comment"] = draft.comment.strip() or None
@@ -83,7 +85,7 @@ async def _send(console: Console, person: Person, about: dict[str, str], form: d
         draft.stage = "edit"
 
 
-def _check(shown: Detail, digest: str | None, edit: editing.Edit, draft: Draft) -> None:
+def _check(shown: Detail, digest: str | None, edit: editing.EditedPlan, draft: ReviewForm) -> None:
     """Hold the reviewer at the stage that needs their attention."""
     if shown.digest is None:
         draft.stage = "look"
@@ -99,7 +101,7 @@ def _check(shown: Detail, digest: str | None, edit: editing.Edit, draft: Draft) 
         draft.problem, draft.status = f"{problem} Nothing was sent.", status
 
 
-def _fault(edit: editing.Edit) -> str:
+def _fault(edit: editing.EditedPlan) -> str:
     if edit.invalid:
         return "A value needs correcting."
     if not edit.actions:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from supervisor_stream.console.shapes import ShownAction
+from supervisor_stream.console.responses import ShownAction
 from supervisor_stream.console.terminal import change_plan
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError

@@ -35,7 +35,7 @@ class Progress(Struct):
     approved_by: list[str]
 
 
-class Budget(Struct, kw_only=True):
+class ShownBudget(Struct, kw_only=True):
     tenant: str
     budget: str
     key: list[Any]
@@ -81,7 +81,7 @@ class Summary(Struct, kw_only=True):
     idempotency_key: str | None = None
 
 
-class Happening(Struct, kw_only=True):
+class ShownEvent(Struct, kw_only=True):
     at: datetime
     kind: str
     result: str
@@ -105,8 +105,8 @@ class Detail(Summary, kw_only=True):
     findings: list[Finding] = []
     reviews: list[Approval] = []
     results: list[StepResult] = []
-    budgets: list[Budget] = []
-    events: list[Happening] = []
+    budgets: list[ShownBudget] = []
+    events: list[ShownEvent] = []
     run_so_far: list[Summary] = []
     timeline: list[Event] = []
     timeline_complete: bool = False
@@ -118,7 +118,7 @@ class Bucket(Struct):
     counts: dict[str, int]
 
 
-class Decisions(Page[Happening]):
+class Decisions(Page[ShownEvent]):
     complete_since: datetime | None
     """Before this the console has only some decisions, or none. Null if it has them all."""
     bucket_ms: int
