@@ -301,7 +301,8 @@ def test_a_halt_that_waited_in_the_log_comes_before_an_outcome(make_connection, 
 
     replies = read(connection, "replies", count=2)
     assert [reply.json["state"] for reply in replies] == ["approved", "blocked"]
-    assert [grant.json["step"] for grant in read(connection, "approved")] == [0]
+    grant, recall = (record.json for record in read(connection, "approved"))
+    assert (grant["step"], recall["recalled"]) == (0, [grant["idempotency_key"]])
 
 
 def test_timers_fire_and_sweeps_keep_up_under_a_steady_stream(make_connection, start_processor):
