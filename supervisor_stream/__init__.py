@@ -7,10 +7,9 @@ if TYPE_CHECKING:
     from supervisor_stream.kafka.connection import Connection
     from supervisor_stream.protocol.errors import SupervisorError
     from supervisor_stream.protocol.records import Action, Grant, Reply
-    from supervisor_stream.sdk.blocking import BlockingWorker
     from supervisor_stream.sdk.errors import Failed, Unavailable
     from supervisor_stream.sdk.executor import Executor
-    from supervisor_stream.sdk.worker import Worker
+    from supervisor_stream.sdk.worker import BlockingWorker, Worker
 
 __all__ = [
     "Action",
@@ -28,7 +27,7 @@ __all__ = [
 # Loaded on first use, since every command and submodule imports this package first.
 _MODULES = {
     "Action": "protocol.records",
-    "BlockingWorker": "sdk.blocking",
+    "BlockingWorker": "sdk.worker",
     "Connection": "kafka.connection",
     "Executor": "sdk.executor",
     "Failed": "sdk.errors",

@@ -2,8 +2,8 @@
 
 from playwright.sync_api import expect
 
-from supervisor_stream.sdk.blocking import BlockingWorker
 from supervisor_stream.sdk.executor import Executor
+from supervisor_stream.sdk.worker import BlockingWorker
 from tests.console.chromium import chromium_page
 from tests.console.deployment import action, in_background, refund
 

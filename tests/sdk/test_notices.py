@@ -6,7 +6,7 @@ import pytest
 
 from supervisor_stream import Executor
 from supervisor_stream.protocol.times import from_ms
-from supervisor_stream.sdk import joins
+from supervisor_stream.sdk.executor import dispatcher
 from supervisor_stream.sdk.transport import Commit
 from tests.sdk.grants import echo, grant, recall, until
 from tests.sdk.scripted import Script
@@ -88,7 +88,7 @@ async def test_no_join_is_sent_until_its_name_is_committed(stage):
     assert stage.joins[0]["group"] in stage.stored.metadata
 
 
-@pytest.mark.parametrize(("echoed", "lasts_ms"), [(True, joins.RENEW_MS), (False, joins.UNANSWERED_MS)])
+@pytest.mark.parametrize(("echoed", "lasts_ms"), [(True, dispatcher.RENEW_MS), (False, dispatcher.UNANSWERED_MS)])
 async def test_a_join_that_is_old_or_unanswered_is_sent_again_before_a_grant_starts(stage, echoed, lasts_ms):
     async with stage.executor():
         await (stage.echo() if echoed else until(lambda: stage.joins))

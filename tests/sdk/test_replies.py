@@ -7,7 +7,7 @@ import pytest
 
 from supervisor_stream import Unavailable, Worker
 from supervisor_stream.protocol.times import from_ms, to_ms
-from supervisor_stream.sdk import exchange
+from supervisor_stream.sdk.worker import exchange
 from tests.sdk.scripted import Script
 
 CAPACITY = {"standalone": True, "findings": [{"rule": "capacity", "verdict": "block", "reason": ""}]}

@@ -7,8 +7,8 @@ import pytest
 
 from supervisor_stream import Executor, SupervisorError
 from supervisor_stream.protocol.times import from_ms
-from supervisor_stream.sdk import lane
-from supervisor_stream.sdk.marks import EACH_RUN, Mark, starting_mark
+from supervisor_stream.sdk.executor import queue
+from supervisor_stream.sdk.executor.commits import EACH_RUN, CommitMark, starting_mark
 from supervisor_stream.sdk.transport import Commit, Delivery
 from tests.sdk.grants import grant, until
 from tests.sdk.scripted import Script
@@ -60,7 +60,7 @@ async def test_a_late_copy_of_a_grant_that_ran_is_not_reported_as_expired():
         script.time_ms += 3_600_000
         script.issue(grant("later", run="r", at=from_ms(script.time_ms)))
         await script.next()
-    assert Mark.of(script.stored).recent == 1  # the first has left the executor's memory
+    assert CommitMark.of(script.stored).recent == 1  # the first has left the executor's memory
 
     async with executor:
         script.issue(original)
@@ -90,12 +90,12 @@ async def test_an_expired_redelivery_is_not_reported_as_expired():
 
 
 def test_a_mark_counts_only_at_its_own_offset_and_in_a_known_format():
-    commit = Mark(v=1, offset=5, frontier=5, recent=0).commit()
-    assert Mark.of(commit) is not None
-    assert Mark.of(commit._replace(offset=0)) is None
-    assert Mark.of(Commit(5, "supervisor-stream:[")) is None
+    commit = CommitMark(v=1, offset=5, frontier=5, recent=0).commit()
+    assert CommitMark.of(commit) is not None
+    assert CommitMark.of(commit._replace(offset=0)) is None
+    assert CommitMark.of(Commit(5, "supervisor-stream:[")) is None
     with pytest.raises(SupervisorError, match="newer executor"):
-        Mark.of(Mark(v=3, offset=5, frontier=5, recent=0).commit())
+        CommitMark.of(CommitMark(v=3, offset=5, frontier=5, recent=0).commit())
 
 
 @pytest.mark.parametrize("at_least_once", [False, True])
@@ -104,7 +104,7 @@ def test_through_any_handovers_each_grant_is_taken_once_and_in_order_and_the_mar
     seed, at_least_once, monkeypatch
 ):
     dice, now_ms = random.Random(seed), 1_800_000_000_000
-    monkeypatch.setattr(lane, "MAX_RECENT", dice.choice([100, 50_000]))
+    monkeypatch.setattr(queue, "MAX_RECENT", dice.choice([100, 50_000]))
     runs = [dice.choice(["long", "long", f"r{dice.randrange(400)}"]) for _ in range(1_000)]
     grants = [grant(f"g{n}", run=run, at=from_ms(now_ms + n)) for n, run in enumerate(runs)]
     log = list(grants)
@@ -115,7 +115,9 @@ def test_through_any_handovers_each_grant_is_taken_once_and_in_order_and_the_mar
 
     while not (stored and stored.offset == end):
         mark = starting_mark(0, stored, 0, end, now_ms, "life")
-        owner = lane.Lane(0, mark, lambda _, delivery, quiet: log[int(delivery.value)], at_least_once=at_least_once)
+        owner = queue.GrantQueue(
+            0, mark, lambda _, delivery, quiet: log[int(delivery.value)], at_least_once=at_least_once
+        )
         unread = [delivery for delivery in deliveries if delivery.offset >= owner.position]
         while dice.random() < 0.97:
             size = dice.randrange(1, 300)
@@ -126,11 +128,11 @@ def test_through_any_handovers_each_grant_is_taken_once_and_in_order_and_the_mar
             chosen = dice.sample(ready, min(len(ready), dice.randrange(40)))
             stored = owner.mark(chosen)
             assert len(stored.metadata) <= 4_096
-            formats.add(Mark.of(stored).v)
-            for ticket in chosen:
-                owner.take(ticket)
-                owner.close(ticket)
-            taken += [ticket.grant for ticket in chosen if not ticket.redelivered]
+            formats.add(CommitMark.of(stored).v)
+            for entry in chosen:
+                owner.take(entry)
+                owner.close(entry)
+            taken += [entry.grant for entry in chosen if not entry.redelivered]
 
     assert sorted(taken, key=lambda each: each.run) == sorted(grants, key=lambda each: each.run)
     assert EACH_RUN in formats

@@ -8,7 +8,7 @@ from supervisor_stream import Unavailable, Worker
 from supervisor_stream.gateways.sidecar.relay import Relay
 from supervisor_stream.gateways.sidecar.requests import Call
 from supervisor_stream.protocol.times import from_ms
-from supervisor_stream.sdk import line
+from supervisor_stream.sdk.worker import link
 from supervisor_stream.testing import MemorySupervisor
 from tests.sdk.scripted import Script
 
@@ -33,7 +33,7 @@ async def test_only_a_chosen_id_with_no_time_is_undated_and_resuming_elsewhere_k
 
 
 async def test_a_worker_that_was_silent_for_long_asks_the_time_again(monkeypatch):
-    monkeypatch.setattr(line, "_TIME_HOLDS_MS", 0)
+    monkeypatch.setattr(link, "_TIME_HOLDS_MS", 0)
     sent, _ = await unanswered()
     assert (sent["op"], sent["id"]) == ("status", "supervisor-clock")
 

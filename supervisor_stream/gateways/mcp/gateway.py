@@ -23,9 +23,9 @@ from supervisor_stream.sdk import values
 from supervisor_stream.sdk.adapters.calls import unsent
 from supervisor_stream.sdk.adapters.feedback import describe_unavailable, describe_unsent
 from supervisor_stream.sdk.credentials import checked_name
-from supervisor_stream.sdk.dates import as_undated
 from supervisor_stream.sdk.errors import Unavailable
 from supervisor_stream.sdk.worker import Worker
+from supervisor_stream.sdk.worker.proposals import as_undated
 
 # With the worker's 20 s of patience, this stays under the minute after which many clients give up.
 WAIT_S = 30.0

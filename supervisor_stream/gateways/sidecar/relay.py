@@ -8,7 +8,8 @@ import msgspec
 from supervisor_stream.gateways.sidecar.requests import Call, Cancel, Propose, Proposing, Request, Wait
 from supervisor_stream.protocol.records import Reply
 from supervisor_stream.sdk.errors import Unavailable
-from supervisor_stream.sdk.worker import Options, Worker
+from supervisor_stream.sdk.worker import Worker
+from supervisor_stream.sdk.worker.proposals import Options
 
 
 class Relay(Worker):

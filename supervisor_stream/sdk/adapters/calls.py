@@ -17,10 +17,9 @@ from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.sdk import values
 from supervisor_stream.sdk.adapters.feedback import describe, describe_unavailable, describe_unsent
 from supervisor_stream.sdk.adapters.stamps import Stamp
-from supervisor_stream.sdk.blocking import BlockingWorker
-from supervisor_stream.sdk.dates import as_undated
 from supervisor_stream.sdk.errors import Unavailable
-from supervisor_stream.sdk.worker import Worker
+from supervisor_stream.sdk.worker import BlockingWorker, Worker
+from supervisor_stream.sdk.worker.proposals import as_undated
 
 PAUSE_AFTER_S = 30.0
 TIMEOUT_S = 60.0

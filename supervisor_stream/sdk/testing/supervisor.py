@@ -14,12 +14,12 @@ from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import DEFAULT_TENANT, Decision, Grant, Reply
-from supervisor_stream.sdk.blocking import BlockingWorker
 from supervisor_stream.sdk.credentials import NoKey
 from supervisor_stream.sdk.executor import Executor
-from supervisor_stream.sdk.loop_thread import LoopThread
 from supervisor_stream.sdk.testing.transport import MemoryTransport
-from supervisor_stream.sdk.worker import Step, Worker, plan_of
+from supervisor_stream.sdk.worker import BlockingWorker, Worker
+from supervisor_stream.sdk.worker.blocking import LoopThread
+from supervisor_stream.sdk.worker.proposals import Step, plan_of
 
 Reviewer = TypeVar("Reviewer", bound=Callable[[Decision], object])
 

@@ -1,7 +1,7 @@
 import pytest
 
 from supervisor_stream import Connection, Executor
-from supervisor_stream.sdk.loop_thread import LoopThread
+from supervisor_stream.sdk.worker.blocking import LoopThread
 from supervisor_stream.tools.cluster.topics import create_topics
 from tests.gateways.sidecar.deployment import KEYRING, POLICY, Sidecar
 from tests.support.kafka import delete_topics

@@ -44,7 +44,7 @@ final class Executor implements ConsumerRebalanceListener {
   private final Outcomes outcomes;
   private final Lookahead lookahead;
   private final AtomicInteger stuck = new AtomicInteger();
-  private final Map<TopicPartition, Lane> lanes = new HashMap<>();
+  private final Map<TopicPartition, PartitionState> states = new HashMap<>();
   private int partitionCount;
   private volatile boolean stopping;
 
@@ -74,7 +74,7 @@ final class Executor implements ConsumerRebalanceListener {
           "there is no topic " + approved + ". Check SUPERVISOR_PREFIX, or create the topics.");
     }
     outcomes = new Outcomes(name, prefix + "outcomes", key, kafka);
-    lookahead = new Lookahead(name, key, kafka, lanes, outcomes::nowMs);
+    lookahead = new Lookahead(name, key, kafka, states, outcomes::nowMs);
   }
 
   /** Serves until {@link #stop}. A failure of Kafka that outlasts the client's retries ends it. */
@@ -87,7 +87,7 @@ final class Executor implements ConsumerRebalanceListener {
         consumer.poll(Duration.ofMillis(200)).forEach(this::handle);
         // Without this, records that we skip would look like lag.
         if (stopping || System.nanoTime() - checkpointAtNs >= 0) {
-          commit(lanes.keySet());
+          commit(states.keySet());
           lookahead.keepUp();
           consumer.resume(consumer.paused());
           checkpointAtNs = System.nanoTime() + CHECKPOINT_NS;
@@ -106,7 +106,7 @@ final class Executor implements ConsumerRebalanceListener {
 
   private void handle(ConsumerRecord<byte[], byte[]> record) {
     var partition = new TopicPartition(record.topic(), record.partition());
-    Lane lane = lanes.get(partition);
+    PartitionState state = states.get(partition);
     Grant grant;
     try {
       JsonNode json = Json.MAPPER.readTree(record.value());
@@ -115,40 +115,40 @@ final class Executor implements ConsumerRebalanceListener {
       }
       grant = Grant.of(json);
     } catch (IOException | RuntimeException unreadable) {
-      refuse(record, lane, "it is not a grant");
+      refuse(record, state, "it is not a grant");
       return;
     }
     if (!key.verifiesGrant(record.value(), record.headers())) {
-      refuse(record, lane, "its signature is missing or wrong");
+      refuse(record, state, "its signature is missing or wrong");
     } else if (grant.partition(partitionCount) != record.partition()) {
-      refuse(record, lane, "it is not on its run's partition");
+      refuse(record, state, "it is not on its run's partition");
     } else if (!key.coversTenant(grant.tenant())) {
-      refuse(record, lane, "our key may not report for its tenant");
-    } else if (!lane.inherited(record.offset()) && !prepare(grant, partition, record.offset())) {
+      refuse(record, state, "our key may not report for its tenant");
+    } else if (!state.inherited(record.offset()) && !prepare(grant, partition, record.offset())) {
       return;
-    } else if (!lane.firstSight(grant, record.offset())) {
-      refuse(record, lane, "it may be a copy");
-    } else if (!lane.inherited(record.offset()) && commit(Set.of(partition))) {
+    } else if (!state.firstSight(grant, record.offset())) {
+      refuse(record, state, "it may be a copy");
+    } else if (!state.inherited(record.offset()) && commit(Set.of(partition))) {
       lookahead.catchUp(partition);
-      settle(grant, lane, record);
+      settle(grant, state, record);
     }
   }
 
   /** Joins if that is due. False if the grant cannot be decided yet, and will be met again. */
   private boolean prepare(Grant grant, TopicPartition partition, long offset) {
-    Lane lane = lanes.get(partition);
-    if (lane.needsJoin(grant, outcomes.nowMs())) {
+    PartitionState state = states.get(partition);
+    if (state.needsJoin(grant, outcomes.nowMs())) {
       // The name is committed first, or a crash would make this life look like an earlier one.
       consumer.seek(partition, offset);
       if (commit(Set.of(partition))) {
-        outcomes.join(lane.group(), List.of(partition.partition()));
-        lane.joined(outcomes.nowMs());
+        outcomes.join(state.group(), List.of(partition.partition()));
+        state.joined(outcomes.nowMs());
       }
       return false;
     }
     lookahead.catchUp(partition);
     boolean live = outcomes.nowMs() < grant.expiresMs();
-    if (live && grant.echoesJoins() && lane.past(offset) == Lane.Past.ASKING) {
+    if (live && grant.echoesJoins() && state.past(offset) == PartitionState.Past.ASKING) {
       consumer.seek(partition, offset);
       consumer.pause(Set.of(partition)); // until the next checkpoint
       return false;
@@ -157,22 +157,22 @@ final class Executor implements ConsumerRebalanceListener {
   }
 
   /** Runs a grant that we have taken, or reports why not. */
-  private void settle(Grant grant, Lane lane, ConsumerRecord<byte[], byte[]> record) {
+  private void settle(Grant grant, PartitionState state, ConsumerRecord<byte[], byte[]> record) {
     Iterable<Header> trace = record.headers().headers("traceparent");
-    boolean doubtful = lane.doubts(grant, record.offset());
-    Lane.Past past = lane.past(record.offset());
-    Lane.Recall recall = lane.recallOf(grant);
+    boolean doubtful = state.doubts(grant, record.offset());
+    PartitionState.Past past = state.past(record.offset());
+    PartitionState.Recall recall = state.recallOf(grant);
     if (outcomes.nowMs() >= grant.expiresMs()) {
       if (doubtful) {
-        refuse(record, lane, "it has expired, and may have run before");
+        refuse(record, state, "it has expired, and may have run before");
       } else {
         outcomes.report(grant.outcome("expired"), trace);
       }
-    } else if (past == Lane.Past.SOME) {
+    } else if (past == PartitionState.Past.SOME) {
       String error = "The executor's consumer group was deleted, so it may have started before.";
       outcomes.report(grant.outcome("unknown").put("error", error), trace);
     } else if (recall != null) {
-      boolean certain = !doubtful || (past == Lane.Past.NONE && grant.echoesJoins());
+      boolean certain = !doubtful || (past == PartitionState.Past.NONE && grant.echoesJoins());
       ObjectNode outcome = grant.outcome(certain ? "expired" : "unknown");
       outcomes.report(outcome.put("error", recall.reason()), trace);
     } else {
@@ -200,8 +200,8 @@ final class Executor implements ConsumerRebalanceListener {
     outcomes.report(outcome, trace);
   }
 
-  private static void refuse(ConsumerRecord<?, ?> record, Lane lane, String cause) {
-    if (!lane.inherited(record.offset())) {
+  private static void refuse(ConsumerRecord<?, ?> record, PartitionState state, String cause) {
+    if (!state.inherited(record.offset())) {
       LOG.error("Refused {}/{}/{}: {}.", record.topic(), record.partition(), record.offset(), cause);
     }
   }
@@ -209,7 +209,7 @@ final class Executor implements ConsumerRebalanceListener {
   /** Commits all that has been polled. False if the group is changing hands. */
   private boolean commit(Set<TopicPartition> partitions) {
     var offsets = new HashMap<TopicPartition, OffsetAndMetadata>();
-    partitions.forEach(each -> offsets.put(each, lanes.get(each).commit(consumer.position(each))));
+    partitions.forEach(each -> offsets.put(each, states.get(each).commit(consumer.position(each))));
     try {
       consumer.commitSync(offsets);
       return true;
@@ -243,9 +243,10 @@ final class Executor implements ConsumerRebalanceListener {
     var starts = consumer.beginningOffsets(partitions);
     var ends = consumer.endOffsets(partitions);
     for (TopicPartition each : partitions) {
-      var lane = new Lane(committed.get(each), starts.get(each), ends.get(each), outcomes.nowMs());
-      lanes.put(each, lane);
-      consumer.seek(each, lane.readFrom());
+      var state =
+          new PartitionState(committed.get(each), starts.get(each), ends.get(each), outcomes.nowMs());
+      states.put(each, state);
+      consumer.seek(each, state.readFrom());
       lookahead.follow(each);
     }
   }
@@ -254,11 +255,11 @@ final class Executor implements ConsumerRebalanceListener {
   public void onPartitionsAssigned(Collection<TopicPartition> partitions) {
     partitionCount = consumer.partitionsFor(approved).size();
     open(partitions);
-    LOG.info("Ready, with {} of {} partitions.", lanes.size(), partitionCount);
+    LOG.info("Ready, with {} of {} partitions.", states.size(), partitionCount);
   }
 
   @Override
   public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
-    lanes.keySet().removeAll(partitions);
+    states.keySet().removeAll(partitions);
   }
 }

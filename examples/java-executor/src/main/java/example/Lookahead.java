@@ -20,16 +20,20 @@ final class Lookahead implements AutoCloseable {
 
   private final String name;
   private final Key key;
-  private final Map<TopicPartition, Lane> lanes;
+  private final Map<TopicPartition, PartitionState> states;
   private final LongSupplier nowMs;
   private final KafkaConsumer<byte[], byte[]> consumer;
   private final Map<TopicPartition, Long> currentAtNs = new HashMap<>();
 
   Lookahead(
-      String name, Key key, Properties kafka, Map<TopicPartition, Lane> lanes, LongSupplier nowMs) {
+      String name,
+      Key key,
+      Properties kafka,
+      Map<TopicPartition, PartitionState> states,
+      LongSupplier nowMs) {
     this.name = name;
     this.key = key;
-    this.lanes = lanes;
+    this.states = states;
     this.nowMs = nowMs;
     var reading = new Properties();
     reading.putAll(kafka);
@@ -44,14 +48,14 @@ final class Lookahead implements AutoCloseable {
     consumer = new KafkaConsumer<>(reading, bytes, bytes);
   }
 
-  /** Starts again on a partition whose lane is new. */
+  /** Starts again on a partition whose state is new. */
   void follow(TopicPartition partition) {
-    consumer.assign(lanes.keySet());
-    consumer.seek(partition, lanes.get(partition).lookAheadFrom());
+    consumer.assign(states.keySet());
+    consumer.seek(partition, states.get(partition).lookAheadFrom());
     currentAtNs.remove(partition);
   }
 
-  /** Returns once the lane has heard all that was written a second ago. */
+  /** Returns once the state has heard all that was written a second ago. */
   void catchUp(TopicPartition partition) {
     while (!currentAtNs.containsKey(partition)
         || System.nanoTime() - currentAtNs.get(partition) > CURRENT_NS) {
@@ -66,7 +70,7 @@ final class Lookahead implements AutoCloseable {
 
   /** Reads what has arrived, so that the next grant finds little to catch up on. */
   void keepUp() {
-    while (!lanes.isEmpty()) {
+    while (!states.isEmpty()) {
       var records = consumer.poll(Duration.ZERO);
       if (records.isEmpty()) {
         return;
@@ -76,23 +80,23 @@ final class Lookahead implements AutoCloseable {
   }
 
   private void hear(ConsumerRecord<byte[], byte[]> record) {
-    Lane lane = lanes.get(new TopicPartition(record.topic(), record.partition()));
+    PartitionState state = states.get(new TopicPartition(record.topic(), record.partition()));
     JsonNode json;
     try {
       json = Json.MAPPER.readTree(record.value());
     } catch (IOException | IllegalArgumentException unreadable) {
       return; // the main reader logs it
     }
-    if (lane == null
+    if (state == null
         || !"".equals(json.path("executor").textValue())
         || !key.verifiesGrant(record.value(), record.headers())) {
       return;
     }
     if (json.has("recalled")) {
-      lane.hearRecall(json, nowMs.getAsLong());
+      state.hearRecall(json, nowMs.getAsLong());
     } else if (name.equals(json.path("joined").asText())
         && json.path("partition").asInt() == record.partition()) {
-      lane.hearEcho(json.path("group").asText());
+      state.hearEcho(json.path("group").asText());
     }
   }
 

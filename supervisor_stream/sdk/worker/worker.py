@@ -1,51 +1,40 @@
-"""The agent's side: propose actions, and hear what became of them. A worker never runs a tool."""
+"""`Worker`: its calls, each made into a request and an exchange."""
 
 import asyncio
 import os
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
-from typing import Any, Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import DEFAULT_TENANT, EVERY_TENANT, Action, Proposal, Query, Reply
+from supervisor_stream.protocol.records import DEFAULT_TENANT, EVERY_TENANT, Proposal, Query, Reply
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.protocol.topics import PROPOSALS
 from supervisor_stream.sdk import tracing, values
 from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_name
-from supervisor_stream.sdk.dates import Draft, FirstTimes, as_undated, is_undated
 from supervisor_stream.sdk.errors import Unavailable
-from supervisor_stream.sdk.exchange import Exchange
 from supervisor_stream.sdk.kafka import KafkaTransport
-from supervisor_stream.sdk.line import Line
-from supervisor_stream.sdk.replies import Inbox, Watch
 from supervisor_stream.sdk.transport import Transport
-
-Step = Action | Mapping[str, Any] | tuple[str, Any]
-"""An `Action`, `{"name": ..., "args": ...}` or `(name, args)`."""
+from supervisor_stream.sdk.worker.exchange import Exchange
+from supervisor_stream.sdk.worker.link import Replies, Sender, Watch
+from supervisor_stream.sdk.worker.proposals import (
+    FirstTimes,
+    Options,
+    ProposalDraft,
+    Step,
+    as_undated,
+    is_undated,
+    plan_of,
+)
 
 # Longer than the 15 s in which another processor takes over from a dead one.
 PATIENCE_S = 20.0
 _LONGEST_WAIT_S = 366 * 86_400
 _CLOCK_ID = "supervisor-clock"
-
-
-class Options(TypedDict, total=False):
-    """What `call` and `propose` take besides the actions."""
-
-    id: str | None
-    """The same id with the same content gets the stored answer and runs nothing again. Default: a new UUID."""
-    run: str | None
-    branch: str | None
-    intent: str | None
-    context: Mapping[str, Any] | None
-    created_at: datetime | str | None
-    """When this id was first proposed. Pass it to resume. With none, your `id` is kept for `undated_retention`."""
-    timeout: float | None
-    """Seconds until `Unavailable`. By default, the worker's `patience` applies."""
 
 
 class Worker:
@@ -79,8 +68,8 @@ class Worker:
         self._credentials = Credentials(
             "worker", key, unsigned, prefix=self._transport.prefix, name=self.agent, tenant=self.tenant
         )
-        self._inbox = Inbox(self.tenant, self.agent)
-        self._line = Line(self._transport, self.tenant, self._inbox)
+        self._replies = Replies(self.tenant, self.agent)
+        self._sender = Sender(self._transport, self.tenant, self._replies)
         self._first_times = FirstTimes()
 
     async def __aenter__(self) -> Self:
@@ -92,11 +81,11 @@ class Worker:
 
     async def start(self) -> None:
         """Connect now, or raise the reason why not. Otherwise the first call connects."""
-        await self._line.link()
+        await self._sender.link()
 
     async def close(self) -> None:
         """Disconnect. Calls that are still waiting raise `Unavailable`; their proposals are not withdrawn."""
-        await self._line.close()
+        await self._sender.close()
 
     async def call(self, action: str, args: Any = None, **options: Unpack[Options]) -> Reply:
         """Propose one action, and wait for its final reply, through a review if need be. A refusal is returned."""
@@ -122,7 +111,7 @@ class Worker:
         """The broker's time, once this worker has sent anything."""
         return from_ms(self._transport.now_ms())
 
-    def _draft(self, actions: Sequence[Step], options: Options) -> tuple[Watch, Draft]:
+    def _draft(self, actions: Sequence[Step], options: Options) -> tuple[Watch, ProposalDraft]:
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}; an action's arguments go in a dict")
         started, now_ms = asyncio.get_running_loop().time(), self._transport.now_ms()
@@ -151,21 +140,21 @@ class Worker:
             value = values.checked(proposal)[1]
         except Unreadable as cause:
             raise SupervisorError(f"The proposal was not sent: {cause}.") from None
-        draft = Draft(proposal=proposal, value=value, new=first is None, started=started, started_ms=now_ms)
-        if self._line.knows_time:
+        draft = ProposalDraft(proposal=proposal, value=value, new=first is None, started=started, started_ms=now_ms)
+        if self._sender.knows_time:
             self._settle(draft)
         return watch, draft
 
-    def _settle(self, draft: Draft) -> None:
+    def _settle(self, draft: ProposalDraft) -> None:
         assert draft.proposal.created_at is not None
         self._first_times.remember(draft.proposal.id, draft.proposal.created_at)
         draft.settled = True
 
-    async def _propose(self, watch: Watch, draft: Draft, timeout: float | None, *, to_end: bool) -> Reply:
+    async def _propose(self, watch: Watch, draft: ProposalDraft, timeout: float | None, *, to_end: bool) -> Reply:
         async def request() -> bytes:
             if not draft.settled:
                 query = self._encode_query("status", _CLOCK_ID, _CLOCK_ID)
-                await self._line.learn_time(query, self._credentials.sign(PROPOSALS, query, None))
+                await self._sender.learn_time(query, self._credentials.sign(PROPOSALS, query, None))
                 draft.correct(self._transport.now_ms())
                 self._settle(draft)
             return draft.value
@@ -207,13 +196,13 @@ class Worker:
         to_end: bool,
     ) -> Reply:
         topic = self._transport.prefix + PROPOSALS
-        with tracing.sending(topic, watch.id, self.tenant, self.agent, op) as span, self._inbox.watching(watch):
+        with tracing.sending(topic, watch.id, self.tenant, self.agent, op) as span, self._replies.watching(watch):
             traceparent = tracing.traceparent()
             exchange = Exchange(
                 watch=watch,
                 request=request,
                 poll=self._encode_query("status", watch.id, watch.poll_token),
-                send=lambda value: self._line.send(value, self._credentials.sign(PROPOSALS, value, traceparent)),
+                send=lambda value: self._sender.send(value, self._credentials.sign(PROPOSALS, value, traceparent)),
                 now_ms=self._transport.now_ms,
                 started=started,
                 timeout=timeout,
@@ -226,25 +215,6 @@ class Worker:
 
     def _encode_query(self, op: Literal["status", "cancel"], id: str, token: str) -> bytes:
         return codec.encode(Query(op=op, id=id, tenant=self.tenant, agent=self.agent, request=token))
-
-
-def plan_of(steps: Sequence[Step]) -> list[Action]:
-    if not isinstance(steps, list | tuple):
-        raise Unreadable("`actions` must be a list of actions")
-    return [_action(step, f"actions[{index}]." if len(steps) > 1 else "") for index, step in enumerate(steps)]
-
-
-def _action(step: Step, path: str) -> Action:
-    args: Any
-    if isinstance(step, Action):
-        name, args = step.name, step.args
-    elif isinstance(step, Mapping) and "name" in step and step.keys() <= {"name", "args"}:
-        name, args = step["name"], step.get("args")
-    elif isinstance(step, tuple) and len(step) == 2:
-        name, args = step
-    else:
-        raise Unreadable('each action must be an `Action`, `(name, args)` or `{"name": ..., "args": ...}`')
-    return Action(name=name, args={} if args is None else values.plain(args, f"{path}args"))
 
 
 def _id(id: str) -> str:

@@ -1,8 +1,10 @@
 """The worker for code that is not async."""
 
+import asyncio
 import os
 import threading
 from collections.abc import Coroutine, Sequence
+from concurrent.futures import Future
 from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack
 
@@ -10,9 +12,9 @@ from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Reply
 from supervisor_stream.sdk.credentials import KeySource
-from supervisor_stream.sdk.loop_thread import LoopThread
 from supervisor_stream.sdk.transport import Transport
-from supervisor_stream.sdk.worker import PATIENCE_S, Options, Step, Worker
+from supervisor_stream.sdk.worker.proposals import Options, Step
+from supervisor_stream.sdk.worker.worker import PATIENCE_S, Worker
 
 T = TypeVar("T")
 
@@ -109,3 +111,25 @@ class BlockingWorker:
             return future.result()
         finally:
             future.cancel()  # after Ctrl-C, so that the proposal is not sent again
+
+
+class LoopThread:
+    """An event loop on a thread of its own."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self._loop = asyncio.new_event_loop()
+        self._finished = asyncio.Event()
+        self._thread = threading.Thread(target=self._main, name="supervisor-stream", daemon=True)
+        self._thread.start()
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def finish(self) -> None:
+        self._loop.call_soon_threadsafe(self._finished.set)
+        self._thread.join()
+
+    def _main(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._finished.wait())

@@ -14,7 +14,7 @@ import org.slf4j.LoggerFactory;
  *
  * <p>It is all rebuilt from the mark that goes with each commit, and by reading recent grants again.
  */
-final class Lane {
+final class PartitionState {
   private static final String FORMAT = "java-executor/1";
   private static final int MAX_RECENT = 50_000;
   // Grants from different processors may be this far out of order and not be mistaken for copies.
@@ -50,7 +50,7 @@ final class Lane {
   private boolean echoed;
   private long joinedMs;
 
-  Lane(OffsetAndMetadata committed, long logStart, long logEnd, long nowMs) {
+  PartitionState(OffsetAndMetadata committed, long logStart, long logEnd, long nowMs) {
     Mark mark = committed == null ? null : read(committed);
     life = new Life(UUID.randomUUID().toString(), committed == null ? Past.ASKING : Past.UNASKED);
     if (mark != null && committed.metadata().contains("\n")) {
@@ -60,7 +60,8 @@ final class Lane {
       // A new group and a deleted one look the same here. Only echoes tell them apart.
       start = new Mark(FORMAT, logStart, logStart, 0, logEnd, logEnd == 0 ? 0 : nowMs);
     } else if (mark == null || mark.offset > logEnd) {
-      LoggerFactory.getLogger(Lane.class).warn("An offset was reset: earlier grants will not run.");
+      LoggerFactory.getLogger(PartitionState.class)
+          .warn("An offset was reset: earlier grants will not run.");
       start = new Mark(FORMAT, logEnd, logEnd, nowMs, 0, 0);
     } else if (mark.recent < logStart) { // retention has removed grants that we would look for
       start = new Mark(FORMAT, mark.offset, logStart, mark.forgottenMs, mark.doubt, nowMs);

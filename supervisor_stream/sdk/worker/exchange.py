@@ -10,7 +10,7 @@ from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Reply
 from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.sdk.errors import Unavailable
-from supervisor_stream.sdk.replies import Watch
+from supervisor_stream.sdk.worker.link import Watch
 
 FIRST_RESEND_S = 2.0
 LONGEST_RESEND_S = 10.0

@@ -24,7 +24,7 @@ Past = Literal["unasked", "asking", "none", "some"]
 log = logging.getLogger(__name__)
 
 
-class Mark(msgspec.Struct, kw_only=True, omit_defaults=True):
+class CommitMark(msgspec.Struct, kw_only=True, omit_defaults=True):
     v: int
     offset: int
     frontier: int
@@ -41,9 +41,9 @@ class Mark(msgspec.Struct, kw_only=True, omit_defaults=True):
     doubt_ms: int = 0
     """A grant before the offset `doubt`, or decided by this time, may have run under a group since deleted."""
     group: str = ""
-    """A random name for this life of the consumer group."""
+    """A random name for the consumer group, which is new each time that the group is created."""
     past: Past = "unasked"
-    """Whether the group had an earlier life, which could have started the grants before `doubt`."""
+    """Whether a group of this name was deleted, which could have started the grants before `doubt`."""
 
     def commit(self) -> Commit:
         return Commit(self.offset, _LABEL + msgspec.json.encode(self).decode())
@@ -66,21 +66,23 @@ class Mark(msgspec.Struct, kw_only=True, omit_defaults=True):
         return mark if mark.offset == commit.offset else None
 
 
-def starting_mark(partition: int, committed: Commit | None, start: int, end: int, now_ms: int, new_name: str) -> Mark:
+def starting_mark(
+    partition: int, committed: Commit | None, start: int, end: int, now_ms: int, new_name: str
+) -> CommitMark:
     """What may be assumed of a partition, given the group's last commit and the log's bounds."""
     if committed is None:
         # A new group and a deleted one look the same here. Only the echoes of joins tell them apart.
-        mark = Mark(v=EACH_GRANT, offset=start, frontier=start, recent=start, doubt=end, group=new_name)
+        mark = CommitMark(v=EACH_GRANT, offset=start, frontier=start, recent=start, doubt=end, group=new_name)
         mark.doubt_ms, mark.past = now_ms if end else 0, "asking" if start < end else "unasked"
         return mark
-    found = Mark.of(committed)
+    found = CommitMark.of(committed)
     if found is None or found.frontier > end:
         log.warning(
             "The executor's offset on partition %d was reset, so no grant that is already there will be run. "
             "Any that had not run will end as `unknown`.",
             partition,
         )
-        return Mark(v=EACH_GRANT, offset=end, frontier=end, recent=end, forgotten_ms=now_ms - 1, group=new_name)
+        return CommitMark(v=EACH_GRANT, offset=end, frontier=end, recent=end, forgotten_ms=now_ms - 1, group=new_name)
     if found.recent < start:  # retention has removed grants that we would need to recognise
         found.recent, found.doubt_ms = start, now_ms
     found.group = found.group or new_name

@@ -1,4 +1,4 @@
-"""One grant's passage: verify it, run its handler, and report what happened.
+"""Running one grant: verify it, call its handler, and report what happened.
 
 Nothing here logs or reports an exception's text, which may quote an argument. Only `Failed` is taken at its word.
 """
@@ -7,10 +7,14 @@ import asyncio
 import contextvars
 import inspect
 import logging
+import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor as Threads
-from typing import Any
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -25,7 +29,7 @@ from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.sdk import tracing, values
 from supervisor_stream.sdk.credentials import Credentials
 from supervisor_stream.sdk.errors import Failed, InDoubt
-from supervisor_stream.sdk.lane import Ticket
+from supervisor_stream.sdk.executor.queue import QueuedGrant
 from supervisor_stream.sdk.transport import Delivery, ExecutorLink, OnFailure
 
 Handler = Callable[[Grant], Any]
@@ -41,6 +45,7 @@ _SPARE_STUCK = 1_000
 _MAX_ERROR_LENGTH = 2_000
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 class Postponed(Exception):
@@ -114,15 +119,15 @@ class Runner:
                 if isinstance(found, Recall | Joined):
                     yield found
 
-    async def execute(self, ticket: Ticket, objection: Objection) -> bool:
+    async def execute(self, entry: QueuedGrant, objection: Objection) -> bool:
         """Whether the grant is finished with: false if its outcome could not be delivered.
 
         `objection` is asked at the last moment before the handler starts.
         """
-        grant = ticket.grant
-        with tracing.continuing(ticket.traceparent), tracing.executing(grant) as span:
+        grant = entry.grant
+        with tracing.continuing(entry.traceparent), tracing.executing(grant) as span:
             traceparent = tracing.traceparent()
-            outcome = await self._outcome(ticket, objection, traceparent)
+            outcome = await self._outcome(entry, objection, traceparent)
             span.set_attribute("supervisor.status", outcome.status)
             if outcome.status != "succeeded":
                 tracing.mark_error(span, outcome.status)
@@ -144,10 +149,10 @@ class Runner:
         if self._credentials.signed and topics.run_partition(key, self._link.partitions) != partition:
             raise BadSignature("it is not on its run's partition, so the processor did not put it there")
 
-    async def _outcome(self, ticket: Ticket, objection: Objection, traceparent: str | None) -> Outcome:
-        grant = ticket.grant
+    async def _outcome(self, entry: QueuedGrant, objection: Objection, traceparent: str | None) -> Outcome:
+        grant = entry.grant
         overdue: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        call = asyncio.create_task(self._attempt(ticket, objection, overdue))
+        call = asyncio.create_task(self._attempt(entry, objection, overdue))
         try:
             await asyncio.wait([call, overdue], return_when=asyncio.FIRST_COMPLETED)
             error = f"The handler was still running at its timeout of {grant.timeout_ms / 1000:g} s."
@@ -162,14 +167,14 @@ class Runner:
         log.error("Step %d of %r is unknown. %s", grant.step, grant.id, error)
         return _outcome(grant, "unknown", error=error)
 
-    async def _attempt(self, ticket: Ticket, objection: Objection, overdue: asyncio.Future[None]) -> Outcome:
-        grant, loop = ticket.grant, asyncio.get_running_loop()
+    async def _attempt(self, entry: QueuedGrant, objection: Objection, overdue: asyncio.Future[None]) -> Outcome:
+        grant, loop = entry.grant, asyncio.get_running_loop()
         if outcome := await objection():
             return outcome
         if (handler := self._handlers.get(grant.action.name, self._handlers.get(None))) is None:
             error = f"The executor `{self._name}` has no handler for `{grant.action.name}`."
             log.error("%s", visible(error))
-            return _outcome(grant, "unknown" if ticket.redelivered else "failed", error=error)
+            return _outcome(grant, "unknown" if entry.redelivered else "failed", error=error)
         timer = loop.call_later(grant.timeout_ms / 1000, overdue.set_result, None)
         try:
             result = await self._call(handler, grant, timer.when())
@@ -269,3 +274,47 @@ def _encode(outcome: Outcome) -> bytes:
         cause = str(error) if isinstance(error, Unreadable) else f"converting it raised {type(error).__name__}"
     log.warning("The result of step %d of %r was left out.", outcome.step, outcome.id)
     return codec.encode(replace(outcome, result={"omitted": f"The result was left out, because {cause}."}))
+
+
+class DaemonThreads(Threads):
+    """Threads for blocking handlers. The standard pool's are joined at exit, so one that hung would prevent that.
+
+    Each call starts at once: on a thread that is idle, or else on a new one.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name, self._count = name, 0
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, name=f"{self._name}_{self._count}", daemon=True).start()
+            self._count += 1
+        future: Future[T] = Future()
+        self._calls.put((future, partial(fn, *args, **kwargs)))
+        return future
+
+    def shutdown(self, wait: bool = False, *, cancel_futures: bool = False) -> None:
+        """Never waits."""
+        for _ in range(self._count):
+            self._calls.put(None)
+
+    def _serve(self) -> None:
+        while self._serve_one():
+            pass
+
+    def _serve_one(self) -> bool:
+        if (call := self._calls.get()) is None:
+            return False
+        future, function = call
+        finish: Callable[[], None] | None = None
+        if future.set_running_or_notify_cancel():
+            try:
+                finish = partial(future.set_result, function())
+            except BaseException as error:
+                finish = partial(future.set_exception, error)
+        self._idle.release()  # first, or the caller's next call would make a needless thread
+        if finish:
+            finish()
+        return True

@@ -1,4 +1,4 @@
-"""The tools' side: run what the processor has granted, and report how it went."""
+"""`Executor`: its handlers, its start and its stop."""
 
 import asyncio
 import logging
@@ -11,12 +11,10 @@ from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import RESERVED_GROUPS
 from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_name
-from supervisor_stream.sdk.dispatcher import Dispatcher
-from supervisor_stream.sdk.joins import Joins
+from supervisor_stream.sdk.executor.dispatcher import Dispatcher, Joins
+from supervisor_stream.sdk.executor.runner import LAST_REPORT_S, DaemonThreads, Handler, Runner
 from supervisor_stream.sdk.kafka import KafkaTransport
-from supervisor_stream.sdk.runner import LAST_REPORT_S, Handler, Runner
 from supervisor_stream.sdk.signals import on_stop_signal
-from supervisor_stream.sdk.threads import DaemonThreads
 from supervisor_stream.sdk.transport import ExecutorLink, Transport
 from supervisor_stream.service import health
 

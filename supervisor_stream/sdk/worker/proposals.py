@@ -1,19 +1,60 @@
-"""A proposal's times, which keep it from running twice or after its worker has given up."""
+"""What goes into a proposal: its plan, and the times that keep it from running twice or too late."""
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any, TypedDict
 
 from msgspec.structs import replace
 
 from supervisor_stream.protocol import codec
+from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Proposal
+from supervisor_stream.protocol.records import Action, Proposal
 from supervisor_stream.protocol.times import from_ms, to_ms
+from supervisor_stream.sdk import values
+
+Step = Action | Mapping[str, Any] | tuple[str, Any]
+"""An `Action`, `{"name": ..., "args": ...}` or `(name, args)`."""
 
 _REMEMBERED_IDS = 10_000
 _UNDATED = timedelta(microseconds=1)
+
+
+class Options(TypedDict, total=False):
+    """What `call` and `propose` take besides the actions."""
+
+    id: str | None
+    """The same id with the same content gets the stored answer and runs nothing again. Default: a new UUID."""
+    run: str | None
+    branch: str | None
+    intent: str | None
+    context: Mapping[str, Any] | None
+    created_at: datetime | str | None
+    """When this id was first proposed. Pass it to resume. With none, your `id` is kept for `undated_retention`."""
+    timeout: float | None
+    """Seconds until `Unavailable`. By default, the worker's `patience` applies."""
+
+
+def plan_of(steps: Sequence[Step]) -> list[Action]:
+    if not isinstance(steps, list | tuple):
+        raise Unreadable("`actions` must be a list of actions")
+    return [_action(step, f"actions[{index}]." if len(steps) > 1 else "") for index, step in enumerate(steps)]
+
+
+def _action(step: Step, path: str) -> Action:
+    args: Any
+    if isinstance(step, Action):
+        name, args = step.name, step.args
+    elif isinstance(step, Mapping) and "name" in step and step.keys() <= {"name", "args"}:
+        name, args = step["name"], step.get("args")
+    elif isinstance(step, tuple) and len(step) == 2:
+        name, args = step
+    else:
+        raise Unreadable('each action must be an `Action`, `(name, args)` or `{"name": ..., "args": ...}`')
+    return Action(name=name, args={} if args is None else values.plain(args, f"{path}args"))
 
 
 def as_undated(created_at: datetime) -> datetime:
@@ -46,7 +87,7 @@ class FirstTimes:
 
 
 @dataclass(kw_only=True)
-class Draft:
+class ProposalDraft:
     """A proposal whose times may still be by the machine's clock. Every copy that is sent has the same ones."""
 
     proposal: Proposal

@@ -12,7 +12,7 @@ from supervisor_stream.protocol import headers
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Grant, Joined, Recall
 from supervisor_stream.protocol.times import to_ms
-from supervisor_stream.sdk.marks import EACH_GRANT, EACH_RUN, Mark
+from supervisor_stream.sdk.executor.commits import EACH_GRANT, EACH_RUN, CommitMark
 from supervisor_stream.sdk.transport import Commit, Delivery
 
 # Each run takes up to two numbers in the mark, and a broker allows 4,096 bytes by default.
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True, eq=False)
-class Ticket:
+class QueuedGrant:
     """A verified grant that is not finished with."""
 
     offset: int
@@ -50,11 +50,11 @@ class Ticket:
         return self.grant.tenant, self.grant.run
 
 
-class Lane:
+class GrantQueue:
     def __init__(
         self,
         partition: int,
-        mark: Mark,
+        mark: CommitMark,
         read: Callable[[int, Delivery, bool], Grant | Recall | Joined | None],
         *,
         at_least_once: bool,
@@ -62,17 +62,17 @@ class Lane:
         self.partition, self.group, self.past = partition, mark.group, mark.past
         self.position = mark.recent
         """The next offset to look at."""
-        self.open: OrderedDict[int, Ticket] = OrderedDict()
+        self.open: OrderedDict[int, QueuedGrant] = OrderedDict()
         self.open_bytes = 0
-        self.barred: dict[Ticket, None] = {}
-        """The open tickets that will never start, and are only to be reported."""
+        self.refused: dict[QueuedGrant, None] = {}
+        """The open grants that will never start, and are only to be reported."""
         self.committed: Commit | None = None
         self.paused = False
         self.joined_ms: int | None = None
         self.echoed = self.expects_echo = False
         self._start, self._read, self._at_least_once = mark, read, at_least_once
         self._frontier = mark.frontier
-        self._runs: dict[Run, OrderedDict[int, Ticket]] = {}
+        self._runs: dict[Run, OrderedDict[int, QueuedGrant]] = {}
         self._inherited = {mark.offset + n: False for n in mark.waiting}
         if at_least_once:
             self._inherited |= {mark.offset + n: True for n in mark.started}
@@ -107,7 +107,7 @@ class Lane:
         self._fetched = position
 
     def admit(self, now_ms: int, spare_bytes: int) -> None:
-        """Turn records into tickets while there is room. The first few need none of `spare_bytes`."""
+        """Verify records and queue their grants while there is room. The first few need none of `spare_bytes`."""
         limit_bytes = self.open_bytes + spare_bytes
         while self._backlog and (
             len(self.open) < MAX_RUNS
@@ -137,55 +137,55 @@ class Lane:
             self._recalls.update(dict.fromkeys(record.recalled, record))
         else:
             return
-        self.barred.update((each, None) for each in self.open.values() if not each.running and self._bars(each))
+        self.refused.update((each, None) for each in self.open.values() if not each.running and self._refuses(each))
 
-    def recall_of(self, ticket: Ticket) -> Recall | None:
-        return self._recalls.get(ticket.grant.idempotency_key)
+    def recall_of(self, entry: QueuedGrant) -> Recall | None:
+        return self._recalls.get(entry.grant.idempotency_key)
 
-    def never_started(self, ticket: Ticket) -> bool:
-        """Whether that is certain. Echoes vouch only for a grant that is still live, since they do not last."""
-        vouched = self.past == "none" and ticket.grant.echoes_joins and self.recall_of(ticket) is not None
-        return not ticket.redelivered and (vouched or not ticket.doubtful)
+    def never_started(self, entry: QueuedGrant) -> bool:
+        """Whether that is certain. Echoes prove it only of a grant that is still live, since they do not last."""
+        proven = self.past == "none" and entry.grant.echoes_joins and self.recall_of(entry) is not None
+        return not entry.redelivered and (proven or not entry.doubtful)
 
-    def ready(self) -> list[Ticket]:
+    def ready(self) -> list[QueuedGrant]:
         """The first grant of each run, if it could start, in the log's order."""
-        heads = (next(iter(queue.values())) for queue in self._runs.values())
-        found = [each for each in heads if not (each.running or each in self.barred or self.awaits_echo(each))]
+        heads = (next(iter(of_run.values())) for of_run in self._runs.values())
+        found = [each for each in heads if not (each.running or each in self.refused or self.awaits_echo(each))]
         return sorted(found, key=lambda each: each.offset)
 
-    def awaits_echo(self, ticket: Ticket) -> bool:
-        return self.past == "asking" and ticket.offset < self._start.doubt and ticket.grant.echoes_joins
+    def awaits_echo(self, entry: QueuedGrant) -> bool:
+        return self.past == "asking" and entry.offset < self._start.doubt and entry.grant.echoes_joins
 
-    def take(self, ticket: Ticket) -> None:
+    def take(self, entry: QueuedGrant) -> None:
         """The commit that takes it has succeeded."""
-        self._frontier, ticket.running = max(self._frontier, ticket.offset + 1), True
-        self.barred.pop(ticket, None)
-        if not self._keeps(ticket):
-            self.close(ticket)
+        self._frontier, entry.running = max(self._frontier, entry.offset + 1), True
+        self.refused.pop(entry, None)
+        if not self._keeps(entry):
+            self.close(entry)
 
-    def put_back(self, ticket: Ticket) -> None:
-        """Make an at-least-once ticket wait again."""
-        ticket.running = False
-        if ticket.offset in self.open and self._bars(ticket):
-            self.barred[ticket] = None
+    def put_back(self, entry: QueuedGrant) -> None:
+        """Make an at-least-once grant wait again."""
+        entry.running = False
+        if entry.offset in self.open and self._refuses(entry):
+            self.refused[entry] = None
 
-    def close(self, ticket: Ticket) -> None:
-        if self.open.pop(ticket.offset, None):
-            self.open_bytes -= ticket.size_bytes
-            del self._runs[ticket.run][ticket.offset]
-            if not self._runs[ticket.run]:
-                del self._runs[ticket.run]
+    def close(self, entry: QueuedGrant) -> None:
+        if self.open.pop(entry.offset, None):
+            self.open_bytes -= entry.size_bytes
+            del self._runs[entry.run][entry.offset]
+            if not self._runs[entry.run]:
+                del self._runs[entry.run]
 
-    def mark(self, taking: Collection[Ticket]) -> Commit:
-        """The commit that would let these tickets start."""
+    def mark(self, taking: Collection[QueuedGrant]) -> Commit:
+        """The commit that would let these grants start."""
         if not self.restored:
             return replace(self._start, past=self.past).commit()
 
-        def left(tickets: OrderedDict[int, Ticket]) -> Iterator[Ticket]:
-            return (each for each in tickets.values() if each not in taking or self._keeps(each))
+        def left(entries: OrderedDict[int, QueuedGrant]) -> Iterator[QueuedGrant]:
+            return (each for each in entries.values() if each not in taking or self._keeps(each))
 
-        def overtaken(tickets: OrderedDict[int, Ticket], most: int) -> list[Ticket]:
-            return list(islice(takewhile(lambda each: each.offset < frontier, left(tickets)), most))
+        def overtaken(entries: OrderedDict[int, QueuedGrant], most: int) -> list[QueuedGrant]:
+            return list(islice(takewhile(lambda each: each.offset < frontier, left(entries)), most))
 
         # The frontier moves no further than it must, so only grants that others have overtaken are listed.
         first = next(left(self.open), None)
@@ -195,10 +195,10 @@ class Lane:
         started = {each for each in listed if each.running or each.redelivered or each in taking}
         if len(listed) > MAX_LISTED:
             # Only a run's first can have started, and then its second stands for the rest.
-            queues = [overtaken(queue, 2) for queue in self._runs.values()]
-            started = {each for each in chain(*queues) if each.running or each.redelivered or each in taking}
+            firsts = [overtaken(of_run, 2) for of_run in self._runs.values()]
+            started = {each for each in chain(*firsts) if each.running or each.redelivered or each in taking}
             version = EACH_RUN
-            listed = [each for queue in queues for each in queue[: 2 if started.intersection(queue) else 1]]
+            listed = [each for of_run in firsts for each in of_run[: 2 if started.intersection(of_run) else 1]]
         recent, forgotten_ms = first.recent if first else self._recent_now(self.position)
         return replace(
             self._start,
@@ -212,12 +212,12 @@ class Lane:
             past=self.past,
         ).commit()
 
-    def _keeps(self, ticket: Ticket) -> bool:
+    def _keeps(self, entry: QueuedGrant) -> bool:
         """Whether it stays in the mark while it runs."""
-        return self._at_least_once and not self._bars(ticket)
+        return self._at_least_once and not self._refuses(entry)
 
-    def _bars(self, ticket: Ticket) -> bool:
-        return self.recall_of(ticket) is not None or (self.past == "some" and ticket.offset < self._start.doubt)
+    def _refuses(self, entry: QueuedGrant) -> bool:
+        return self.recall_of(entry) is not None or (self.past == "some" and entry.offset < self._start.doubt)
 
     def _recent_now(self, position: int) -> tuple[int, int]:
         return next(iter(self._recent.values()))[0] if self._recent else position, self._forgotten_ms
@@ -249,11 +249,11 @@ class Lane:
         if doubtful and expires_ms <= now_ms:
             return
         traceparent = headers.traceparent(dict(delivery.headers).get(headers.TRACEPARENT))
-        ticket = Ticket(offset, grant, traceparent, _size_bytes(delivery), recent, bool(redelivered), doubtful)
-        self.open[offset] = self._runs.setdefault(run, OrderedDict())[offset] = ticket
-        self.open_bytes += ticket.size_bytes
-        if self._bars(ticket):
-            self.barred[ticket] = None
+        entry = QueuedGrant(offset, grant, traceparent, _size_bytes(delivery), recent, bool(redelivered), doubtful)
+        self.open[offset] = self._runs.setdefault(run, OrderedDict())[offset] = entry
+        self.open_bytes += entry.size_bytes
+        if self._refuses(entry):
+            self.refused[entry] = None
 
     def _forget(self, now_ms: int) -> None:
         while self._recalls and to_ms(next(iter(self._recalls.values())).expires_at) + _DISORDER_MS <= now_ms:

@@ -1,0 +1,189 @@
+"""A worker's link to Kafka: sending, and telling each request's own answers from the rest of the replies partition.
+
+Nothing about an id is believed until a reply echoes the request's token, because an earlier one may be
+about another proposal that used the same id.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+
+from supervisor_stream.kafka.clock import steady_ms
+from supervisor_stream.protocol import codec
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.headers import Headers
+from supervisor_stream.protocol.records import Reply
+from supervisor_stream.protocol.topics import PROPOSALS
+from supervisor_stream.sdk.transport import Link, Transport
+
+# A machine's steady clock drifts by a few tenths of a second in this time.
+_TIME_HOLDS_MS = 3_600_000
+
+
+class _Address(msgspec.Struct, gc=False):
+    id: str
+    tenant: str
+    agent: str
+
+
+_read_address = msgspec.json.Decoder(_Address).decode
+_read_reply = codec.decoder(Reply).decode
+
+
+class Watch:
+    """What one request has heard."""
+
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self.token = secrets.token_hex(12)
+        self.poll_token = f"{self.token}.poll"
+        self.first: Reply | None = None
+        """The direct answer."""
+        self.latest: Reply | None = None
+        self.last_open: Reply | None = None
+        self.heard = 0
+        self.polled = False
+        """A poll was answered, and so was everything sent before it."""
+        self.failure: SupervisorError | None = None
+        self._changed = asyncio.Event()
+
+    def hear(self, reply: Reply) -> None:
+        latest = self.latest
+        if latest is None or latest.standalone:
+            # A resent copy may be accepted although the first was turned away.
+            if reply.request == self.token:
+                self.first = self.latest = reply
+            elif reply.request == self.poll_token:
+                self.polled = True
+            else:
+                return
+        elif not latest.final and (not reply.standalone or reply.request == self.poll_token):
+            self.latest = reply
+        else:
+            return
+        if self.latest is not None and not self.latest.final:
+            self.last_open = self.latest
+        self.heard += 1
+        self._changed.set()
+
+    def fail(self, failure: SupervisorError) -> None:
+        self.failure = failure
+        self._changed.set()
+
+    async def change(self, until: float) -> None:
+        """Wait for news, or for the event loop's clock to reach `until`."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(until):
+                await self._changed.wait()
+        self._changed.clear()
+
+
+class Replies:
+    """Hands one agent's replies to the requests that wait for them."""
+
+    def __init__(self, tenant: str, agent: str) -> None:
+        self._tenant, self._agent = tenant, agent
+        self._watches: dict[str, set[Watch]] = {}
+
+    @contextmanager
+    def watching(self, watch: Watch) -> Iterator[None]:
+        watches = self._watches.setdefault(watch.id, set())
+        watches.add(watch)
+        try:
+            yield
+        finally:
+            watches.discard(watch)
+            if not watches:
+                del self._watches[watch.id]
+
+    def deliver(self, value: bytes) -> None:
+        if not self._watches:
+            return
+        try:
+            address = _read_address(value)
+            if address.id not in self._watches or (address.tenant, address.agent) != (self._tenant, self._agent):
+                return
+            reply = _read_reply(value)
+        except (ValueError, RecursionError):
+            return
+        for watch in self._watches[reply.id]:
+            watch.hear(reply)
+
+    def fail(self, failure: SupervisorError) -> None:
+        for watches in self._watches.values():
+            for watch in watches:
+                watch.fail(failure)
+
+
+class Sender:
+    """Opens the link on first use, and again after it has failed."""
+
+    def __init__(self, transport: Transport, tenant: str, replies: Replies) -> None:
+        self._transport, self._tenant, self._replies = transport, tenant, replies
+        self._opening: asyncio.Task[Link] | None = None
+        self._broken = False
+        self._sent_ms = steady_ms()
+        self._learning = asyncio.Lock()
+
+    @property
+    def knows_time(self) -> bool:
+        return self._transport.knows_time and steady_ms() - self._sent_ms < _TIME_HOLDS_MS
+
+    async def learn_time(self, query: bytes, headers: Headers) -> None:
+        """The broker's answer to any write has its time. Calls that start together share one."""
+        link = await self.link()
+        async with self._learning:
+            if not self.knows_time:
+                await self._send(link, query, headers)
+
+    async def send(self, value: bytes, headers: Headers) -> None:
+        await self._send(await self.link(), value, headers)
+
+    async def _send(self, link: Link, value: bytes, headers: Headers) -> None:
+        await link.send(PROPOSALS, self._tenant, value, headers)
+        self._sent_ms = steady_ms()
+
+    async def link(self) -> Link:
+        opening = self._opening
+        if opening is not None and opening.get_loop() is not asyncio.get_running_loop():
+            if not opening.get_loop().is_closed():
+                raise SupervisorError(
+                    "This Worker is in use on another event loop.", fix="make one for each loop, or a BlockingWorker"
+                )
+            opening = None
+        if opening is None:
+            self._learning = asyncio.Lock()  # a lock belongs to one event loop
+        if opening is None or (opening.done() and (self._broken or _result(opening) is None)):
+            self._broken = False
+            opening = self._opening = asyncio.create_task(self._open(_result(opening) if opening else None))
+            opening.add_done_callback(_result)
+        if not opening.done():
+            await asyncio.wait([opening])  # it is shared, so one caller's cancellation must not reach it
+        if opening.cancelled():
+            raise SupervisorError("The worker was closed.")
+        return opening.result()
+
+    async def close(self) -> None:
+        opening, self._opening = self._opening, None
+        self._replies.fail(SupervisorError("The worker was closed."))
+        if opening is not None and not opening.get_loop().is_closed():
+            opening.cancel()
+            await asyncio.wait([opening])
+            if link := _result(opening):
+                await link.close()
+
+    async def _open(self, broken: Link | None) -> Link:
+        if broken is not None:
+            await broken.close()
+        return await self._transport.open_worker(self._tenant, self._replies.deliver, self._fail)
+
+    def _fail(self, failure: SupervisorError) -> None:
+        self._broken = True
+        self._replies.fail(failure)
+
+
+def _result(opening: asyncio.Task[Link]) -> Link | None:
+    return None if opening.cancelled() or opening.exception() else opening.result()
