@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperGroup, TyperOption
 from typer.exceptions import TyperException
 
+from supervisor_stream.cli import operate
 from supervisor_stream.cli.settings import CheckedCommand, variable_of
 from supervisor_stream.protocol.secret_text import without_random_text
 
@@ -27,12 +28,7 @@ COMMANDS = {
     "Serve": {"run": "run:run", "console": "console:console", "sidecar": "sidecar:sidecar", "mcp": "mcp:app"},
     "Review and intervene": {
         "review": "review:app",
-        "halt": "operate:halt",
-        "resume": "operate:resume",
-        "budgets": "operate:budgets",
-        "adjust": "operate:adjust",
-        "resolve": "operate:resolve",
-        "forget": "operate:forget",
+        **{command.__name__: f"operate:{command.__name__}" for command in operate.COMMANDS},
     },
     "See what happened": {"tail": "audit:tail", "explain": "audit:explain", "audit": "audit:app"},
     "Set up a cluster": {

@@ -1,4 +1,4 @@
-"""An operator's commands: `halt`, `resume`, `budgets`, `adjust`, `resolve` and `forget`."""
+"""An operator's commands. Each has its options here, and calls the console's API."""
 
 import shlex
 from typing import Annotated, Literal
@@ -235,3 +235,7 @@ def forget(
     if answer.result == "refused" and any(isinstance(part, str) and part.isdigit() for part in values):
         output.say(["note: the key was sent as text; if the policy's `per` gives a number, use --key-json"], aside=True)
     output.finish(answer, shlex.join(["--command-id", command_id]), as_json)
+
+
+COMMANDS = (halt, resume, budgets, adjust, resolve, forget)
+"""In the order of `--help`."""

@@ -6,21 +6,24 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-import msgspec
-from msgspec import Meta, Struct
+from pydantic import Field
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from supervisor_stream.protocol.commands import Command, Review, Selection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import is_glob, matches
-from supervisor_stream.protocol.records import EVERY_TENANT, Name
+from supervisor_stream.protocol.records import EVERY_TENANT
 from supervisor_stream.protocol.text import decode_text
+from supervisor_stream.service.models import Body, Name, validate
 
 log = logging.getLogger(__name__)
 
 Role = Literal["viewer", "reviewer", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
 """Each includes those before it."""
+_COMMAND_ROLES: dict[type[Command], Role] = {Review: "reviewer"}
+"""Every other command takes an operator."""
 _EXAMPLE = 'write `version: 1`, then under `roles:` lines like `- {who: ["group:ops"], role: operator, tenants: ["*"]}`'
 
 
@@ -32,11 +35,11 @@ class Denied(Exception):
         self.status, self.message = status, message
 
 
-class Assignment(Struct, frozen=True, forbid_unknown_fields=True):
-    who: Annotated[list[Name], Meta(min_length=1)]
+class Assignment(Body):
+    who: Annotated[list[Name], Field(min_length=1)]
     """People, `group:NAME`, `*@DOMAIN`, or `*` for everyone who can sign in."""
     role: Role
-    tenants: Annotated[list[Name], Meta(min_length=1)]
+    tenants: Annotated[list[Name], Field(min_length=1)]
 
     def includes(self, by: str, groups: list[str], *, public: bool) -> bool:
         def named(who: str) -> bool:
@@ -49,9 +52,9 @@ class Assignment(Struct, frozen=True, forbid_unknown_fields=True):
         return any(map(named, self.who))
 
 
-class _File(Struct, forbid_unknown_fields=True):
+class _AccessFile(Body):
     version: Literal[1]
-    roles: Annotated[list[Assignment], Meta(min_length=1)]
+    roles: Annotated[list[Assignment], Field(min_length=1)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +82,10 @@ class Person:
     def require(self, role: Role, tenant: str) -> None:
         if not self.may(role, tenant):
             raise self._lacks(role, "every tenant" if tenant == EVERY_TENANT else f"the tenant {tenant}")
+
+    def require_role_for(self, command: Command) -> None:
+        require = self.require_throughout if isinstance(command, Selection) else self.require
+        require(_COMMAND_ROLES.get(type(command), "operator"), command.tenant)
 
     def require_throughout(self, role: Role, glob: str) -> None:
         if glob != EVERY_TENANT and is_glob(glob) and not self.may_throughout(role, glob):
@@ -148,9 +155,11 @@ def overlap(pattern: str, glob: str) -> bool:
 def _read(path: Path) -> list[Assignment]:
     try:
         document = YAML(typ="safe", pure=True).load(decode_text(path.read_bytes()))
-        return msgspec.convert(document, _File).roles
+        return validate(_AccessFile, document).roles
     except OSError as error:
         raise SupervisorError(f"The access file {path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SupervisorError(f"The access file {path} is not UTF-8.", fix="save it as UTF-8") from None
     except MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         fix = 'put quotes round "*"' if "alias" in str(error.context) else _EXAMPLE

@@ -10,9 +10,11 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from supervisor_stream.console import api, auth, pages
+from supervisor_stream.console import api, auth
 from supervisor_stream.console.access import Denied
 from supervisor_stream.console.oidc import LOOPBACK_HOSTS
+from supervisor_stream.console.pages.routes import ROUTES
+from supervisor_stream.console.pages.signin import turn_down
 from supervisor_stream.console.service import Console
 
 _HEADERS = {
@@ -34,7 +36,7 @@ def build_app(console: Console) -> ASGIApp:
         Route("/healthz", _alive),
         Route("/readyz", _ready),
         Mount("/api/v1", routes=api.ROUTES),
-        *pages.ROUTES,
+        *ROUTES,
     ]
     app = Starlette(routes=routes, exception_handlers={Denied: _turn_down, HTTPException: _turn_down})
     app.state.console = console
@@ -84,7 +86,7 @@ async def _turn_down(request: Request, error: Exception) -> Response:
         )
     assert isinstance(error, Denied)
     if not request.url.path.startswith("/api/"):
-        return pages.turn_down(request, error)
+        return turn_down(request, error)
     response = api.json_response({"error": error.message}, error.status)
     if error.status == 401:
         response.headers["www-authenticate"] = "Bearer"

@@ -71,7 +71,7 @@ async def serve_locally(
         key=key,
         url=f"http://127.0.0.1:{listener.getsockname()[1]}",
         secret=key.secret if key else os.urandom(32),
-        access=Access([Assignment(["*"], "operator", ["*"])]),
+        access=Access([Assignment(who=["*"], role="operator", tenants=["*"])]),
         oidc=None,
         session_s=_LIFETIME_S,
         command_timeout_s=command_timeout_s,

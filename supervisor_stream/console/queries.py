@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Annotated, Literal, Self, TypeVar, get_args
 
 import msgspec
-from msgspec import Meta, Struct
+from pydantic import BaseModel, Field
 
 from supervisor_stream.console.access import Denied, Person, overlap
 from supervisor_stream.console.history import Event, History
@@ -28,9 +28,11 @@ from supervisor_stream.core.budgets import EXACT, key_for
 from supervisor_stream.core.entries import STATE_FORMAT, BudgetEntry, RunEntry
 from supervisor_stream.policy import parse_duration
 from supervisor_stream.policy.model import Window
+from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.globs import is_glob, selects
-from supervisor_stream.protocol.records import EVERY_TENANT, BudgetEffect, Name, Verdict
+from supervisor_stream.protocol.records import EVERY_TENANT, BudgetEffect, Verdict
 from supervisor_stream.protocol.times import from_ms
+from supervisor_stream.service.models import Name, validate
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -42,7 +44,9 @@ MAX_RANKED = 20_000
 """Ranking means decoding, so past this many matching keys a query has to be narrower."""
 
 
-class ListQuery(Struct, kw_only=True):
+class ListQuery(BaseModel):
+    """What an address asks for. Parameters that are empty or unknown are left out."""
+
     tenant: Name | None = None
     agent: str | None = None
     run: str | None = None
@@ -53,15 +57,15 @@ class ListQuery(Struct, kw_only=True):
     period: Literal["15m", "1h", "6h", "24h", "7d"] | None = None
     mine: bool = False
     whole: bool = False
-    q: Annotated[str, Meta(max_length=500)] = ""
-    offset: Annotated[int, Meta(ge=0)] = 0
-    limit: Annotated[int, Meta(ge=1, le=500)] = 50
+    q: Annotated[str, Field(max_length=500)] = ""
+    offset: Annotated[int, Field(ge=0)] = 0
+    limit: Annotated[int, Field(ge=1, le=500)] = 50
 
     @classmethod
     def read(cls, parameters: Mapping[str, str]) -> Self:
         try:
-            return msgspec.convert({name: value for name, value in parameters.items() if value}, cls, strict=False)
-        except msgspec.ValidationError as error:
+            return validate(cls, {name: value for name, value in parameters.items() if value})
+        except Unreadable as error:
             raise Denied(400, f"The query is not valid: {error}.") from None
 
     def tenants(self, person: Person) -> Callable[[str | None], bool]:

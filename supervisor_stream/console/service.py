@@ -26,7 +26,7 @@ from supervisor_stream.console.sending import TIMEOUT_S, send_command
 from supervisor_stream.console.sessions import Identity, Sessions
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import codec, topics
-from supervisor_stream.protocol.commands import Adjust, Command, Halt, Review, Selection
+from supervisor_stream.protocol.commands import Adjust, Command, Halt, Review
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Key
 from supervisor_stream.protocol.times import from_ms
@@ -152,10 +152,7 @@ class Console:
         except codec.Unreadable as cause:
             raise Denied(400, f"The command is invalid: {cause}.") from None
         command.created_at = from_ms(self.clock.now_ms())
-        if isinstance(command, Selection):
-            person.require_throughout("operator", command.tenant)
-        else:
-            person.require("reviewer" if isinstance(command, Review) else "operator", command.tenant)
+        person.require_role_for(command)
         if isinstance(command, Review):
             if command.digest is None:
                 raise Denied(400, "A review must give the `digest` of the escalation that was shown.")

@@ -14,7 +14,7 @@ from tests.support.kafka import wait_until
 
 
 def operator_of(*tenants):
-    return Access([Assignment(["*"], "operator", list(tenants))]).person("op", [])
+    return Access([Assignment(who=["*"], role="operator", tenants=list(tenants))]).person("op", [])
 
 
 def test_a_glob_halts_its_tenants_on_every_partition_and_no_others(deployment, tenant):

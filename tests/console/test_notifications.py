@@ -209,3 +209,15 @@ def test_a_bad_file_is_named_without_quoting_a_secret(write, monkeypatch, endpoi
     with pytest.raises(SupervisorError, match=complaint) as raised:
         load_endpoints(write(*endpoints))
     assert "private-part" not in str(raised.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same_or_says_how_to_save_it(write, encoding):
+    path = write("name: a, type: slack, url: 'http://a', tenants: [zoë]")
+    text = path.read_text().replace("\n", "\r\n")
+    path.write_bytes(text.encode(encoding))
+    assert load_endpoints(path)[0].tenants == ["zoë"]
+
+    path.write_bytes(text.encode("cp1252"))
+    with pytest.raises(SupervisorError, match="save it as UTF-8"):
+        load_endpoints(path)

@@ -59,7 +59,10 @@ def test_proof_of_one_address_is_no_proof_of_another():
 
 
 def test_everyone_in_the_access_file_is_not_everyone_with_a_google_account():
-    roles = [Assignment(["*"], "operator", ["*"]), Assignment(["*@Example.com", "bo@gmail.com"], "viewer", ["acme"])]
+    roles = [
+        Assignment(who=["*"], role="operator", tenants=["*"]),
+        Assignment(who=["*@Example.com", "bo@gmail.com"], role="viewer", tenants=["acme"]),
+    ]
     console = new_console(access=Access(roles), oidc=oidc.OidcSettings(GOOGLE["iss"], "client"))
 
     def admit(address, **more):

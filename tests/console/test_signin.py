@@ -230,3 +230,14 @@ def test_the_console_refuses_to_start_without_sign_in():
     done = subprocess.run([sys.executable, "-m", "supervisor_stream", "console"], capture_output=True, text=True)
     assert done.returncode == 2
     assert "does not start without sign-in" in done.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_access_file_saved_on_windows_reads_the_same_or_says_how_to_save_it(tmp_path, encoding):
+    path, text = tmp_path / "access.yaml", f"# Zoë's team\n{ACCESS}".replace("\n", "\r\n")
+    path.write_bytes(text.encode(encoding))
+    assert Access.load(path).person("root@example.com", []).may("operator", "*")
+
+    path.write_bytes(text.encode("cp1252"))
+    with pytest.raises(SupervisorError, match="save it as UTF-8"):
+        Access.load(path)

@@ -16,7 +16,7 @@ from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.times import from_ms
 from tests.console.deployment import POLICY, action, refund
 
-ACCESS = Access([Assignment(["*"], "operator", ["*"])])
+ACCESS = Access([Assignment(who=["*"], role="operator", tenants=["*"])])
 
 
 def new_console(connection=None, **settings):

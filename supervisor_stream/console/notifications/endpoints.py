@@ -7,42 +7,42 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import httpx
-import msgspec
-from msgspec import Meta, Struct
+from pydantic import Field
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from supervisor_stream.core.entries import ProposalEntry
+from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import matches
-from supervisor_stream.protocol.records import Name
 from supervisor_stream.protocol.secret_text import may_be_secret
 from supervisor_stream.protocol.text import decode_text
+from supervisor_stream.service.models import Body, Name, validate
 
 # Every endpoint's name and cursor must fit the 4,096 bytes that Kafka keeps beside an offset.
 _MAX_ENDPOINTS = 50
-_EndpointName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,40}\Z")]
-_Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")]
-_Patterns = Annotated[list[Name], Meta(min_length=1)]
+_EndpointName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,40}$")]
+_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+_Patterns = Annotated[list[Name], Field(min_length=1)]
 _MIN_SECRET_BYTES = 24  # as Standard Webhooks asks
 _NEW_SECRET = 'make one with `echo "whsec_$(openssl rand -base64 32)"`'
 _EXAMPLE = "write `version: 1`, then under `endpoints:` lines like `- {name: ops, type: slack, url_env: SLACK_URL}`"
 
 
-class _Listed(Struct, forbid_unknown_fields=True):
+class _ListedEndpoint(Body):
     name: _EndpointName
     type: Literal["slack", "webhook"]
     url: str | None = None
     url_env: _Variable | None = None
     secret_env: _Variable | None = None
-    events: Annotated[list[Literal["escalation", "unknown"]], Meta(min_length=1)] | None = None
+    events: Annotated[list[Literal["escalation", "unknown"]], Field(min_length=1)] | None = None
     queues: _Patterns | None = None
     tenants: _Patterns | None = None
 
 
-class _File(Struct, forbid_unknown_fields=True):
+class _NotificationsFile(Body):
     version: Literal[1]
-    endpoints: Annotated[list[_Listed], Meta(max_length=_MAX_ENDPOINTS)] = []
+    endpoints: Annotated[list[_ListedEndpoint], Field(max_length=_MAX_ENDPOINTS)] = []
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,10 +66,13 @@ class Endpoint:
 
 def load_endpoints(path: Path) -> list[Endpoint]:
     try:
-        listed = msgspec.convert(YAML(typ="safe", pure=True).load(decode_text(path.read_bytes())), _File).endpoints
+        document = YAML(typ="safe", pure=True).load(decode_text(path.read_bytes()))
+        listed = validate(_NotificationsFile, document).endpoints
     except OSError as error:
         raise SupervisorError(f"The notifications file {path} cannot be read: {error.strerror}.") from None
-    except msgspec.ValidationError as error:
+    except UnicodeDecodeError:
+        raise SupervisorError(f"The notifications file {path} is not UTF-8.", fix="save it as UTF-8") from None
+    except Unreadable as error:
         raise SupervisorError(f"The notifications file {path} is not valid: {error}.", fix=_EXAMPLE) from None
     except (YAMLError, ValueError) as error:
         line = f":{mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
@@ -86,7 +89,7 @@ def load_endpoints(path: Path) -> list[Endpoint]:
     return list(endpoints.values())
 
 
-def _endpoint(item: _Listed) -> Endpoint:
+def _endpoint(item: _ListedEndpoint) -> Endpoint:
     events = item.events or (["escalation"] if item.queues else ["escalation", "unknown"])
     if item.queues and "escalation" not in events:
         raise SupervisorError("has `queues`, but takes no escalations", fix="add `escalation` to its `events`")
@@ -94,7 +97,7 @@ def _endpoint(item: _Listed) -> Endpoint:
     return Endpoint(item.name, _url(item), _secret(item), item.tenants or ["*"], queues, "unknown" in events)
 
 
-def _url(item: _Listed) -> str:
+def _url(item: _ListedEndpoint) -> str:
     if (item.url is None) == (item.url_env is None):
         raise SupervisorError("needs one address", fix="give either `url` or `url_env`")
     text = _from_environment(item.url_env) if item.url_env else item.url or ""
@@ -107,7 +110,7 @@ def _url(item: _Listed) -> str:
     return text
 
 
-def _secret(item: _Listed) -> bytes | None:
+def _secret(item: _ListedEndpoint) -> bytes | None:
     if item.type == "slack":
         if item.secret_env:
             raise SupervisorError("has a secret, which Slack does not use", fix="remove `secret_env`")

@@ -43,7 +43,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
         "params": dict(request.query_params),
         **(_overview(console, person) if person else {}),
     }
-    return HTMLResponse(_templates.get_template(template).render(frame | values), status)
+    return HTMLResponse(TEMPLATES.get_template(template).render(frame | values), status)
 
 
 def pack(value: Any) -> str:
@@ -150,7 +150,7 @@ def _stacked(parts: dict[str, float], whole: float) -> list[Segment]:
     return segments
 
 
-_templates = Environment(
+TEMPLATES = Environment(
     loader=PackageLoader(__package__ or ""),
     autoescape=True,
     finalize=_finalize,
@@ -159,7 +159,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {
+TEMPLATES.filters |= {
     "marked": _marked,
     "time": _time,
     "amount": wording.amount,
@@ -170,7 +170,7 @@ _templates.filters |= {
     "ms_left": lambda at, now: to_ms(at) - to_ms(now),
     "pack": pack,
 }
-_templates.globals |= {
+TEMPLATES.globals |= {
     "address": _address,
     "proposal_path": proposal_path,
     "bar": _bar,

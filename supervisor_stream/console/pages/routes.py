@@ -1,48 +1,88 @@
-"""The pages that only list things."""
+"""Every page's address. A page that lists things is a `Section`: a row here, a function and a template."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 
 from supervisor_stream.console import proposals, queries
 from supervisor_stream.console.access import Person
-from supervisor_stream.console.pages.render import render, visitor
+from supervisor_stream.console.pages import operations, review, signin
+from supervisor_stream.console.pages.render import TEMPLATES, render, visitor
 from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.console.service import Console
 
-
-def _asked(request: Request) -> tuple[Console, Person, ListQuery]:
-    console, person = visitor(request)
-    console.require_ready()
-    return console, person, ListQuery.read(request.query_params)
+Values = dict[str, Any]
 
 
-async def inbox(request: Request) -> Response:
-    console, person, query = _asked(request)
+@dataclass(frozen=True, slots=True)
+class Section:
+    """A page in the menu, for anyone with a role."""
+
+    path: str
+    label: str
+    icon: str
+    """A symbol in static/icons.svg."""
+    template: str
+    values: Callable[[Console, Person, ListQuery], Values]
+    """What the template gets. It must hold only what the person may see: `ListQuery.tenants` is the test."""
+
+    async def show(self, request: Request) -> Response:
+        console, person = visitor(request)
+        console.require_ready()
+        return render(request, self.template, **self.values(console, person, ListQuery.read(request.query_params)))
+
+
+def _inbox(console: Console, person: Person, query: ListQuery) -> Values:
     sees = ListQuery().tenants(person)
     waiting = [entry for entry in console.mirror.escalations.values() if sees(entry.tenant)]
     queues = {quorum.queue for entry in waiting if entry.escalation for quorum in entry.escalation.quorums}
-    choices = {"tenants": sorted({entry.tenant for entry in waiting}), "queues": sorted(queues)}
-    return render(request, "inbox.html", page=proposals.inbox(console, person, query), **choices)
+    tenants = {entry.tenant for entry in waiting}
+    return {"page": proposals.inbox(console, person, query), "tenants": sorted(tenants), "queues": sorted(queues)}
 
 
-async def recent_decisions(request: Request) -> Response:
-    console, person, query = _asked(request)
-    page = queries.decisions(console.history, person, query, console.clock.now_ms())
-    return render(request, "decisions.html", page=page)
+def _decisions(console: Console, person: Person, query: ListQuery) -> Values:
+    return {"page": queries.decisions(console.history, person, query, console.clock.now_ms())}
 
 
-async def budget_keys(request: Request) -> Response:
-    console, person, query = _asked(request)
+def _budgets(console: Console, person: Person, query: ListQuery) -> Values:
     page = queries.budgets(console.mirror, person, query, console.clock.now_ms())
-    return render(request, "budgets.html", page=page, capped=page.total >= queries.MAX_RANKED)
+    return {"page": page, "capped": page.total >= queries.MAX_RANKED}
 
 
-async def unknown_steps(request: Request) -> Response:
-    console, person, query = _asked(request)
-    return render(request, "unknown.html", page=proposals.unknown_steps(console, person, query))
+def _unknown_steps(console: Console, person: Person, query: ListQuery) -> Values:
+    return {"page": proposals.unknown_steps(console, person, query)}
 
 
-async def halts_in_force(request: Request) -> Response:
-    console, person, query = _asked(request)
-    in_force = queries.halts(console.mirror, person, ListQuery(tenant=query.tenant, limit=500))
-    return render(request, "halts.html", halts=in_force, runs=queries.stopped_runs(console.mirror, person, query))
+def _halts(console: Console, person: Person, query: ListQuery) -> Values:
+    halts = queries.halts(console.mirror, person, ListQuery(tenant=query.tenant, limit=500))
+    return {"halts": halts, "runs": queries.stopped_runs(console.mirror, person, query)}
+
+
+SECTIONS = [
+    Section("/", "Inbox", "inbox", "inbox.html", _inbox),
+    Section("/decisions", "Decisions", "chart", "decisions.html", _decisions),
+    Section("/budgets", "Budgets", "gauge", "budgets.html", _budgets),
+    Section("/unknown", "Unknown", "question", "unknown.html", _unknown_steps),
+    Section("/halts", "Halts", "stop", "halts.html", _halts),
+]
+TEMPLATES.globals["sections"] = SECTIONS
+
+_FORM = ["GET", "POST"]
+ROUTES = [
+    *(Route(section.path, section.show) for section in SECTIONS),
+    Route("/proposal", review.proposal, methods=_FORM),
+    Route("/halt", operations.halt),
+    Route("/adjust", operations.adjust),
+    Route("/confirm", operations.confirm, methods=_FORM),
+    Route("/account", signin.account, methods=_FORM),
+    Route("/auth/login", signin.login),
+    Route("/auth/callback", signin.callback),
+    Route("/auth/local", signin.local),
+    Route("/auth/signed-out", signin.signed_out),
+    Mount("/static", StaticFiles(packages=[("supervisor_stream.console.pages", "static")])),
+]
