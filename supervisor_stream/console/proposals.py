@@ -4,9 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any
 
-import msgspec
 from msgspec.structs import asdict, replace
 
 from supervisor_stream.console.access import Denied, Person
@@ -18,9 +16,11 @@ from supervisor_stream.core import halts
 from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.core.quorums import assignment, may_review
 from supervisor_stream.core.sensitive import is_stand_in
-from supervisor_stream.protocol.codec import decoder, encode
+from supervisor_stream.protocol.audit import input_of
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.commands import Review
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Action, Approval
+from supervisor_stream.protocol.records import Action, Approval, Proposal
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.protocol.topics import home_partition
 from supervisor_stream.tools.audit import timeline
@@ -31,19 +31,6 @@ _RUN_SO_FAR = 20
 _SETTLE_S = 3
 _MAX_EVENTS = 200
 _SEARCH_TIMEOUT_S = 45
-
-
-class _Input(msgspec.Struct):
-    """What a proposal and a review's edit have to say about a plan."""
-
-    actions: list[Action] | None = None
-    decision: str | None = None
-    intent: str | None = None
-    branch: str | None = None
-    context: dict[str, Any] | None = None
-
-
-_read_input = decoder(_Input).decode
 
 
 def inbox(console: Console, person: Person, query: ListQuery) -> Page[Summary]:
@@ -208,13 +195,13 @@ def _recalled(console: Console, events: list[Event]) -> Detail:
     )
     actions: list[Action] = []
     for event in applied:
-        given = _read_input(event.input or b"{}")
-        if event.kind == "proposal":
+        given = input_of(event)
+        if isinstance(given, Proposal):
             found.intent, found.branch, found.context = given.intent, given.branch, given.context
-            actions = given.actions or []
+            actions = given.actions
         elif event.kind == "command" and not event.input:
             actions = []  # too large to have been kept, so it was an edit, and the first plan would mislead
-        elif given.decision == "approve" and given.actions and given.actions != actions:
+        elif isinstance(given, Review) and given.decision == "approve" and given.actions and given.actions != actions:
             actions, found.edited = given.actions, True
     found.actions = shown_actions(console, first.tenant, actions)
     return found

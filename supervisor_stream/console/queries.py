@@ -7,7 +7,6 @@ from functools import cache
 from itertools import islice
 from typing import Annotated, Literal, Self, TypeVar, get_args
 
-import msgspec
 from pydantic import BaseModel, Field
 
 from supervisor_stream.console.access import Denied, Person, overlap
@@ -28,7 +27,9 @@ from supervisor_stream.core.budgets import EXACT, key_for
 from supervisor_stream.core.entries import STATE_FORMAT, BudgetEntry, RunEntry
 from supervisor_stream.policy import parse_duration
 from supervisor_stream.policy.model import Window
+from supervisor_stream.protocol.audit import input_of
 from supervisor_stream.protocol.codec import Unreadable
+from supervisor_stream.protocol.commands import BaseCommand
 from supervisor_stream.protocol.globs import is_glob, selects
 from supervisor_stream.protocol.records import EVERY_TENANT, BudgetEffect, Verdict
 from supervisor_stream.protocol.times import from_ms
@@ -83,13 +84,9 @@ class ListQuery(BaseModel):
         return Page(items, len(matches), self.offset, self.limit)
 
 
-class _Author(msgspec.Struct):
-    by: str | None = None
-    comment: str | None = None
-
-
 def shown_event(event: Event) -> ShownEvent:
-    author = msgspec.json.decode(event.input, type=_Author) if event.kind == "command" and event.input else _Author()
+    given = input_of(event) if event.kind == "command" else None
+    by, comment = (given.by, given.comment) if isinstance(given, BaseCommand) else (None, None)
     return ShownEvent(
         at=from_ms(event.at_ms),
         kind=event.kind,
@@ -103,8 +100,8 @@ def shown_event(event: Event) -> ShownEvent:
         state=event.state,
         reason=event.reason,
         rules=list(event.rules),
-        by=author.by,
-        comment=author.comment,
+        by=by,
+        comment=comment,
     )
 
 

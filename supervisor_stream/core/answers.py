@@ -22,7 +22,7 @@ def _publish(ctx: Context, topic: str, record: Grant | Decision) -> None:
         ctx.send(topic, topics.run_partition(key, ctx.partitions), key, record)
 
 
-def grant(ctx: Context, entry: ProposalEntry, action: Action, spec: model.Action) -> None:
+def grant(ctx: Context, entry: ProposalEntry, action: Action, spec: model.ActionSpec) -> None:
     step = ctx.record.step = entry.step
     ctx.record.action = action.name
     record = Grant(

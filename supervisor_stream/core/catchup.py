@@ -12,30 +12,18 @@ from msgspec.structs import replace
 from supervisor_stream.core import repair
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.entries import PARTITION_KEY, POLICY_KEY, STATE_FORMAT, PartitionEntry, PolicyEntry
-from supervisor_stream.core.following import CannotFollow, Follower
+from supervisor_stream.core.following import AuditFollower, CannotFollow
 from supervisor_stream.core.sensitive import Vault
 from supervisor_stream.policy import parse_policy
-from supervisor_stream.protocol.audit import AUDIT_FORMAT, CHAIN_START, AuditRecord, link
+from supervisor_stream.protocol.audit import AUDIT_FORMAT, CHAIN_START, AuditRecord, Note, input_of, link
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Record
 from supervisor_stream.protocol.signatures import Notary
 from supervisor_stream.protocol.times import spell, to_ms
 
 _NO_POLICY = "# The stored policy was lost. This one blocks everything until a processor loads its own.\nversion: 1\n"
 _SOURCE = re.compile(r"(\w+)/\d+/(\d{1,19})")
 _read_record = decoder(AuditRecord).decode
-
-
-class _Note(Record, kw_only=True):
-    """What an earlier restore says of itself."""
-
-    note: str = ""
-    sha256: str | None = None
-    caught_up: bool | None = None
-    """None if it was made by a program that took an export as it was."""
-    moved: bool = False
-    offsets: dict[str, int] = {}
 
 
 def _head(value: bytes | None) -> PartitionEntry | None:
@@ -73,7 +61,7 @@ class CatchUp:
             self._start = decoder(PartitionEntry).decode(data.pop(PARTITION_KEY))
         self._seq, self._prev, self._at_ms = 0, CHAIN_START, 0
         self._doubt_ms = self._forgotten_ms = 0
-        self._follower = Follower(data, vault=vault.for_history(), partition=partition, partitions=partitions)
+        self._follower = AuditFollower(data, vault=vault.for_history(), partition=partition, partitions=partitions)
         self._policy_record: AuditRecord | None = None
         if (stored := self._follower.stored_policy) is not None:
             self._follower.load(parse_policy(stored.text, "the stored policy"), 0)
@@ -86,12 +74,15 @@ class CatchUp:
         """The next audit record, whose signature the caller has checked. They may begin long before the state."""
         try:
             record = _read_record(value)
-            note = decoder(_Note).decode(record.input) if record.kind == "note" else None
         except (ValueError, RecursionError):
             self.pass_over()
             return
         if record.v > AUDIT_FORMAT:
             raise SupervisorError(f"An audit record has format {record.v}.", fix="run the newer release that wrote it")
+        note = input_of(record) if record.kind == "note" else None
+        if record.kind == "note" and note is None:
+            self.pass_over()
+            return
         at_ms, linked = to_ms(record.at), (record.seq, record.prev) == (self._seq, self._prev)
         if record.partition != self._partition or not (linked or record.seq >= self._seq or at_ms > self._at_ms):
             self.pass_over()  # a copy of an earlier record
@@ -104,7 +95,7 @@ class CatchUp:
         self.reached |= record.prev == self._start.prev
         if source := _SOURCE.fullmatch(record.source or ""):
             self.offsets[source[1]] = int(source[2]) + 1
-        if note is not None:
+        if isinstance(note, Note):
             self._pass_note(record, note)
         elif self.reached or at_ms > self._start.now_ms:
             self._follow(record)
@@ -199,7 +190,7 @@ class CatchUp:
         if self._follower.stored_policy is None:
             self._follower.load(parse_policy(_NO_POLICY, "the stored policy"), 0)
 
-    def _pass_note(self, record: AuditRecord, note: _Note) -> None:
+    def _pass_note(self, record: AuditRecord, note: Note) -> None:
         """A restore that only lost or regained something can be passed. One that brought in a state cannot."""
         at_ms = to_ms(record.at)
         self.offsets |= note.offsets

@@ -22,7 +22,7 @@ _MAX_SHADOW_HOLDS = 100
 """More could make a plan's records too large, which would block it."""
 
 
-def enter(scope: Scope, action: Action, spec: model.Action, hidden: Sequence[str]) -> None:
+def enter(scope: Scope, action: Action, spec: model.ActionSpec, hidden: Sequence[str]) -> None:
     """Move a scope to one step."""
     args = action.args
     if spec.optional:
@@ -91,7 +91,7 @@ class Check:
         # The scope refers back to this check, and a cycle would leave both to the garbage collector.
         del self._scope.memory
 
-    def _action(self, action: Action, spec: model.Action) -> None:
+    def _action(self, action: Action, spec: model.ActionSpec) -> None:
         scope, step = self._scope, self._step
         hidden = self._plan.hidden[step] if self._plan.hidden else ()
         if not spec.listed and (default := self._ctx.policy.default) != "approve":
@@ -122,14 +122,14 @@ class Check:
         for memory, _ in spec.remember_result:
             self._remember(memory, None)
 
-    def _in_shadow(self, check: Callable[[Any], None], subject: model.Rule | model.Budget) -> None:
+    def _in_shadow(self, check: Callable[[Any], None], subject: model.Rule | model.BudgetSpec) -> None:
         """Shadow rules have their own step limit, or a costly one could make an enforced one fail."""
         scope = self._scope
         enforced_steps, scope.steps_left = scope.steps_left, self._shadow_steps
         check(subject)
         self._shadow_steps, scope.steps_left = scope.steps_left, enforced_steps
 
-    def _arguments(self, action: Action, spec: model.Action, hidden: Sequence[str]) -> bool:
+    def _arguments(self, action: Action, spec: model.ActionSpec, hidden: Sequence[str]) -> bool:
         problems = spec.check_args(action.args) if spec.check_args else []
         if stand_ins := [name for name in hidden if is_stand_in(action.args[name])]:
             problems = [problem for problem in problems if problem.argument not in stand_ins]
@@ -175,7 +175,7 @@ class Check:
             except ExpressionError:
                 continue  # the verdict stands, with no suggestion
 
-    def _budget(self, budget: model.Budget) -> None:
+    def _budget(self, budget: model.BudgetSpec) -> None:
         ctx, scope, tenant = self._ctx, self._scope, self._entry.tenant
         try:
             if not fires(budget, scope):
@@ -216,7 +216,7 @@ class Check:
         if cost > (free := allowed - spent - held):
             self._overspend(budget, cost, free, allowed)
 
-    def _room_for_key(self, budget: model.Budget) -> bool:
+    def _room_for_key(self, budget: model.BudgetSpec) -> bool:
         if self._new_keys[budget.shadow] < budgets.room_for_keys(self._ctx, self._entry.tenant, shadow=budget.shadow):
             self._new_keys[budget.shadow] += 1
             return True
@@ -224,7 +224,7 @@ class Check:
         self._object("capacity", "block", f"The tenant is at its cap of {most:,} budget keys.", source=budget)
         return False
 
-    def _overspend(self, budget: model.Budget, cost: Number, free: Number, limit: Number) -> None:
+    def _overspend(self, budget: model.BudgetSpec, cost: Number, free: Number, limit: Number) -> None:
         if budget.reason:
             reason = budget.reason.render(self._scope)
         else:
@@ -257,7 +257,7 @@ class Check:
     def _repair(self, argument: str, value: Any) -> None:
         self.repairs.append((self._step, model.ArgumentProblem(argument, "", "replace", value)))
 
-    def _fail(self, source: model.Rule | model.Budget, error: ExpressionError) -> None:
+    def _fail(self, source: model.Rule | model.BudgetSpec, error: ExpressionError) -> None:
         self._object(source.id, "block", failure(source, error), source=source)
 
     def _object(
@@ -266,7 +266,7 @@ class Check:
         verdict: model.Objection,
         reason: str,
         queue: str | None = None,
-        source: model.Rule | model.Budget | None = None,
+        source: model.Rule | model.BudgetSpec | None = None,
         overspend: Number | None = None,
     ) -> None:
         queue = queue if verdict == "escalate" else None

@@ -1,6 +1,7 @@
 """Applying people's commands once each, and acknowledging them on audit."""
 
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -20,7 +21,18 @@ from supervisor_stream.core.sensitive import is_stand_in, names_to_hide
 from supervisor_stream.policy.scope import ExpressionError
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode, fingerprint
-from supervisor_stream.protocol.commands import Adjust, BaseCommand, Command, Forget, Halt, Resolve, Resume, Review
+from supervisor_stream.protocol.commands import (
+    Adjust,
+    BaseCommand,
+    Command,
+    Forget,
+    Halt,
+    ProposalCommand,
+    Resolve,
+    Resume,
+    Review,
+    Selection,
+)
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS, MAX_REASON_LENGTH
 from supervisor_stream.protocol.records import EVERY_TENANT, Action
 from supervisor_stream.protocol.text import shorten
@@ -35,7 +47,7 @@ _CALENDAR_END_MS = 253_402_300_800_000  # the year 10000
 def command(ctx: Context, command: Command) -> None:
     record = ctx.record
     record.tenant, record.command = command.tenant, command.id
-    if isinstance(command, Review | Resolve):
+    if isinstance(command, ProposalCommand):
         record.id = command.proposal
     shown = command
     if isinstance(command, Review) and command.actions is not None:
@@ -98,21 +110,12 @@ def _hidden_edit(ctx: Context, command: Review, actions: list[Action]) -> list[A
 
 
 def _apply(ctx: Context, command: Command) -> str:
-    if isinstance(command, Halt):
-        return halts.halt(ctx, command)  # whatever its age: stopping is always safe
-    if command.created_at and not -MAX_CLOCK_SKEW_MS <= ctx.now_ms - to_ms(command.created_at) < REMEMBERED_MS:
+    age_ms = ctx.now_ms - to_ms(command.created_at) if command.created_at else 0
+    if not isinstance(command, Halt) and not -MAX_CLOCK_SKEW_MS <= age_ms < REMEMBERED_MS:  # stopping is always safe
         raise Refused("Its `created_at` is over a week old, or minutes ahead of the processor's clock.")
-    if isinstance(command, Resume):
-        return halts.resume(ctx, command)
-    if command.tenant == EVERY_TENANT:
+    if command.tenant == EVERY_TENANT and not isinstance(command, Selection):
         raise Refused("Only `halt` and `resume` take the tenant `*`.")
-    if isinstance(command, Review):
-        return reviews.review(ctx, command)
-    if isinstance(command, Resolve):
-        return outcomes.resolve(ctx, command)
-    if isinstance(command, Forget):
-        return memory.forget(ctx, command)
-    return adjust(ctx, command)
+    return HANDLERS[type(command)](ctx, command)
 
 
 def adjust(ctx: Context, command: Adjust) -> str:
@@ -143,3 +146,15 @@ def adjust(ctx: Context, command: Adjust) -> str:
     ctx.record.budgets.append(budgets.effect(entry, (entry.spent, entry.held), 0, None))
     reason = f"The limit of {budget.id} is changed by {budgets.spell(amount)} until {spell(until_ms)}."
     return reason if found else f"{reason} Nothing is spent or held under this key yet."
+
+
+HANDLERS: Mapping[type[BaseCommand], Callable[[Context, Any], str]] = {
+    Review: reviews.review,
+    Halt: halts.halt,
+    Resume: halts.resume,
+    Adjust: adjust,
+    Resolve: outcomes.resolve,
+    Forget: memory.forget,
+}
+"""Each applies one command and returns the reason for audit, or raises `Refused` before it has changed anything.
+A restore runs the same handlers for the commands that audit shows as applied."""

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from supervisor_stream.core.entries import PolicyEntry, ProposalEntry
 from supervisor_stream.core.messages import Output
 from supervisor_stream.core.sensitive import Vault
-from supervisor_stream.core.state import State, bounded
+from supervisor_stream.core.state import PartitionState, bounded
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.policy.scope import Scope
 from supervisor_stream.protocol.audit import AuditRecord
@@ -22,7 +22,7 @@ class Refused(Exception):
 
 @dataclass(slots=True)
 class Context:
-    state: State
+    state: PartitionState
     vault: Vault
     partition: int
     partitions: int

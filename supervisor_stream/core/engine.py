@@ -31,10 +31,10 @@ from supervisor_stream.core.entries import (
 )
 from supervisor_stream.core.messages import Batch, Input, Output
 from supervisor_stream.core.sensitive import Vault
-from supervisor_stream.core.state import COUNTED_STATES, MAX_STALE_TIMERS, State, TooLarge, bounded
+from supervisor_stream.core.state import COUNTED_STATES, MAX_STALE_TIMERS, PartitionState, TooLarge, bounded
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol import audit, headers, topics
-from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.audit import AuditRecord, PolicyText, Timer
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
@@ -67,7 +67,7 @@ class Engine:
         digest_optional: bool = False,
     ) -> None:
         """`data` is the restored state, which the engine takes over. No `notary` means no signatures."""
-        self.state = State({} if data is None else data)
+        self.state = PartitionState({} if data is None else data)
         self.notary = notary
         self._tracer = tracer
         self._ctx = Context(self.state, vault or Vault(b""), partition, partitions, digest_optional)
@@ -121,22 +121,45 @@ class Engine:
         self._keep(POLICY_KEY, entry)
         ctx.policy = policy
         ctx.stored_policy = self.stored_policy = entry
-        self._begin("policy", {"text": policy.text} | ({"written_ms": written_ms} if written_ms else {}))
+        self._begin("policy", PolicyText(text=policy.text, written_ms=written_ms or None))
         self._finish()
 
-    def handle(self, inputs: Sequence[Input], now_ms: int, *, recorded: AuditRecord | None = None) -> None:
-        """`recorded` is what came of a single input the first time, when history is run again."""
+    def handle(
+        self,
+        inputs: Sequence[Input],
+        now_ms: int,
+        should_stop: Callable[[], bool] = lambda: False,
+        *,
+        recorded: AuditRecord | None = None,
+    ) -> int:
+        """Handle inputs in order, asking `should_stop` after each. Returns how many were handled."""
         self._advance(now_ms)
         self._ctx.recorded = recorded
+        count = tried = 0
+
+        def admit_together(inputs: Sequence[Input]) -> None:
+            nonlocal tried
+            for item in inputs:
+                tried += 1
+                self._admit(item)
+                if should_stop():
+                    break
+            if tried > 1 and self._waiting_timer and self.state.is_changed(self._waiting_timer):
+                raise _TimerMoved
+
         with localcontext(EXACT):
             # Failures are rare, so the inputs share one overlay until one fails.
-            if self._can_share_overlay(inputs) and self._attempt(self._admit, inputs) is None:
-                return
-            for item in inputs:
-                if (error := self._attempt(self._admit, (item,))) is not None:
+            if self._can_share_overlay(inputs) and self._attempt(admit_together, inputs) is None:
+                return tried
+            for count, item in enumerate(inputs, 1):
+                if (error := self._attempt(self._admit, item)) is not None:
                     self._recover(item, error)
                 if self._waiting_timer is not None:
                     self._waiting_timer = self.state.first_due(self._ctx.now_ms)
+                # Stopping short of those that were just undone would have the next call try them in vain again.
+                if count >= tried and should_stop():
+                    break
+        return count
 
     def tick(self, now_ms: int, limit: int = TIMERS_PER_TICK) -> int:
         """Fire up to `limit` due timers, oldest first. Returns how many fired."""
@@ -217,13 +240,10 @@ class Engine:
             return error
         return None
 
-    def _admit(self, inputs: Sequence[Input]) -> None:
-        for item in inputs:
-            self._begin_input(item)
-            if intake.admit(self._ctx, item, self.notary):
-                self._finish()
-        if len(inputs) > 1 and self._waiting_timer and self.state.is_changed(self._waiting_timer):
-            raise _TimerMoved
+    def _admit(self, item: Input) -> None:
+        self._begin_input(item)
+        if intake.admit(self._ctx, item, self.notary):
+            self._finish()
 
     def _recover(self, item: Input, error: Exception) -> None:
         """Refuse an input that failed. An outcome tells what has already happened, so it is tried once more."""
@@ -236,7 +256,7 @@ class Engine:
         if item.topic == topics.OUTCOMES:
             cause = error if rule == "capacity" else f"the processor failed ({type(error).__name__})"
             self._ctx.setback = Finding(rule=rule, verdict="block", reason=f"The plan cannot go on: {cause}.")
-            again = self._attempt(self._admit, (item,))
+            again = self._attempt(self._admit, item)
             self._ctx.setback = None
             if again is None:
                 return
@@ -249,7 +269,7 @@ class Engine:
         entry = self.state.get(key, ProposalEntry)
         assert entry is not None
         escalated = entry.state == "escalated"
-        self._begin("timer", {"timer": "review" if escalated else "outcome", "count": 1})
+        self._begin("timer", Timer(timer="review" if escalated else "outcome", count=1))
         self._ctx.about(entry)
         (reviews.time_out if escalated else outcomes.time_out)(self._ctx, entry)
         self._finish()
@@ -270,7 +290,7 @@ class Engine:
 
     def _record_sweep(self, count: int) -> int:
         if count:
-            self._begin("timer", {"timer": "sweep", "count": count})
+            self._begin("timer", Timer(timer="sweep", count=count))
             self._finish()
         return 0
 
@@ -278,7 +298,7 @@ class Engine:
         self._begin("invalid")
         self._ctx.record.source = f"{item.topic}/{self._ctx.partition}/{item.offset}"
 
-    def _begin(self, kind: audit.Kind, details: dict[str, Any] | None = None) -> None:
+    def _begin(self, kind: audit.Kind, details: PolicyText | Timer | dict[str, Any] | None = None) -> None:
         ctx = self._ctx
         ctx.headers, ctx.traced = [], None
         ctx.record = AuditRecord(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from supervisor_stream.policy.cel import Expression, type_name
-from supervisor_stream.policy.model import Budget, Rule
+from supervisor_stream.policy.model import BudgetSpec, Rule
 from supervisor_stream.policy.scope import ExpressionError, Scope
 from supervisor_stream.protocol.audit import AuditRecord, Seen
 from supervisor_stream.protocol.limits import MAX_REASON_LENGTH
@@ -16,7 +16,7 @@ _ENFORCED_IN_SHADOW_MODE = frozenset({"halt", "action.risk"})
 _TOO_MANY = Finding(rule="capacity", verdict="block", reason=f"The plan raises more than {MAX_FINDINGS} objections.")
 
 
-def fires(source: Rule | Budget, scope: Scope) -> bool:
+def fires(source: Rule | BudgetSpec, scope: Scope) -> bool:
     """Raises `ExpressionError`."""
     if source.when is not None and (value := source.when.evaluate(scope)) is not True:
         if value is False:
@@ -29,7 +29,7 @@ def fires(source: Rule | Budget, scope: Scope) -> bool:
     return True
 
 
-def failure(source: Rule | Budget, error: ExpressionError) -> str:
+def failure(source: Rule | BudgetSpec, error: ExpressionError) -> str:
     kind = "rule" if isinstance(source, Rule) else "budget"
     return shorten(f"The {kind} {source.id} could not be checked: {error}.", 1_000)
 
@@ -85,10 +85,10 @@ class Findings:
         elif len(findings) == MAX_FINDINGS:
             findings.append(_TOO_MANY)  # nobody can overrule what was left out
 
-    def witness(self, source: Rule | Budget, step: int, scope: Scope) -> None:
+    def witness(self, source: Rule | BudgetSpec, step: int, scope: Scope) -> None:
         """Note the values behind a finding."""
         expressions: list[Expression | None] = [source.when, source.unless]
-        if isinstance(source, Budget):
+        if isinstance(source, BudgetSpec):
             expressions += [source.cost, source.limit]
         values = {}
         for expression in expressions:

@@ -18,7 +18,6 @@ from supervisor_stream.core import (
     endings,
     halts,
     lifecycle,
-    memory,
     outcomes,
     proposals,
     reviews,
@@ -29,30 +28,26 @@ from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.engine import EFFECTS_IF_TOO_LARGE, Engine
 from supervisor_stream.core.entries import PROPOSAL, Hold, ProposalEntry, key_of
 from supervisor_stream.core.findings import Findings
-from supervisor_stream.core.history import policy_text, policy_written_ms, timer_count
 from supervisor_stream.core.memory import MemoryFull, Recollection
-from supervisor_stream.core.messages import Input
 from supervisor_stream.core.quorums import may_review, same_person
-from supervisor_stream.core.reading import read
 from supervisor_stream.core.sensitive import SealBroken, plan_of, stored_plan
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Scope
-from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.audit import AuditRecord, PolicyText, Timer, input_of
 from supervisor_stream.protocol.codec import canonical
-from supervisor_stream.protocol.commands import Adjust, BaseCommand, Forget, Halt, Resolve, Resume, Review
-from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
+from supervisor_stream.protocol.commands import BaseCommand, Forget, Resolve, Resume, Review
 from supervisor_stream.protocol.records import OPEN_STATES, Approval, BudgetEffect, Outcome, Proposal, StepResult
 from supervisor_stream.protocol.times import to_ms
 
 M = TypeVar("M")
+_UNREADABLE = "its input is unreadable"
 
 
 class CannotFollow(Exception):
     """The record does not fit the state. The text is shown to every tenant, so it names none."""
 
 
-class Follower(Engine):
+class AuditFollower(Engine):
     """An engine that is told what was decided. It writes nothing: only its state is of use."""
 
     def follow(self, record: AuditRecord) -> None:
@@ -71,7 +66,8 @@ class Follower(Engine):
             raise error if isinstance(error, CannotFollow) else CannotFollow(f"it causes {type(error).__name__}")
 
     def _load(self, record: AuditRecord) -> None:
-        policy = parse_policy(policy_text(record), "a recorded policy")
+        given = _input(record, PolicyText)
+        policy = parse_policy(given.text, "a recorded policy")
         if (stored := self.stored_policy) is not None:
             # It was loaded, so nothing about the one before it may refuse it now.
             shapes = {
@@ -79,14 +75,16 @@ class Follower(Engine):
                 for name, window in stored.budgets.items()
                 if name not in policy.budgets or policy.budgets[name].shape == window.shape
             }
-            written_ms = policy_written_ms(record) or stored.written_ms
+            written_ms = given.written_ms or stored.written_ms
             self.stored_policy = replace(stored, hash="", budgets=shapes, written_ms=written_ms)
-        self.load(policy, 0, None if stored else policy_written_ms(record))
+        self.load(policy, 0, None if stored else given.written_ms)
 
     def _sweep(self, record: AuditRecord) -> Exception | None:
         """An open proposal's timer has a record of its own, so here it waits."""
         state, waiting, error = self.state, [], None
-        left = timer_count(record)
+        if not isinstance(given := input_of(record), Timer):
+            return CannotFollow(_UNREADABLE)
+        left = given.count
         while left > 0 and self._timer_due():
             if (timer := state.pop_timer()) is None:
                 continue
@@ -105,7 +103,7 @@ class Follower(Engine):
         self._begin(record.kind)
         ctx.record.written_at = record.written_at
         if record.kind == "proposal":
-            _proposal(ctx, record, _input(record, topics.PROPOSALS, Proposal))
+            _proposal(ctx, record, _input(record, Proposal))
         elif record.kind == "command":
             _command(ctx, record)
         elif record.kind == "invalid":
@@ -121,10 +119,10 @@ class Follower(Engine):
                 budgets.spend_at_least(self._ctx, record.tenant, effect)
 
 
-def _input(record: AuditRecord, topic: str, kind: type[M]) -> M:
-    message, _ = read(Input(topic, bytes(record.input)), signed=False, max_bytes=MAX_RECORD_BYTES)
-    assert isinstance(message, kind)
-    return message
+def _input(record: AuditRecord, kind: type[M]) -> M:
+    if not isinstance(given := input_of(record), kind):
+        raise CannotFollow(_UNREADABLE)
+    return given
 
 
 def _last_on_key(effects: list[BudgetEffect], effect: BudgetEffect) -> BudgetEffect:
@@ -203,7 +201,7 @@ def _failure(ctx: Context, record: AuditRecord) -> None:
 def _event(ctx: Context, record: AuditRecord) -> None:
     """An outcome, a cancellation, or an open proposal's timer."""
     if record.kind == "outcome":
-        outcome, entry = _input(record, topics.OUTCOMES, Outcome), _subject(ctx, record, "approved", "unknown")
+        outcome, entry = _input(record, Outcome), _subject(ctx, record, "approved", "unknown")
         _settle(ctx, record, entry, outcomes.result_of(entry, outcome), reported=True)
         return
     entry = _subject(ctx, record, *OPEN_STATES)
@@ -218,24 +216,22 @@ def _event(ctx: Context, record: AuditRecord) -> None:
 
 
 def _command(ctx: Context, record: AuditRecord) -> None:
-    command = _input(record, topics.COMMANDS, BaseCommand)
+    """`review` and `resolve` judge, so their results are taken from the record. Any other command is applied again."""
+    command = _input(record, BaseCommand)
     if record.repeated or (record.result != "applied" and commands.find(ctx, command)):
         return
     match command if record.result == "applied" else None:
-        case Halt() as halt:
-            halts.halt(ctx, halt)
-        case Resume() as resume:
-            with suppress(Refused):  # it may have lifted an earlier restore's halt
-                halts.resume(ctx, resume)
-        case Forget() as forget:
-            with suppress(Refused):
-                memory.forget(ctx, forget)
-        case Adjust() as adjust:
-            commands.adjust(ctx, adjust)
+        case None:
+            pass
         case Resolve(step=step, status=status):
             _settle(ctx, record, _subject(ctx, record, "unknown"), StepResult(step=step, status=status))
         case Review() as review:
             _review(ctx, record, _subject(ctx, record, "escalated"), review)
+        case Resume() | Forget():
+            with suppress(Refused):  # what it removed may not be here, such as an earlier restore's halt
+                commands.HANDLERS[type(command)](ctx, command)
+        case _:
+            commands.HANDLERS[type(command)](ctx, command)
     commands.keep(ctx, command, record)
 
 

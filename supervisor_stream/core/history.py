@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+
+from msgspec import structs
 
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.entries import PROPOSAL, ProposalEntry, key_of
@@ -10,10 +11,10 @@ from supervisor_stream.core.messages import Batch, Input
 from supervisor_stream.core.sensitive import Vault
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.audit import AuditRecord
-from supervisor_stream.protocol.codec import decoder, encode
+from supervisor_stream.protocol.audit import AuditRecord, PolicyText, Timer, input_of
+from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Record
+from supervisor_stream.protocol.records import Outcome
 from supervisor_stream.protocol.times import to_ms
 
 _TOPIC_OF_KIND = {
@@ -23,28 +24,6 @@ _TOPIC_OF_KIND = {
     "command": topics.COMMANDS,
     "outcome": topics.OUTCOMES,
 }
-
-
-class _Details(Record, kw_only=True):
-    text: str = ""
-    written_ms: int | None = None
-    count: int = 0
-
-
-_read_details = decoder(_Details).decode
-_read_object = decoder(dict[str, Any]).decode
-
-
-def policy_text(record: AuditRecord) -> str:
-    return _read_details(record.input).text
-
-
-def policy_written_ms(record: AuditRecord) -> int | None:
-    return _read_details(record.input).written_ms
-
-
-def timer_count(record: AuditRecord) -> int:
-    return _read_details(record.input).count
 
 
 class Rerun:
@@ -58,13 +37,13 @@ class Rerun:
 
     def apply(self, record: AuditRecord) -> Batch:
         """The last of the batch's records answers this one, if it is an input. Timers' records come before it."""
-        engine, at_ms = self.engine, to_ms(record.at)
+        engine, at_ms, given = self.engine, to_ms(record.at), input_of(record)
         if engine.stored_policy is None and record.kind != "policy":
             if self._first is None:
                 raise SupervisorError("The history does not start with a policy, so its beginning has expired.")
             engine.load(self._first, at_ms)
-        if record.kind == "timer":
-            left = timer_count(record)
+        if isinstance(given, Timer):
+            left = given.count
             while left > 0 and self._due_ms(at_ms) is not None:
                 left -= engine.tick(at_ms, left)
             return engine.take()
@@ -72,14 +51,14 @@ class Rerun:
         # None is due here under the recorded policy. Under another, its own timers fire, each on time.
         while not record.timers_waiting and (due_ms := self._due_ms(at_ms)) is not None:
             engine.tick(due_ms)
-        if record.kind == "policy":
-            engine.load(self._policy_for(policy_text(record)), at_ms)
+        if isinstance(given, PolicyText):
+            engine.load(self._policy_for(given.text), at_ms)
         elif topic := _TOPIC_OF_KIND.get(record.kind):
             written_ms = None if record.written_at is None else to_ms(record.written_at)
             engine.handle([Input(topic, bytes(record.input), written_ms=written_ms)], at_ms, recorded=record)
         batch = engine.take()
-        if record.kind == "outcome" and record.result == "applied" and batch.records[-1].result == "ignored":
-            self._report_without_key(record, batch)
+        if isinstance(given, Outcome) and record.result == "applied" and batch.records[-1].result == "ignored":
+            self._report_without_key(record, given, batch)
         return batch
 
     def proposal(self, tenant: str, id: str) -> ProposalEntry | None:
@@ -97,10 +76,10 @@ class Rerun:
         engine.load(policy, 0)
         return engine.take()
 
-    def _report_without_key(self, record: AuditRecord, batch: Batch) -> None:
+    def _report_without_key(self, record: AuditRecord, outcome: Outcome, batch: Batch) -> None:
         """A grant's key covers the hashes of sensitive arguments, so it differs if other arguments are sensitive."""
-        outcome = _read_object(record.input)
-        if outcome.pop("idempotency_key", None) is not None and batch.records[-1].state in ("approved", "unknown"):
+        if outcome.idempotency_key is not None and batch.records[-1].state in ("approved", "unknown"):
+            outcome = structs.replace(outcome, idempotency_key=None)
             self.engine.handle([Input(topics.OUTCOMES, encode(outcome))], self.engine.now_ms, recorded=record)
             again = self.engine.take()
             batch.changes |= again.changes

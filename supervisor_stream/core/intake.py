@@ -10,6 +10,7 @@ from supervisor_stream.core.entries import PROPOSAL, ProposalEntry, key_of
 from supervisor_stream.core.messages import Input, Output
 from supervisor_stream.core.reading import Message, claims_of, read
 from supervisor_stream.protocol import codec, headers, topics
+from supervisor_stream.protocol.audit import InvalidInput
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.commands import Halt, Selection
 from supervisor_stream.protocol.globs import is_glob, matches
@@ -81,7 +82,7 @@ def turn_away(
     record, value = ctx.record, item.value or b""
     claims = claims_of(value)
     record.kind, record.tenant = "invalid", claims.tenant
-    record.input = Raw(codec.encode({"sha256": hashlib.sha256(value).hexdigest(), "size_bytes": len(value)}))
+    record.input = Raw(codec.encode(InvalidInput(sha256=hashlib.sha256(value).hexdigest(), size_bytes=len(value))))
     finding = Finding(rule=rule, verdict="block", reason=reason)
     if item.topic == topics.COMMANDS:
         record.command = claims.id

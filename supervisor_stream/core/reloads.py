@@ -1,7 +1,7 @@
 """What must hold from one policy to the next."""
 
 from supervisor_stream.core.entries import STATE_FORMAT, PolicyEntry, WindowShape
-from supervisor_stream.policy.model import Budget, Policy
+from supervisor_stream.policy.model import BudgetSpec, Policy
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS, MAX_RECORD_BYTES
@@ -65,7 +65,7 @@ def _shorter_retention(stored: PolicyEntry, policy: Policy, now_ms: int) -> tupl
     return now_ms + MAX_CLOCK_SKEW_MS, min(stored.retention_ms, earlier[1]) if earlier else stored.retention_ms
 
 
-def _shape(budget: Budget) -> WindowShape:
+def _shape(budget: BudgetSpec) -> WindowShape:
     window = budget.window
     timezone = window.timezone.key if window.timezone else None
     return WindowShape(shape=budget.shape, kind=window.kind, length_ms=window.length_ms, timezone=timezone)

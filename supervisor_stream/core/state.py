@@ -67,7 +67,7 @@ def _tally(names: dict[str, dict[str, int]], tenant: str, name: str, change: int
             del names[tenant]
 
 
-class State:
+class PartitionState:
     def __init__(self, data: dict[bytes, bytes]) -> None:
         self.data = data
         self.changes: dict[bytes, bytes | None] = {}

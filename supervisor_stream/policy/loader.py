@@ -16,7 +16,7 @@ from supervisor_stream.policy.definitions import with_definitions_expanded
 from supervisor_stream.policy.diagnostics import Diagnostic, PolicyError, Report
 from supervisor_stream.policy.field_types import Section
 from supervisor_stream.policy.lint import lint, without_accepted
-from supervisor_stream.policy.model import Action, Budget, Capacity, Memory, Policy, Queue, Rule, Stop, Window
+from supervisor_stream.policy.model import ActionSpec, BudgetSpec, Capacity, Memory, Policy, Queue, Rule, Stop, Window
 from supervisor_stream.policy.parsed import ParsedPolicy
 from supervisor_stream.policy.references import check_references
 from supervisor_stream.policy.schema import DEFAULT_RETENTION_MS, POLICY
@@ -30,7 +30,7 @@ _MINUTE_MS = 60_000
 _HOUR_MS = 60 * _MINUTE_MS
 _DAY_MS = 24 * _HOUR_MS
 
-Judge = TypeVar("Judge", Rule, Budget)
+Judge = TypeVar("Judge", Rule, BudgetSpec)
 
 
 def parse_policy(text: str, name: str = "policy") -> Policy:
@@ -131,13 +131,13 @@ def _rule(section: Section) -> Rule:
     return Rule(**_shared(section), suggest={name: code.compiled for name, code in section.section("suggest").items()})
 
 
-def _budget(section: Section) -> Budget:
+def _budget(section: Section) -> BudgetSpec:
     per = tuple(code.compiled for code in section.get("per", ()))
     window = section.get("window", Window("never"))
     if not isinstance(window, Window):
         window = Window(window, timezone=section.get("timezone", ZoneInfo("UTC")))
     spelled = f"{window.length_ms}ms" if window.kind == "rolling" else f"{window.kind} {window.timezone or ''}".strip()
-    return Budget(
+    return BudgetSpec(
         **_shared(section),
         cost=_compiled(section, "cost") or compile_expression("1"),
         settle=_compiled(section, "settle"),
@@ -189,8 +189,8 @@ def _queue(name: str, section: Section) -> Queue:
 
 
 def _action_finder(
-    parsed: ParsedPolicy, rules: list[Rule], budgets: list[Budget], memories: Mapping[str, Memory]
-) -> Callable[[str], Action]:
+    parsed: ParsedPolicy, rules: list[Rule], budgets: list[BudgetSpec], memories: Mapping[str, Memory]
+) -> Callable[[str], ActionSpec]:
     stop = parsed.root.section("stop")
     listed = {name: _action(section, stop, memories, listed=True) for name, section in parsed.actions.items()}
     # A misspelt action still carries its password, so it hides whatever any listed action does.
@@ -201,7 +201,7 @@ def _action_finder(
     rules_of, budgets_of = _judge_finder(parsed.rules, rules), _judge_finder(parsed.budgets, budgets)
 
     @lru_cache(maxsize=CACHED_NAMES)
-    def find(name: str) -> Action:
+    def find(name: str) -> ActionSpec:
         entries = index.find(name)
         action = listed[entries[0]] if entries else unlisted
         return replace(
@@ -230,12 +230,12 @@ def _judge_finder(sections: list[Section], judges: list[Judge]) -> Callable[[str
     return find
 
 
-def _action(section: Section, stop: Section, memories: Mapping[str, Memory], *, listed: bool) -> Action:
+def _action(section: Section, stop: Section, memories: Mapping[str, Memory], *, listed: bool) -> ActionSpec:
     def remembered(key: str) -> tuple[tuple[Memory, Expression], ...]:
         return tuple((memories[name], code.compiled) for name, code in section.section(key).items())
 
     optional, sensitive, args = section.texts("optional"), section.texts("sensitive"), section.get("args")
-    return Action(
+    return ActionSpec(
         listed=listed,
         scopes=section.texts("scopes"),
         executor=section.get("executor", "default"),

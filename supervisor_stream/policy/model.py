@@ -35,7 +35,7 @@ class Window:
 
 
 @dataclass(frozen=True, slots=True)
-class Budget:
+class BudgetSpec:
     id: str
     when: Expression | None
     unless: Expression | None
@@ -71,7 +71,7 @@ class ArgumentProblem:
 
 
 @dataclass(frozen=True, slots=True)
-class Action:
+class ActionSpec:
     """Everything that applies to one action name. Rules and budgets are in file order, and only its own."""
 
     listed: bool
@@ -91,7 +91,7 @@ class Action:
     """The action's own, else the policy's."""
     stop_exempt: bool
     rules: tuple[Rule, ...]
-    budgets: tuple[Budget, ...]
+    budgets: tuple[BudgetSpec, ...]
     with_defaults: Callable[[dict[str, Any]], dict[str, Any]] | None
     """The arguments with each `default` filled in; the same object if none is needed. None where there is none."""
 
@@ -150,10 +150,10 @@ class Policy:
     queues: Mapping[str, Queue]
     """Always has `default`."""
     rules: Mapping[str, Rule]
-    budgets: Mapping[str, Budget]
+    budgets: Mapping[str, BudgetSpec]
     memories: Mapping[str, Memory]
     """Every memory, whether declared or only remembered into."""
-    action: Callable[[str], Action]
+    action: Callable[[str], ActionSpec]
     vars_of: Callable[[str], Mapping[str, Any]]
     """By tenant."""
     scopes_of: Callable[[str], list[str]]

@@ -195,7 +195,7 @@ class Session:
 
     async def _handle(self, inbox: Inbox, now: int) -> None:
         inputs, backlog = inbox.peek(_SLICE_INPUTS, _SLICE_BYTES), len(inbox.records) >= 2 * _SLICE_INPUTS
-        count, took_s = await self._slicer.judge(inputs, lambda some: self.engine.handle(some, now), backlog=backlog)
+        count, took_s = await self._slicer.judge(lambda stop: self.engine.handle(inputs, now, stop), backlog=backlog)
         self._raise_failure()
         inbox.drop(count)
         self._pending.inputs += count

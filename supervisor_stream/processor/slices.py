@@ -8,10 +8,9 @@ import asyncio
 import contextlib
 import gc
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 
-from supervisor_stream.core.messages import Input
 from supervisor_stream.service.background import off_loop
 
 _SLICE_S = 0.01
@@ -23,24 +22,8 @@ _SLOW_FOR = 100
 _SLOW_FOR_AT_MOST_S = 60.0
 _GIVING_WAY_POLL_S = 0.002
 
-
-class Slice(list[Input]):
-    """Inputs that end, as they are read, when the time is up. Those that are left in it have been read.
-
-    What an input costs is known only afterwards, and handing the engine one at a time would cost throughput.
-    So whoever reads it must not read it again after acting on it.
-    """
-
-    def __init__(self, inputs: Iterable[Input], length_s: float) -> None:
-        super().__init__(inputs)
-        self._length_s = length_s
-
-    def __iter__(self) -> Iterator[Input]:
-        ends_at = time.thread_time() + self._length_s
-        for count, item in enumerate(super().__iter__(), 1):
-            yield item
-            if time.thread_time() >= ends_at:
-                del self[count:]
+Handle = Callable[[Callable[[], bool]], int]
+"""Judges inputs until the function that it is given says to stop, and returns how many it judged."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,22 +66,23 @@ class Slicer:
             finally:
                 self._has_thread = False
 
-    async def judge(self, inputs: list[Input], handle: Callable[[Slice], None], *, backlog: bool) -> tuple[int, float]:
-        """Within a `turn`, `handle` the first of `inputs`, at least one. Returns how many, and their CPU time."""
-        some = Slice(inputs, _GIVING_WAY_SLICE_S if backlog and self._others_commit else _SLICE_S)
+    async def judge(self, handle: Handle, *, backlog: bool) -> tuple[int, float]:
+        """Within a `turn`, `handle` inputs for one slice. Returns how many, and their CPU time."""
+        length_s = _GIVING_WAY_SLICE_S if backlog and self._others_commit else _SLICE_S
 
-        def timed() -> float:
+        def timed() -> tuple[int, float]:
             began = time.thread_time()
-            handle(some)
-            return time.thread_time() - began
+            ends_at = began + length_s
+            return handle(lambda: time.thread_time() >= ends_at), time.thread_time() - began
 
         collections = gc.get_count()[1:]
-        self._last_s = took_s = await off_loop(timed) if self._has_thread else timed()
+        count, took_s = await off_loop(timed) if self._has_thread else timed()
+        self._last_s = took_s
         # Collecting garbage takes long in a large state, and is no input's doing.
         if took_s >= _SLOW_SLICE_S and collections == gc.get_count()[1:]:
             slow_until = time.monotonic() + min(_SLOW_FOR * took_s, _SLOW_FOR_AT_MOST_S)
             self._slow_until = max(self._slow_until, slow_until)
-        return len(some), took_s
+        return count, took_s
 
     @property
     def _others_commit(self) -> bool:

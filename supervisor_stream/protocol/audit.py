@@ -1,15 +1,28 @@
-"""The audit record, and the chain that links a partition's records.
+"""The audit record, the inputs that it holds, and the chain that links a partition's records.
 
 Each record names the SHA-256 of the exact bytes of the one before it. The last record of each transaction
-is signed, which vouches for every record before it.
+is signed, so its signature covers every record before it too.
 """
 
 import hashlib
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from msgspec import Raw, field
 
-from supervisor_stream.protocol.records import BudgetEffect, Finding, Record, State, Suggestion, Time, Verdict
+from supervisor_stream.protocol.codec import decoder
+from supervisor_stream.protocol.commands import Command
+from supervisor_stream.protocol.records import (
+    BudgetEffect,
+    Finding,
+    Outcome,
+    Proposal,
+    Query,
+    Record,
+    State,
+    Suggestion,
+    Time,
+    Verdict,
+)
 
 AUDIT_FORMAT = 1
 CHAIN_START = "0" * 64
@@ -98,8 +111,7 @@ class AuditRecord(Record, kw_only=True):
     key: str | None = None
     """The name of the key that signed the input."""
     input: Raw = field(default_factory=Raw(b"null").copy)
-    """The input with `sensitive` arguments hashed. For `invalid`: `sha256` and `size_bytes`. For `policy`:
-    `text`. For `timer`: `timer` (`review`, `outcome` or `sweep`) and `count`."""
+    """The input with `sensitive` arguments hashed. It stays bytes until `input_of` is asked for it."""
     written_at: Time | None = None
     """When the broker took a command, which is what a deadline goes by."""
     timers_waiting: bool = False
@@ -132,3 +144,69 @@ class AuditRecord(Record, kw_only=True):
     """The `traceparent` that this record continues."""
     traceparent: str | None = None
     """The processor's own span for this record, if it traces."""
+
+
+class InvalidInput(Record, kw_only=True):
+    """All that is kept of an input that was turned away, since it may hold secrets."""
+
+    sha256: str
+    size_bytes: int
+
+
+class Timer(Record, kw_only=True):
+    """A review or an outcome did not come in time, or `count` expired entries were swept away."""
+
+    timer: Literal["review", "outcome", "sweep"]
+    count: int
+
+
+class PolicyText(Record, kw_only=True):
+    text: str
+    written_ms: int | None = None
+    """When its file was last written."""
+
+
+class Note(Record, kw_only=True):
+    """What a restore says of itself. Its other fields are only for people to read."""
+
+    note: str = ""
+    sha256: str | None = None
+    """Of the export that was imported."""
+    caught_up: bool | None = None
+    """None if it was made by a program that took an export as it was."""
+    moved: bool = False
+    offsets: dict[str, int] = {}
+
+
+AuditInput = Proposal | Query | Command | Outcome | InvalidInput | Timer | PolicyText | Note
+
+_INPUT_TYPES: dict[Kind, Any] = {
+    "proposal": Proposal,
+    "status": Query,
+    "cancel": Query,
+    "command": Command,
+    "outcome": Outcome,
+    "invalid": InvalidInput,
+    "timer": Timer,
+    "policy": PolicyText,
+    "note": Note,
+}
+_DECODE_INPUT = {str(kind): decoder(input_type).decode for kind, input_type in _INPUT_TYPES.items()}
+
+
+class HasInput(Protocol):
+    """An audit record, or a reader's shorter copy of one."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def input(self) -> Raw | bytes: ...
+
+
+def input_of(record: HasInput) -> AuditInput | None:
+    """The input, as the record's `kind` says to read it. None if it was left out, or only a newer release knows it."""
+    try:
+        given: AuditInput = _DECODE_INPUT[record.kind](record.input)
+    except (KeyError, ValueError, RecursionError):
+        return None
+    return given

@@ -1,11 +1,22 @@
-"""What people send on `commands`."""
+"""What people send on `commands`, and the words in which each is shown.
 
-from typing import Annotated, Any, Literal
+A new command is a record here, named in `Command`, and a handler in `core.commands.HANDLERS`.
+"""
+
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from msgspec import Meta
 
 from supervisor_stream.protocol.limits import MAX_COMMENT_LENGTH
 from supervisor_stream.protocol.records import Actions, Amount, Name, Record, Step, Time
+
+
+class Confirmation(NamedTuple):
+    """What a person reads before sending a command."""
+
+    question: str
+    effect: str
+    button: str
 
 
 # Unknown fields are refused here: a misspelt `actions` would approve the unchanged plan.
@@ -18,16 +29,38 @@ class BaseCommand(Record, kw_only=True, tag_field="type", forbid_unknown_fields=
     """If given, the command is refused once it is too old for its id to be remembered."""
     groups: list[Name] = []
 
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
 
-class Review(BaseCommand, kw_only=True, tag="review"):
-    """A vote on an escalation."""
+    @property
+    def summary(self) -> str:
+        """What follows the person's name in a proposal's timeline."""
+        return f"sent `{self.type}`"
+
+    @property
+    def confirmation(self) -> Confirmation:
+        return Confirmation(f"Send `{self.type}`?", self.__doc__ or "", self.type.capitalize())
+
+
+class ProposalCommand(BaseCommand, kw_only=True):
+    """A command about one proposal, in whose timeline it is shown."""
 
     proposal: Name
+
+
+class Review(ProposalCommand, kw_only=True, tag="review"):
+    """A vote on an escalation."""
+
     digest: Name | None = None
     """Of the escalation that the reviewer saw. Only `replay` lets it be left out."""
     decision: Literal["approve", "reject", "revise"]
     actions: Actions | None = None
     """The plan with other arguments or fewer steps."""
+
+    @property
+    def summary(self) -> str:
+        return f"reviewed ({self.decision})"
 
 
 class Selection(BaseCommand, kw_only=True):
@@ -41,12 +74,30 @@ class Selection(BaseCommand, kw_only=True):
 class Halt(Selection, kw_only=True, tag="halt"):
     """Blocks matching proposals and unreleased steps, recalls matching grants and freezes matching escalations."""
 
+    @property
+    def confirmation(self) -> Confirmation:
+        effect = (
+            "Matching proposals and unreleased steps are blocked, grants are recalled and escalations are frozen. "
+            "An action that has already started runs on."
+        )
+        return Confirmation("Halt these agents?", effect, "Halt now")
+
 
 class Resume(Selection, kw_only=True, tag="resume"):
     """Lifts the halt with the same selector, or restarts a stopped run."""
 
     only: Literal["halt", "run"] | None = None
     """Which of the two to do, where a run may be both halted and stopped."""
+
+    @property
+    def confirmation(self) -> Confirmation:
+        if self.only == "run":
+            effect = "It gets fresh counters and keeps its memories. No halt is lifted."
+            return Confirmation("Restart this run?", effect, "Restart")
+        of_run = "A stopped run stays stopped."
+        if self.run and not self.only:
+            of_run = "If it names a stopped run, that run restarts with fresh counters."
+        return Confirmation("Resume?", f"This lifts the halt with exactly this selector. {of_run}", "Resume")
 
 
 class Adjust(BaseCommand, kw_only=True, tag="adjust"):
@@ -57,13 +108,29 @@ class Adjust(BaseCommand, kw_only=True, tag="adjust"):
     amount: Amount
     until: Time
 
+    @property
+    def confirmation(self) -> Confirmation:
+        effect = "The limit goes back by itself when the time is up."
+        return Confirmation("Adjust this budget?", effect, "Adjust the limit")
 
-class Resolve(BaseCommand, kw_only=True, tag="resolve"):
+
+class Resolve(ProposalCommand, kw_only=True, tag="resolve"):
     """An operator's word on a step that is `unknown`."""
 
-    proposal: Name
     step: Step
     status: Literal["succeeded", "failed", "expired"]
+
+    @property
+    def summary(self) -> str:
+        return f"reported step {self.step} {self.status}"
+
+    @property
+    def confirmation(self) -> Confirmation:
+        effect = (
+            "Its cost stays charged if it succeeded, and is released otherwise. "
+            "The plan does not restart, and this cannot be undone."
+        )
+        return Confirmation("Resolve this step?", effect, "Resolve")
 
 
 class Forget(BaseCommand, kw_only=True, tag="forget"):
@@ -75,3 +142,4 @@ class Forget(BaseCommand, kw_only=True, tag="forget"):
 
 
 Command = Review | Halt | Resume | Adjust | Resolve | Forget
+COMMAND_TYPES: dict[str, type[BaseCommand]] = {kind.__struct_config__.tag: kind for kind in get_args(Command)}

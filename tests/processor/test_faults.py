@@ -176,9 +176,9 @@ import time
 from supervisor_stream.core.engine import Engine
 handle = Engine.handle
 
-def slow(self, inputs, now_ms):
+def slow(self, inputs, now_ms, should_stop):
     time.sleep(0.002 * len(inputs))
-    handle(self, inputs, now_ms)
+    return handle(self, inputs, now_ms, should_stop)
 
 Engine.handle = slow
 """

@@ -6,7 +6,7 @@ import time
 from supervisor_stream.core import Engine
 from supervisor_stream.core.messages import Input
 from supervisor_stream.policy import parse_policy
-from supervisor_stream.processor.slices import Slice, Slicer, Turns
+from supervisor_stream.processor.slices import Slicer, Turns
 from supervisor_stream.protocol.codec import encode
 from tests.processor.story import policy, proposal
 
@@ -17,30 +17,35 @@ def burn(seconds):
         pass
 
 
-def test_the_engine_judges_exactly_what_is_left_in_a_slice_whose_time_ran_out():
+def test_the_engine_stops_when_it_is_told_to_and_says_how_many_it_judged():
     engine = Engine()
     engine.load(parse_policy(policy()), 1)
     engine.take()
-    some = Slice([Input("proposals", encode(proposal(f"p{n}"))) for n in range(5)], 0)
-    engine.handle(some, 1)
+    inputs = [Input("proposals", encode(proposal(f"p{n}"))) for n in range(5)]
+    assert engine.handle(inputs, 1, lambda: True) == 1
     assert [record.id for record in engine.take().records] == ["p0"]
-    assert len(some) == 1
+    assert engine.handle(inputs[1:], 1) == 4
 
 
 async def test_slow_partitions_judge_one_input_at_a_time_in_turns():
     turns, order = Turns(), []
 
     async def judge_four(partition):
-        def handle(some):
-            for _ in some:
+        def handle(should_stop):
+            count = 0
+            while count < 100:
+                count += 1
                 order.append(partition)
                 burn(0.03)
                 order.append(partition)
+                if should_stop():
+                    break
+            return count
 
         slicer = Slicer(turns, partition)
         for _ in range(4):
             async with slicer.turn():
-                count, _ = await slicer.judge([Input("proposals", b"")] * 100, handle, backlog=False)
+                count, _ = await slicer.judge(handle, backlog=False)
             assert count == 1
             await asyncio.sleep(0)
 

@@ -56,9 +56,9 @@ def test_a_senders_timestamp_is_never_taken_for_the_brokers(make_connection, sta
     from supervisor_stream.core.engine import Engine
     handle = Engine.handle
 
-    def telling(self, inputs, now_ms):
+    def telling(self, inputs, now_ms, should_stop):
         print(inputs[0].topic, "written at", inputs[0].written_ms, flush=True)
-        handle(self, inputs, now_ms)
+        return handle(self, inputs, now_ms, should_stop)
 
     Engine.handle = telling
     """

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from supervisor_stream.core import Engine, Input
 from supervisor_stream.core.catchup import CatchUp
 from supervisor_stream.core.reloads import OlderPolicy
-from supervisor_stream.core.state import State
+from supervisor_stream.core.state import PartitionState
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from tests.simulation.policies import compiled
@@ -99,7 +99,7 @@ class Partition:
         require(False, "spend survives reloads", "a budget's window was changed under the same id")
 
     def compare_with_restored(self):
-        live, fresh = self.engine.state, State(dict(self.stored))
+        live, fresh = self.engine.state, PartitionState(dict(self.stored))
         require(dict(live.counts) == dict(fresh.counts), "restores alike", live.counts, fresh.counts)
         require(live.escalated == fresh.escalated, "restores alike", "open escalations")
         require(live._approved == fresh._approved, "restores alike", "open grants")

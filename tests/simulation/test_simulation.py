@@ -15,8 +15,8 @@ import pytest
 from supervisor_stream.core import answers, budgets, capacity, endings, halts, lifecycle, proposals, reviews, sensitive
 from supervisor_stream.core.check import Check
 from supervisor_stream.core.engine import Engine
-from supervisor_stream.core.following import Follower
-from supervisor_stream.core.state import State
+from supervisor_stream.core.following import AuditFollower
+from supervisor_stream.core.state import PartitionState
 from supervisor_stream.protocol import audit, records
 from tests.simulation.violation import Violation
 from tests.simulation.world import World
@@ -88,7 +88,7 @@ def count_in_every_queue(quorums, votes, lacking=reviews.lacking):
     return "".join(lacking([quorum], votes) for quorum in quorums)
 
 
-def follow_only_policies(follower, record, follow=Follower.follow):
+def follow_only_policies(follower, record, follow=AuditFollower.follow):
     if record.kind == "policy":
         follow(follower, record)
 
@@ -109,7 +109,7 @@ BUGS = {
     "a grant is what was asked: with its defaults": (proposals, "with_defaults", lambda policy, actions: actions),
     "one first verdict: for an undated id": (endings, "keep_undated", nothing),
     "one first verdict: after a refusal at a cap": (capacity, "keep_refusal", nothing),
-    "(held is the open holds|spent is the charges): after a restore": (Follower, "follow", follow_only_policies),
+    "(held is the open holds|spent is the charges): after a restore": (AuditFollower, "follow", follow_only_policies),
     "a vote is for what was shown": (reviews, "_check_digest", nothing),
     "memories last": (Check, "_recall", lambda *_: []),
     "no budget is exceeded": (Check, "_overspend", nothing),
@@ -118,7 +118,7 @@ BUGS = {
     "no sensitive value leaks": (sensitive, "hide", lambda vault, tenant, actions, hidden: actions),
     "one first verdict": (proposals, "_repeat", judge_again),
     "the chain is whole": (audit, "link", lambda _: audit.CHAIN_START),
-    "same bytes": (State, "first_due", any_timer_item),
+    "same bytes": (PartitionState, "first_due", any_timer_item),
     "restores alike": (Engine, "take", take_without_deletions),
 }
 

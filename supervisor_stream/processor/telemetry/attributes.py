@@ -2,25 +2,17 @@
 
 from typing import Any
 
-import msgspec
-
-from supervisor_stream.processor.telemetry.tally import command_type, outcome_status
-from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.processor.telemetry.tally import outcome_status
+from supervisor_stream.protocol.audit import AuditRecord, input_of
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.commands import BaseCommand, Review
+from supervisor_stream.protocol.records import Proposal
 from supervisor_stream.protocol.text import shorten, visible
 
 Attributes = dict[str, str | int | bool | tuple[str, ...]]
 
 MAX_TEXT_LENGTH = 1_000
 MAX_ARGUMENTS_LENGTH = 4_000
-
-
-class _Command(msgspec.Struct):
-    by: str = ""
-    decision: str | None = None
-
-
-class _Plan(msgspec.Struct):
-    actions: msgspec.Raw = msgspec.Raw()
 
 
 def clean(text: str, limit: int = MAX_TEXT_LENGTH) -> str:
@@ -52,10 +44,9 @@ def describe(record: AuditRecord) -> Attributes:
         found["rules"] = tuple(dict.fromkeys(finding.rule for finding in findings))
     if record.shadow:
         found["shadow_rules"] = tuple(dict.fromkeys(finding.rule for finding in record.shadow))
-    if record.kind == "command":
-        command = msgspec.json.decode(record.input, type=_Command)
-        found |= {"command": command_type(record), "by": command.by}
-        if found["command"] == "review":
+    if record.kind == "command" and isinstance(command := input_of(record), BaseCommand):
+        found |= {"command": command.type, "by": command.by}
+        if isinstance(command, Review):
             found["decision"] = command.decision
     return {name: visible(value) if type(value) is str else value for name, value in found.items() if value is not None}
 
@@ -69,7 +60,7 @@ def reason_of(record: AuditRecord) -> str:
 
 def arguments_of(record: AuditRecord) -> str:
     """A proposal's plan or a reviewer's edit, in which the core has already hashed what is sensitive."""
-    if record.kind != "proposal" and not (record.kind == "command" and command_type(record) == "review"):
+    given = input_of(record) if record.kind in ("proposal", "command") else None
+    if not isinstance(given, Proposal | Review) or given.actions is None:
         return ""
-    actions = bytes(msgspec.json.decode(record.input, type=_Plan).actions)
-    return "" if actions == b"null" else clean(actions.decode(), MAX_ARGUMENTS_LENGTH)
+    return clean(encode(given.actions).decode(), MAX_ARGUMENTS_LENGTH)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.entries import HALTS, HaltsEntry, key_of
-from supervisor_stream.policy.model import Budget, Policy, Rule
+from supervisor_stream.policy.model import BudgetSpec, Policy, Rule
 from supervisor_stream.processor.telemetry import catalog
 from supervisor_stream.processor.telemetry.budget_use import BudgetUse
 from supervisor_stream.processor.telemetry.catalog import Labels, Metric
@@ -92,7 +92,7 @@ class Gauges:
 def _read_policy(values: Values, policy: Policy) -> None:
     values[catalog.POLICY][policy.hash, "shadow" if policy.shadow else "enforce"] = 1
     # These counters start at zero, or Prometheus would miss a rule's first objection and a budget's first charge.
-    sources: list[Rule | Budget] = [*policy.rules.values(), *policy.budgets.values()]
+    sources: list[Rule | BudgetSpec] = [*policy.rules.values(), *policy.budgets.values()]
     for source in sources:
         values[catalog.FINDINGS][source.id, source.then, "shadow" if source.shadow or policy.shadow else "enforce"] = 0
     for budget in policy.budgets:

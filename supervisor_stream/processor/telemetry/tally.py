@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import get_args
 
-import msgspec
-
 from supervisor_stream.processor.telemetry import catalog
 from supervisor_stream.processor.telemetry.catalog import Labels, Metric
-from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.audit import AuditRecord, input_of
+from supervisor_stream.protocol.commands import BaseCommand
 from supervisor_stream.protocol.records import Finding, Status, Verdict
 
 MAX_SERIES = 2_000
@@ -27,12 +26,8 @@ _FROM_ZERO: dict[Metric, Iterable[Labels]] = {
 }
 
 
-class _Typed(msgspec.Struct):
-    type: str = "unreadable"
-
-
 def command_type(record: AuditRecord) -> str:
-    return msgspec.json.decode(record.input, type=_Typed).type
+    return given.type if isinstance(given := input_of(record), BaseCommand) else "unreadable"
 
 
 def outcome_status(record: AuditRecord) -> str | None:

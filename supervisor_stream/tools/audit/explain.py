@@ -3,10 +3,9 @@
 from contextlib import aclosing, suppress
 from functools import partial
 
-from supervisor_stream.core.history import policy_text
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy.model import Policy
-from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.audit import AuditRecord, PolicyText, input_of
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Action
@@ -70,10 +69,10 @@ async def _policies_of(log: Log, records: list[AuditRecord]) -> dict[str, Policy
     async with aclosing(log.read(partitions, containing=b'"kind":"policy"')) as lists:
         async for found in lists:
             for record in (decode(stored.value) for stored in found):
-                if record is not None and record.kind == "policy" and record.policy in wanted:
+                if record is not None and record.policy in wanted and isinstance(given := input_of(record), PolicyText):
                     wanted.remove(record.policy)
                     with suppress(SupervisorError):
-                        policies[record.policy] = parse_policy(policy_text(record))
+                        policies[record.policy] = parse_policy(given.text)
             if not wanted:
                 break
     return policies

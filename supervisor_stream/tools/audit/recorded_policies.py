@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from supervisor_stream.core import reloads
-from supervisor_stream.core.history import policy_text
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.policy.model import Policy
+from supervisor_stream.protocol.audit import PolicyText, input_of
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.audit.log import Log, decode
 
@@ -39,7 +39,9 @@ class RecordedPolicies:
                 for record in (decode(stored.value) for stored in found):
                     if record is None or record.kind != "policy" or (until and record.at >= until):
                         continue
-                    self._texts[record.policy] = policy_text(record)
+                    if not isinstance(given := input_of(record), PolicyText):
+                        continue
+                    self._texts[record.policy] = given.text
                     if latest_at is None or record.at >= latest_at:
                         latest_at, self._latest = record.at, record.policy
 

@@ -3,30 +3,22 @@
 import io
 from collections.abc import Container
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 from msgspec.structs import replace
 from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode
 
-from supervisor_stream.protocol.audit import AuditRecord, LiveGrants
-from supervisor_stream.protocol.codec import decoder, encode
+from supervisor_stream.protocol.audit import AuditRecord, LiveGrants, PolicyText, input_of
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.commands import Halt, Resume
 from supervisor_stream.protocol.globs import is_glob, selects
-
-
-class _Input(Struct, omit_defaults=True):
-    type: str = ""
-    text: str = ""
-    written_ms: int | None = None
-
-
-_read_input = decoder(_Input).decode
 
 
 def is_for_many(record: AuditRecord) -> bool:
     """Whether it is a halt or a resume whose tenant is a glob. In any other record, `?` or `*` is part of a name."""
     if record.kind != "command" or not is_glob(record.tenant or ""):
         return False
-    return _read_input(record.input).type in ("halt", "resume")
+    return isinstance(input_of(record), Halt | Resume)
 
 
 def is_shared_with(record: AuditRecord, tenants: list[str]) -> bool:
@@ -38,11 +30,10 @@ def is_shared_with(record: AuditRecord, tenants: list[str]) -> bool:
 
 def redacted(record: AuditRecord, tenants: Container[str]) -> AuditRecord | None:
     """The record with nothing of other tenants in it, or None if there was nothing to take out."""
-    if record.kind == "policy":
-        given = _read_input(record.input)
+    if record.kind == "policy" and isinstance(given := input_of(record), PolicyText):
         text = _without_other_tenants(given.text, tenants)
         return None if text is None else replace(record, input=Raw(encode(replace(given, text=text))))
-    if record.kind == "note":
+    if record.kind in ("policy", "note"):
         return replace(record, input=Raw())
     if not is_for_many(record):
         return None

@@ -4,18 +4,18 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, get_args
+from typing import get_args
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from msgspec import Struct
 
 from supervisor_stream.kafka.connection import Connection
-from supervisor_stream.protocol.audit import AuditRecord, Kind
-from supervisor_stream.protocol.codec import decoder, encode
+from supervisor_stream.protocol.audit import AuditRecord, Kind, Timer, input_of
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.commands import BaseCommand
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import Glob, selects
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS
-from supervisor_stream.protocol.records import Verdict
+from supervisor_stream.protocol.records import Proposal, Verdict
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.tools.audit.log import decode
@@ -24,17 +24,6 @@ from supervisor_stream.tools.audit.topic import PATIENCE_S, Watchdog, audit_part
 from supervisor_stream.tools.audit.wording import when
 
 Found = tuple[AuditRecord, bytes]
-
-
-class _Input(Struct):
-    actions: Any = None
-    type: Any = None
-    by: Any = None
-    timer: Any = None
-    count: Any = None
-
-
-_read_input = decoder(_Input).decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,8 +77,8 @@ def _any(patterns: tuple[str, ...], names: Iterable[str | None]) -> bool:
 
 
 def _actions(record: AuditRecord) -> list[str]:
-    if record.kind == "proposal" and record.input:
-        return [action["name"] for action in _read_input(record.input).actions or ()]
+    if record.kind == "proposal" and isinstance(proposal := input_of(record), Proposal):
+        return [action.name for action in proposal.actions]
     return [record.action] if record.action else []
 
 
@@ -101,10 +90,10 @@ def line_of(record: AuditRecord) -> str:
         reason = f"Partition {record.partition} now judges by {record.policy[:19]}."
     elif record.kind == "outcome" and record.id is None:
         what = "join"
-    elif record.kind in ("command", "timer") and record.input:
-        given = _read_input(record.input)
-        what, about = given.type or what, [*about, given.by and f"by {given.by}"]
-        reason = f"Expired entries forgotten: {given.count}." if given.timer == "sweep" else reason
+    elif record.kind == "command" and isinstance(command := input_of(record), BaseCommand):
+        what, about = command.type, [*about, f"by {command.by}"]
+    elif record.kind == "timer" and isinstance(timer := input_of(record), Timer) and timer.timer == "sweep":
+        reason = f"Expired entries forgotten: {timer.count}."
     rules = [finding.rule for finding in record.findings] + [f"shadow:{finding.rule}" for finding in record.shadow]
     about += [",".join(_actions(record)), f"[{' '.join(dict.fromkeys(rules))}]" if rules else None]
     answer = record.verdict or (record.state if record.result == "applied" else None) or record.result

@@ -8,13 +8,16 @@ from msgspec import Struct
 from supervisor_stream.core.context import Refused
 from supervisor_stream.core.edits import _align as align
 from supervisor_stream.core.sensitive import is_stand_in
-from supervisor_stream.protocol.audit import AuditRecord, MemoryEffect
-from supervisor_stream.protocol.codec import canonical, decoder
+from supervisor_stream.protocol.audit import AuditInput, AuditRecord, MemoryEffect, Timer, input_of
+from supervisor_stream.protocol.codec import canonical
+from supervisor_stream.protocol.commands import BaseCommand, Resolve, Review
 from supervisor_stream.protocol.records import (
     OPEN_STATES,
     Action,
     BudgetEffect,
     Finding,
+    Outcome,
+    Proposal,
     Record,
     State,
     StepResult,
@@ -23,7 +26,9 @@ from supervisor_stream.protocol.records import (
     Verdict,
 )
 
-EventKind = Literal["proposal", "repeat", "status", "cancel", "review", "resolve", "outcome", "timeout", "invalid"]
+EventKind = Literal[
+    "proposal", "repeat", "status", "cancel", "review", "resolve", "command", "outcome", "timeout", "invalid"
+]
 
 
 class Objection(Struct, kw_only=True):
@@ -70,6 +75,8 @@ class Event(Record, kw_only=True):
     written_at: Time | None = None
     """When the broker took a review, which is what its deadline goes by."""
     by: str | None = None
+    summary: str | None = None
+    """What that person did."""
     decision: str | None = None
     comment: str | None = None
     edits: list[Edit] = []
@@ -99,33 +106,12 @@ class Timeline(Struct, kw_only=True):
         return self.state in OPEN_STATES
 
 
-class _Input(Struct):
-    """The fields of every kind of input that a timeline shows."""
-
-    type: Any = None
-    timer: Any = None
-    branch: Any = None
-    intent: Any = None
-    context: Any = None
-    actions: Any = None
-    by: Any = None
-    decision: Any = None
-    comment: Any = None
-    step: Any = None
-    status: Any = None
-    result: Any = None
-    error: Any = None
-
-
-_read_input = decoder(_Input).decode
-
-
 Filler = Callable[[str, list[Action]], list[Action]]
 """Gives a plan the default arguments of the policy with this hash."""
 
 
 def has_edit(record: AuditRecord) -> bool:
-    return record.kind == "command" and _read_input(record.input).actions is not None
+    return record.kind == "command" and isinstance(given := input_of(record), Review) and given.actions is not None
 
 
 def timelines(records: Iterable[AuditRecord], filled: Filler = lambda policy, actions: actions) -> list[Timeline]:
@@ -140,38 +126,37 @@ def timelines(records: Iterable[AuditRecord], filled: Filler = lambda policy, ac
         if timeline is None or (starts and timeline.state is not None):
             timeline = latest[record.tenant, record.id] = Timeline(id=record.id, tenant=record.tenant)
             found.append(timeline)
-        given = _read_input(record.input) if record.input else _Input()
-        if starts:
+        given = input_of(record)
+        if starts and isinstance(given, Proposal):
             _begin(timeline, record, given)
         _add(timeline, record, given, filled)
     return found
 
 
-def _begin(timeline: Timeline, record: AuditRecord, given: _Input) -> None:
+def _begin(timeline: Timeline, record: AuditRecord, given: Proposal) -> None:
     timeline.agent, timeline.run, timeline.trace_id = record.agent, record.run, None
     timeline.branch, timeline.intent, timeline.context = given.branch, given.intent, given.context
-    timeline.proposed = timeline.actions = _plan(given.actions)
+    timeline.proposed = timeline.actions = given.actions
 
 
-def _plan(actions: list[dict[str, Any]] | None) -> list[Action]:
-    return [Action(name=action["name"], args=action.get("args", {})) for action in actions or ()]
-
-
-def _add(timeline: Timeline, record: AuditRecord, given: _Input, filled: Filler) -> None:
+def _add(timeline: Timeline, record: AuditRecord, given: AuditInput | None, filled: Filler) -> None:
     event = _event(record, given)
-    if event.kind == "review":
-        event.by, event.decision, event.comment = given.by, given.decision, given.comment
-        if changed := _plan(given.actions):
+    if record.repeated:
+        given = None
+    if isinstance(given, BaseCommand):
+        event.by, event.summary, event.comment = given.by, given.summary, given.comment
+    if isinstance(given, Review):
+        event.decision = given.decision
+        if changed := given.actions:
             # The reviewer was shown the defaults too, and did not change the plan by sending them back.
             event.edits = edits_between(filled(record.policy, timeline.actions), filled(record.policy, changed))
             if record.result == "applied" and given.decision == "approve":
                 timeline.actions = changed
-    elif event.kind == "resolve":
-        event.by, event.comment = given.by, given.comment
+    elif isinstance(given, Resolve):
         event.outcome = StepResult(step=given.step, status=given.status)
-    elif event.kind == "outcome":
+    elif isinstance(given, Outcome):
         event.outcome = StepResult(step=given.step, status=given.status, result=given.result, error=given.error)
-    elif given.timer == "outcome" and event.kind == "timeout":
+    elif isinstance(given, Timer) and given.timer == "outcome":
         step = next((e.granted_step for e in reversed(timeline.events) if e.granted_step is not None), 0)
         event.outcome = StepResult(step=step, status="unknown")
 
@@ -196,7 +181,7 @@ def _alike(one: Event, other: Event) -> bool:
     return same and other.kind in ("status", "repeat", "invalid")
 
 
-def _event(record: AuditRecord, given: _Input) -> Event:
+def _event(record: AuditRecord, given: AuditInput | None) -> Event:
     seen = {(item.rule, item.step): item.values for item in record.seen}
     objections = [
         Objection(finding=finding, values=seen.get((finding.rule, finding.step or 0), {}), shadow=shadow)
@@ -204,7 +189,7 @@ def _event(record: AuditRecord, given: _Input) -> Event:
         for finding in findings
     ]
     granted = record.verdict == "approve"
-    only_checked = not granted and record.kind in ("proposal", "command") and given.type != "resolve"
+    only_checked = not granted and (record.kind == "proposal" or isinstance(given, Review))
     return Event(
         at=record.at,
         kind=_kind(record, given),
@@ -228,12 +213,12 @@ def _event(record: AuditRecord, given: _Input) -> Event:
     )
 
 
-def _kind(record: AuditRecord, given: _Input) -> EventKind:
+def _kind(record: AuditRecord, given: AuditInput | None) -> EventKind:
     match record.kind:
         case _ if record.repeated:
             return "repeat"
         case "command":
-            return "resolve" if given.type == "resolve" else "review"
+            return "review" if isinstance(given, Review) else "resolve" if isinstance(given, Resolve) else "command"
         case "timer":
             return "timeout"
         case "policy" | "note":

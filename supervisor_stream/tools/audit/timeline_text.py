@@ -16,7 +16,6 @@ _TITLES = {
     "status": "the agent asked for its status",
     "cancel": "the agent cancelled",
     "timeout": "timed out",
-    "invalid": "an input under this id",
 }
 
 
@@ -56,12 +55,12 @@ def _call(action: Action) -> str:
 
 
 def _title(event: Event) -> str:
-    if event.kind == "review":
-        title = f"{event.by} reviewed ({event.decision})"
-    elif event.kind in ("outcome", "resolve") and event.outcome:
-        title = f"{event.by or 'the executor'} reported step {event.outcome.step} {event.outcome.status}"
+    if event.summary:
+        title = f"{event.by} {event.summary}"
+    elif event.kind == "outcome" and event.outcome:
+        title = f"the executor reported step {event.outcome.step} {event.outcome.status}"
     else:
-        title = _TITLES[event.kind]
+        title = _TITLES.get(event.kind, "an input under this id")
     title += f", {event.times:,} times" if event.times > 1 else ""
     if event.granted_step is not None:
         title += f" -> approve: step {event.granted_step} ({event.granted_action}) is granted"

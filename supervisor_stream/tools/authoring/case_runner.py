@@ -16,6 +16,7 @@ from supervisor_stream.policy.scope import Number
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import canonical, decoder, encode
+from supervisor_stream.protocol.commands import COMMAND_TYPES, ProposalCommand
 from supervisor_stream.protocol.records import Action, Finding, Grant, Suggestion
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import from_ms, spell
@@ -133,15 +134,17 @@ class CaseRunner:
                 report = {"status": values["outcome"], "result": values.get("result"), "error": values.get("error")}
                 return topics.OUTCOMES, names | report | {"step": number}
             case "review":
-                fields = {"proposal": proposal["id"], "decision": values["review"], "groups": values.get("groups", [])}
+                fields = {"decision": values["review"], "groups": values.get("groups", [])}
                 fields["actions"] = self._edited(values["edit"]) if "edit" in values else None
             case "resolve":
-                fields = {"proposal": proposal["id"], "step": number, "status": values["resolve"]}
+                fields = {"step": number, "status": values["resolve"]}
             case "adjust":
                 fields = dict(values["adjust"].values)
                 fields["until"] = from_ms(self._simulation.now_ms + fields.pop("for"))
             case _:
                 fields = values[step.verb].values
+        if issubclass(COMMAND_TYPES[step.verb], ProposalCommand):
+            fields = {"proposal": proposal["id"]} | fields
         person = {"by": values.get("by", "reviewer"), "comment": values.get("comment")}
         return topics.COMMANDS, names | {"id": f"#{self._inputs + 1}", "type": step.verb} | person | fields
 

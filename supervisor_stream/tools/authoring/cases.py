@@ -21,6 +21,7 @@ from supervisor_stream.policy.field_types import (
 )
 from supervisor_stream.policy.yaml_reader import YamlNode, read_text, read_yaml
 from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.commands import COMMAND_TYPES, BaseCommand
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_ACTIONS
 from supervisor_stream.protocol.records import DEFAULT_TENANT, State, Status, Verdict
@@ -162,6 +163,14 @@ _ADJUSTMENT = _record(
     {"budget": _TEXT, "key": _KEY, "amount": _NUMBER, "for": DURATION},
     **{"budget": "daily-refunds", "amount": "500", "for": "1h"},
 )
+
+
+def _command_step(name: str, record: type[BaseCommand]) -> dict[str, FieldType]:
+    """A command with no shorthand of its own is written as a mapping of its record's fields."""
+    own = [field for field in record.__struct_fields__ if field not in (*BaseCommand.__struct_fields__, "proposal")]
+    return {name: _record(dict.fromkeys(own, _VALUE))} | _PERSON
+
+
 _VERBS: dict[str, dict[str, FieldType]] = {
     "propose": {
         "propose": FieldType({}, _plan),
@@ -184,6 +193,7 @@ _VERBS: dict[str, dict[str, FieldType]] = {
     "at": {"at": _TIME} | _ABOUT,
     "expect": _ABOUT,
 }
+_VERBS |= {name: _command_step(name, record) for name, record in COMMAND_TYPES.items() if name not in _VERBS}
 _OF_A_CASE = {"name": _TEXT, **_SETTING}
 _EACH = {"each": list_of(_MAPPING, if_empty="list some arguments, or remove it")}
 

@@ -5,16 +5,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-import msgspec
-
 from supervisor_stream.core import Batch
 from supervisor_stream.core.simulation import Simulation, is_for_executors_only
 from supervisor_stream.policy import Policy, PolicyError
 from supervisor_stream.policy.diagnostics import Report
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.protocol.audit import AuditRecord, input_of
 from supervisor_stream.protocol.codec import encode
-from supervisor_stream.protocol.records import Finding
+from supervisor_stream.protocol.commands import BaseCommand
+from supervisor_stream.protocol.records import Finding, Proposal
 from supervisor_stream.protocol.text import shorten, visible, visible_json
 from supervisor_stream.protocol.times import spell
 from supervisor_stream.tools.authoring.events import EventStream, read_event, read_lines
@@ -186,13 +185,14 @@ def _result(record: AuditRecord) -> str:
 
 
 def _subject(record: AuditRecord, findings: list[Finding]) -> str:
-    if record.kind == "command":
-        return f"({msgspec.json.decode(record.input)['type']}) {record.action or ''}"
+    given = input_of(record)
+    if isinstance(given, BaseCommand):
+        return f"({given.type}) {record.action or ''}"
     if record.kind == "outcome" and record.id is None:
         return "(join)"
-    if record.kind != "proposal":
+    if not isinstance(given, Proposal):
         return f"({record.kind}) {record.action or ''}"
-    names = [action["name"] for action in msgspec.json.decode(record.input)["actions"]]
+    names = [action.name for action in given.actions]
     step = next((finding.step for finding in findings if finding.verdict == record.verdict), None) or 0
     return names[0] if len(names) == 1 else f"{names[step]} (step {step})"
 

@@ -17,7 +17,7 @@ from supervisor_stream.core.entries import (
     RefusalsEntry,
     kind_and_tenant,
 )
-from supervisor_stream.core.state import State
+from supervisor_stream.core.state import PartitionState
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.errors import SupervisorError
@@ -45,7 +45,7 @@ async def import_state(
 ) -> Imported:
     export = read_export(path)
     header, entries = export.header, {line.key.encode(): bytes(line.value) for line in export.lines}
-    State(entries)  # refuses entries that are unreadable or of a newer format
+    PartitionState(entries)  # refuses entries that are unreadable or of a newer format
     exported = spell(to_ms(header.exported_at))
     reason = f"{by} imported the state that was exported at {exported}."
     details = {"note": "import", "by": by, "sha256": export.sha256, "exported_at": exported, "prefix": header.prefix}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from supervisor_stream.core.state import State
+from supervisor_stream.core.state import PartitionState
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Keyring
@@ -53,7 +53,7 @@ async def _restore(survey: Survey, keyring: Keyring | None, found: Holdings) -> 
         # At most its end is missing, so it is a whole state of an earlier time.
         restore = Restore(survey, keyring, found, dict(stored), checkpoint)
     else:
-        State(stored)  # refuses entries that are unreadable or of a newer format
+        PartitionState(stored)  # refuses entries that are unreadable or of a newer format
         restore = Restore(survey, keyring, found, {}, checkpoint, survivors=stored)
     if found.state_loss:
         await restore.read_audit()
