@@ -14,14 +14,14 @@ from pathlib import Path
 
 import pytest
 
-from soak import checker
-from soak.deployment import Deployment, wait_until
-from soak.faults import deliver_mid_transaction
-from soak.mishaps import halt_under_load
-from soak.proxy import Proxy
-from soak.workload import FROZEN_AMOUNTS, pay
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.tools.dev.kafka import LocalKafka, free_port
+from tests.soak import checker
+from tests.soak.deployment import Deployment, wait_until
+from tests.soak.faults import deliver_mid_transaction
+from tests.soak.mishaps import halt_under_load
+from tests.soak.proxy import Proxy
+from tests.soak.workload import FROZEN_AMOUNTS, pay
 
 pytestmark = pytest.mark.broker
 TIMEOUT_S = 120
@@ -219,5 +219,5 @@ def test_the_checker_notices_doctored_evidence(play, violation):
 
 
 def test_the_checker_imports_nothing_of_the_product():
-    program = "import sys, soak.checker; sys.exit('supervisor_stream' in sys.modules)"
+    program = "import sys, tests.soak.checker; sys.exit('supervisor_stream' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)

@@ -3,10 +3,10 @@
 It imports nothing of the product, so it cannot share a bug with it. All it knows is the wire format.
 """
 
-from soak.checker import budgets, clocks, effects, halts, inputs, policies, verdicts
-from soak.checker.evidence import Evidence, at_rest, compacted, judged_all
-from soak.checker.reading import Subject
-from soak.checker.report import Report
+from tests.soak.checker import budgets, clocks, effects, halts, inputs, policies, verdicts
+from tests.soak.checker.evidence import Evidence, at_rest, compacted, judged_all
+from tests.soak.checker.reading import Subject
+from tests.soak.checker.report import Report
 
 __all__ = ["Evidence", "Report", "Subject", "at_rest", "check", "compacted", "judge", "judged_all"]
 

@@ -1,7 +1,7 @@
 """Whatever a process's own clock says, everything goes by the broker's, which the journals share."""
 
-from soak.checker.evidence import Evidence, seconds
-from soak.checker.report import Report
+from tests.soak.checker.evidence import Evidence, seconds
+from tests.soak.checker.report import Report
 
 # A process learns the broker's time from an answer, and a fault can hold that answer up. Jumps are larger.
 _SLACK_S = 15

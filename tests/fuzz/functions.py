@@ -6,11 +6,11 @@ from email.utils import getaddresses
 from typing import Any
 from urllib.parse import urlsplit
 
-from fuzz import Target
-from fuzz.policies import scope
 from supervisor_stream.policy.functions import FUNCTIONS
 from supervisor_stream.policy.scope import ExpressionError
 from supervisor_stream.protocol import codec
+from tests.fuzz import Target
+from tests.fuzz.policies import scope
 
 _DIALECTS = ("bigquery", "mysql", "postgres", "snowflake", "sqlite", "tsql")
 _SQLITE_READS = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)

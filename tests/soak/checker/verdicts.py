@@ -3,8 +3,8 @@
 from collections import Counter
 from datetime import datetime
 
-from soak.checker.evidence import OPEN, Evidence, Name, Verdict
-from soak.checker.report import Report
+from tests.soak.checker.evidence import OPEN, Evidence, Name, Verdict
+from tests.soak.checker.report import Report
 
 
 def check(evidence: Evidence, report: Report) -> None:

@@ -1,14 +1,14 @@
-"""One target under libFuzzer, which ends the process itself: `python -m fuzz.worker TARGET [LIBFUZZER OPTIONS]`."""
+"""One target under libFuzzer, which ends the process itself: `python -m tests.fuzz.worker TARGET [OPTIONS]`."""
 
 import sys
 from random import Random
 
 import atheris
 
-from fuzz.mutation import mutate_json
+from tests.fuzz.mutation import mutate_json
 
 with atheris.instrument_imports(include=["supervisor_stream"]):
-    from fuzz.targets import TARGETS
+    from tests.fuzz.targets import TARGETS
 
     target = TARGETS[sys.argv[1]]
     for seed in target.seeds:  # some modules are imported on first use

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from soak.clocks import true_time
+from tests.soak.clocks import true_time
 
 
 class Journal:

@@ -3,8 +3,8 @@
 import math
 from fnmatch import fnmatchcase
 
-from soak.checker.evidence import Evidence, Grant
-from soak.checker.report import Report
+from tests.soak.checker.evidence import Evidence, Grant
+from tests.soak.checker.report import Report
 
 Selector = tuple[str, ...]
 _GRACE_S = 1

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from soak import checker, traffic
-from soak.children import CONTEXT
-from soak.deployment import COMPACT_EAGERLY, Deployment, proxied_cluster, wait_until
-from soak.faults import Fault, Faults
-from soak.mishaps import Mishaps
 from supervisor_stream.kafka.connection import Connection
+from tests.soak import checker, traffic
+from tests.soak.children import CONTEXT
+from tests.soak.deployment import COMPACT_EAGERLY, Deployment, proxied_cluster, wait_until
+from tests.soak.faults import Fault, Faults
+from tests.soak.mishaps import Mishaps
 
 PARTITIONS = 4
 # Each lane's part of the faults. A broker takes long to come back, and an executor's group 10 s to notice a death.

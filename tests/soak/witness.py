@@ -5,8 +5,8 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-from soak.checker import Subject
-from soak.journal import Journal
+from tests.soak.checker import Subject
+from tests.soak.journal import Journal
 
 
 def watch(subject: Subject, path: Path) -> None:

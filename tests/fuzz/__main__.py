@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fuzz.targets import TARGETS
+from tests.fuzz.targets import TARGETS
 
 _WORK = Path("build/fuzz")
 
@@ -22,7 +22,16 @@ def fuzz(name: str, seconds: int) -> bool:
     )
     options = [f"-max_total_time={seconds}", f"-dict={words}", f"-artifact_prefix={folder}/", "-print_final_stats=1"]
     with log.open("wb") as output:
-        command = [sys.executable, "-m", "fuzz.worker", name, str(corpus), "-max_len=4096", "-timeout=10", *options]
+        command = [
+            sys.executable,
+            "-m",
+            "tests.fuzz.worker",
+            name,
+            str(corpus),
+            "-max_len=4096",
+            "-timeout=10",
+            *options,
+        ]
         passed = subprocess.run(command, stdout=output, stderr=output, check=False).returncode == 0
 
     text = log.read_text(errors="replace")

@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from fuzz.mutation import mutate_json
-from fuzz.targets import TARGETS
+from tests.fuzz.mutation import mutate_json
+from tests.fuzz.targets import TARGETS
 
 
 @pytest.mark.parametrize("name", TARGETS)

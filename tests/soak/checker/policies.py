@@ -2,8 +2,8 @@
 
 import math
 
-from soak.checker.evidence import Audit, Evidence, Grant, Step, seconds
-from soak.checker.report import Report
+from tests.soak.checker.evidence import Audit, Evidence, Grant, Step, seconds
+from tests.soak.checker.report import Report
 
 # From the last file to the last partition. A processor that is paused meanwhile takes about ten seconds.
 _ROLLOUT_S = 30

@@ -10,12 +10,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from soak import workload
-from soak.journal import Journal
 from supervisor_stream import Executor, Failed, Grant, Unavailable, Worker
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol.keys import Key
+from tests.soak import workload
+from tests.soak.journal import Journal
 
 _CALLERS = 4
 _PROPOSALS_PER_ACCOUNT = 40

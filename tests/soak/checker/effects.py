@@ -1,8 +1,8 @@
 """What the executors really did: each action once, in order, as granted, and as reported."""
 
-from soak.checker.budgets import definite_outcomes
-from soak.checker.evidence import Evidence, Step, mark
-from soak.checker.report import Report
+from tests.soak.checker.budgets import definite_outcomes
+from tests.soak.checker.evidence import Evidence, Step, mark
+from tests.soak.checker.report import Report
 
 
 def check(evidence: Evidence, report: Report) -> None:

@@ -7,8 +7,8 @@ import json
 import math
 from collections import Counter, defaultdict
 
-from soak.checker.evidence import Evidence, Outcome, Step
-from soak.checker.report import Report
+from tests.soak.checker.evidence import Evidence, Outcome, Step
+from tests.soak.checker.report import Report
 
 Account = tuple[str, str]
 # No more fits than a plan's small second payment.

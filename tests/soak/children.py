@@ -11,7 +11,13 @@ from typing import Any
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["soak.processor", "soak.clients", "soak.traffic", "soak.witness", "supervisor_stream.cli.commands"]
+    [
+        "tests.soak.processor",
+        "tests.soak.clients",
+        "tests.soak.traffic",
+        "tests.soak.witness",
+        "supervisor_stream.cli.commands",
+    ]
 )
 _EXIT_TIMEOUT_S = 60
 

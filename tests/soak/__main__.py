@@ -11,9 +11,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from soak.failover import BOUNDS_S, measure
-from soak.run import Size, soak
 from supervisor_stream.protocol.errors import SupervisorError
+from tests.soak.failover import BOUNDS_S, measure
+from tests.soak.run import Size, soak
 
 
 def _options() -> argparse.Namespace:

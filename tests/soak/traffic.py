@@ -11,11 +11,11 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 
-from soak import workload
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.keys import Key
 from supervisor_stream.protocol.signatures import sign_input
+from tests.soak import workload
 
 _TICK_S = 0.5
 # Beyond this, proposals would mostly be blocked for their age, which tests little.

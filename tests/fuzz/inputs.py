@@ -2,14 +2,14 @@
 
 from functools import cache, partial
 
-from fuzz import Target
-from fuzz.wire import JSON_WORDS
 from supervisor_stream.core import Engine, Input
 from supervisor_stream.core.entries import PARTITION_KEY
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
 from supervisor_stream.protocol.records import Grant, Joined, Recall
+from tests.fuzz import Target
+from tests.fuzz.wire import JSON_WORDS
 
 _NOW_MS = 1_799_143_200_000  # 2027-01-05T10:00:00Z
 _YEAR_MS = 365 * 86_400_000

@@ -10,14 +10,14 @@ from typing import Any
 
 from aiokafka.errors import MessageSizeTooLargeError
 
-from soak.safeguards import REMOVALS
-from soak.traps import Sprung, Traps
 from supervisor_stream import cli
 from supervisor_stream.core.messages import Batch
 from supervisor_stream.kafka.connection import MAX_OUTPUT_BYTES
 from supervisor_stream.processor import partition, restore, service, writer  # noqa: F401 (service: loaded before the fork)
 from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.protocol import topics
+from tests.soak.safeguards import REMOVALS
+from tests.soak.traps import Sprung, Traps
 
 
 def main(directory: Path, options: list[str], without: str | None) -> None:

@@ -1,6 +1,6 @@
 """Every target, by name."""
 
-from fuzz import functions, inputs, policies, wire
+from tests.fuzz import functions, inputs, policies, wire
 
 TARGETS = {
     "codec": wire.CODEC,

@@ -9,18 +9,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-from soak import checker, clients, processor, traffic, witness, workload
-from soak.children import CONTEXT, Child
-from soak.clocks import run_with_clock
-from soak.journal import Journal, Tail
-from soak.proxy import Proxy
-from soak.traps import Traps
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.keys import Keyring, save
 from supervisor_stream.tools.cluster.topics import create_topics
 from supervisor_stream.tools.dev.kafka import free_port
 from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
+from tests.soak import checker, clients, processor, traffic, witness, workload
+from tests.soak.children import CONTEXT, Child
+from tests.soak.clocks import run_with_clock
+from tests.soak.journal import Journal, Tail
+from tests.soak.proxy import Proxy
+from tests.soak.traps import Traps
 
 _BROKER_SETTINGS = {
     "log.cleaner.backoff.ms": 2_000,

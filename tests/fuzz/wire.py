@@ -5,10 +5,10 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from fuzz import Target
 from supervisor_stream.protocol import codec, headers, topics
 from supervisor_stream.protocol.keys import Key, KeyName, Keyring
 from supervisor_stream.protocol.signatures import BadSignature, Notary, sign_input, verify_output
+from tests.fuzz import Target
 
 JSON_WORDS = [
     *("\\u0000", "\\ud800", "\\ud83d\\ude00", "\\u003a", "\\u0061", '"a":1,', "null", "true", "NaN", "-0", "1e308"),

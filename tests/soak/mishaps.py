@@ -16,13 +16,13 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
-from soak import checker, workload
-from soak.children import Child
-from soak.deployment import COMPACT_EAGERLY, Deployment, wait_until
-from soak.faults import Fault, Faults
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.cluster.topics import create_topics
+from tests.soak import checker, workload
+from tests.soak.children import Child
+from tests.soak.deployment import COMPACT_EAGERLY, Deployment, wait_until
+from tests.soak.faults import Fault, Faults
 
 _TIMEOUT_S = 30
 # Long enough for a broker that another fault has killed to come back.

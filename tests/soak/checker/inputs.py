@@ -7,8 +7,8 @@ from collections import Counter
 from nacl.exceptions import BadSignatureError
 from nacl.signing import VerifyKey
 
-from soak.checker.evidence import CHECKPOINT, Evidence
-from soak.checker.report import Report
+from tests.soak.checker.evidence import CHECKPOINT, Evidence
+from tests.soak.checker.report import Report
 
 
 def check(evidence: Evidence, report: Report) -> None:

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from decimal import Decimal
 
-from fuzz import Target
 from supervisor_stream.core import Engine, Input
 from supervisor_stream.policy import PolicyError, parse_duration, parse_policy, parse_time
 from supervisor_stream.policy.cel import CompileError, compile_expression, compile_template, to_json
@@ -11,6 +10,7 @@ from supervisor_stream.policy.scope import ExpressionError, Scope
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.times import from_ms
+from tests.fuzz import Target
 
 _NOW_MS = 1_799_143_200_000
 _PLAN = [

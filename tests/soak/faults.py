@@ -11,12 +11,12 @@ from functools import partial
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from soak.children import Child
-from soak.deployment import Deployment, wait_until
-from soak.proxy import Caught, Cut, Proxy
-from soak.traps import OPENING_POINTS, TRANSACTION_POINTS, Sprung
 from supervisor_stream.protocol import topics
 from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
+from tests.soak.children import Child
+from tests.soak.deployment import Deployment, wait_until
+from tests.soak.proxy import Caught, Cut, Proxy
+from tests.soak.traps import OPENING_POINTS, TRANSACTION_POINTS, Sprung
 
 SESSION_TIMEOUT_S = 3
 _TRAP_TIMEOUT_S = 20

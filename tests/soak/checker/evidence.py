@@ -10,7 +10,7 @@ from datetime import datetime
 from sys import intern
 from typing import Any, NamedTuple, Self
 
-from soak.checker.reading import CHANGELOG, INPUTS, Subject, ends, journal, read
+from tests.soak.checker.reading import CHANGELOG, INPUTS, Subject, ends, journal, read
 
 Name = tuple[str, str]
 """A proposal's tenant and id."""
