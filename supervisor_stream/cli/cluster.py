@@ -107,8 +107,7 @@ def acls(
 
     Example: supervisor-stream acls --prefix prod. --role processor --role worker=agents --role executor:payments
     """
-    from supervisor_stream.tools.cluster import acls_formats
-    from supervisor_stream.tools.cluster.acls import apply_acls, needed_by_all, parse_holders
+    from supervisor_stream.tools.cluster.acls import apply_acls, as_script, as_strimzi, needed_by_all, parse_holders
     from supervisor_stream.tools.cluster.topics import DEFAULT_PARTITIONS, partitions_to_expect
 
     names = Names(prefix or "")
@@ -128,9 +127,9 @@ def acls(
             print(f"{holder.title}: {visible(holder.principal)}")
         print(f"Added {len(added)} ACL(s) for {partitions} partition(s); {len(needed) - len(added)} were there.")
     elif output is AclFormat.STRIMZI:
-        print(acls_formats.as_strimzi(holders, names, partitions, strimzi_cluster), end="")
+        print(as_strimzi(holders, names, partitions, strimzi_cluster), end="")
     else:
-        print(acls_formats.as_script(holders, names, partitions, broker), end="")
+        print(as_script(holders, names, partitions, broker), end="")
 
 
 def doctor(broker: Broker = None, prefix: Prefix = None, role: Roles = None, as_json: Json = False) -> None:

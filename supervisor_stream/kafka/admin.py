@@ -2,28 +2,217 @@
 
 import asyncio
 import logging
+import re
 import ssl
-from collections.abc import Coroutine, Iterator
+import time
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient
+from aiokafka import errors
+from aiokafka.protocol.admin import DescribeAclsRequest
+from aiokafka.protocol.metadata import MetadataRequest
+from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AclBinding,
+    AclOperation,
+    AclPermissionType,
+    AdminClient,
+    ConfigResource,
+    OffsetSpec,
+    ResourcePatternType,
+    ResourceType,
+)
+from confluent_kafka.cimpl import NewTopic
 
 from supervisor_stream.kafka.connection import Connection
-from supervisor_stream.kafka.errors import NotAuthorized, unreachable
+from supervisor_stream.kafka.errors import BrokerUnreachable, NotAuthorized, not_authorized, topics_missing, unreachable
 from supervisor_stream.kafka.probe import ask_any
 from supervisor_stream.protocol.errors import SupervisorError
 
+ResourceKind = Literal["topic", "group", "transactional-id", "cluster"]
+
 TIMEOUT_S = 30
+_LEADERS_TIMEOUT_S = 60
 _ADMIN_FIX = "use the admin role's credentials; `supervisor-stream acls --role admin` prints its ACLs"
 _REFUSALS = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 _SILENCES = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN, KafkaError.REQUEST_TIMED_OUT)
+# In a filter, this value of every enumeration matches anything.
+_ANY = 1
+_RESOURCE_TYPES: dict[ResourceKind, ResourceType] = {
+    "topic": ResourceType.TOPIC,
+    "group": ResourceType.GROUP,
+    "transactional-id": ResourceType.TRANSACTIONAL_ID,
+    # librdkafka's name for the cluster.
+    "cluster": ResourceType.BROKER,
+}
+_OPERATIONS = {operation.value: operation.name.title().replace("_", "") for operation in AclOperation}
 
 # librdkafka would print to standard error what we report ourselves.
 _log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    kind: ResourceKind
+    name: str
+
+    def __str__(self) -> str:
+        return "the cluster" if self.kind == "cluster" else f"{self.kind.replace('-', ' ')} `{self.name}`"
+
+
+CLUSTER = Resource("cluster", "kafka-cluster")
+
+
+@dataclass(frozen=True, slots=True)
+class Acl:
+    """One of Kafka's rules. `operation` is spelt as in its tools: `Write`, `DescribeConfigs`."""
+
+    principal: str
+    operation: str
+    resource: Resource
+    prefixed: bool = False
+    allow: bool = True
+    host: str = "*"
+
+
+@dataclass(frozen=True, slots=True)
+class TopicDescription:
+    """`replicas` and `in_sync` are the fewest that any partition has."""
+
+    partitions: int
+    replicas: int
+    in_sync: int
+    id: str = ""
+    allowed: frozenset[str] = frozenset()
+    """The operations that this user may do on it, if they were asked for and the broker tells."""
+
+
+class Admin:
+    """Every call blocks, takes topics' full names, and fails with a `SupervisorError`."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._client = connect(connection)
+
+    def broker_ids(self) -> list[int]:
+        with _explaining(self._connection, "list the brokers"):
+            return [node.id for node in self._client.describe_cluster(request_timeout=TIMEOUT_S).result().nodes]
+
+    def find_topic(self, name: str) -> TopicDescription | None:
+        with _explaining(self._connection, f"describe the topic `{name}`"):
+            try:
+                answers = self._client.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT_S)
+                return _description(answers[name].result())
+            except KafkaException as error:
+                if code_of(error) == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    return None
+                raise
+
+    def describe_topics(
+        self, names: Sequence[str], *, with_rights: bool = False, timeout_s: float = TIMEOUT_S
+    ) -> dict[str, TopicDescription]:
+        """Raises unless all of them exist."""
+        connection, found = self._connection, {}
+        answers = self._client.describe_topics(
+            TopicCollection(list(names)), include_authorized_operations=with_rights, request_timeout=timeout_s
+        )
+        for name in names:
+            try:
+                found[name] = _description(answers[name].result())
+            except KafkaException as error:
+                if code_of(error) == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise topics_missing(connection.peer, [name]) from None
+                if code_of(error) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise not_authorized(connection.peer, "topic", [name]) from None
+                raise unreachable(connection.broker, error.args[0].str()) from None
+        return found
+
+    def settings(self, kind: Literal["topic", "broker"], name: str) -> dict[str, str | None]:
+        with _explaining(self._connection, f"read the settings of {kind} `{name}`"):
+            resource = ConfigResource(ResourceType[kind.upper()], name)
+            (future,) = self._client.describe_configs([resource], request_timeout=TIMEOUT_S).values()
+            return {key: entry.value for key, entry in future.result().items()}
+
+    def create_topics(self, settings: Mapping[str, dict[str, str]], partitions: int, replicas: int) -> list[str]:
+        """`settings` is by topic. Returns those that did not exist yet."""
+        wanted = [
+            NewTopic(name, num_partitions=partitions, replication_factor=replicas, config=config)
+            for name, config in settings.items()
+        ]
+        created = []
+        for name, future in self._client.create_topics(wanted, request_timeout=TIMEOUT_S).items():
+            with _explaining(self._connection, f"create the topic `{name}`"):
+                try:
+                    future.result()
+                    created.append(name)
+                except KafkaException as error:
+                    if code_of(error) != KafkaError.TOPIC_ALREADY_EXISTS:
+                        raise
+        return created
+
+    def wait_for_leaders(self, names: Sequence[str]) -> dict[str, TopicDescription]:
+        """Metadata names a leader before that broker has opened the partition, so ask each for an offset."""
+        deadline = time.monotonic() + _LEADERS_TIMEOUT_S
+        while time.monotonic() < deadline:
+            found = {name: topic for name in names if (topic := self.find_topic(name))}
+            if len(found) == len(names):
+                asked = {
+                    TopicPartition(name, number): OffsetSpec.latest()  # type: ignore[no-untyped-call]
+                    for name, topic in found.items()
+                    for number in range(topic.partitions)
+                }
+                answers = self._client.list_offsets(asked, request_timeout=10)
+                if not any(future.exception() for future in answers.values()):
+                    return found
+            time.sleep(0.05)
+        raise BrokerUnreachable(
+            f"Some partitions at {self._connection.broker} still have no leader after {_LEADERS_TIMEOUT_S} s.",
+            fix="check that every broker is running, then repeat the command",
+        )
+
+    def create_acls(self, acls: Sequence[Acl]) -> None:
+        with _explaining(self._connection, "create ACLs", needs="Alter on the cluster"):
+            for future in self._client.create_acls(list(map(_binding, acls)), request_timeout=TIMEOUT_S).values():
+                future.result()
+
+
+def read_acls(connection: Connection) -> list[Acl] | None:
+    """The broker's ACLs on topics, groups, transactional ids and the cluster, or None if it has no authorizer."""
+    # librdkafka drops this call's error code: a refusal would look like a cluster where nobody may do anything.
+    answer = _ask(connection, DescribeAclsRequest(_ANY, None, _ANY, None, None, _ANY, _ANY))
+    failure = errors.for_code(answer.error_code)
+    if failure is errors.SecurityDisabled:
+        return None
+    if failure is errors.ClusterAuthorizationFailedError:
+        raise NotAuthorized(
+            f"{connection.principal} is not allowed to read the ACLs at {connection.broker}.",
+            fix="use a user that has Describe on the cluster, or Alter to change them too",
+        )
+    if failure is not errors.NoError:
+        raise connection.explain(failure(answer.error_message))
+    kinds = {resource_type.value: kind for kind, resource_type in _RESOURCE_TYPES.items()}
+    return [
+        Acl(
+            principal,
+            _OPERATIONS.get(operation, "Unknown"),
+            Resource(kinds[resource_type], name),
+            prefixed=pattern == ResourcePatternType.PREFIXED.value,
+            allow=permission == AclPermissionType.ALLOW.value,
+            host=host,
+        )
+        for resource_type, name, pattern, rules in answer.resources
+        if resource_type in kinds
+        for principal, host, operation, permission in rules
+    ]
+
+
+def brokers_known_to(connection: Connection) -> int:
+    """How many brokers the one at this address has heard of. `Admin` could put the question to any other."""
+    return len(_ask(connection, MetadataRequest([])).brokers)
 
 
 def connect(connection: Connection) -> AdminClient:
@@ -42,11 +231,11 @@ def connect(connection: Connection) -> AdminClient:
         "sasl.username": connection.username,
         "sasl.password": connection.read_password(),
     }
-    with explaining(connection, "connect"):
+    with _explaining(connection, "connect"):
         return AdminClient({key: str(value) for key, value in settings.items() if value is not None}, logger=_log)
 
 
-def ask(connection: Connection, request: Any) -> Any:
+def _ask(connection: Connection, request: Any) -> Any:
     """Any broker's answer to one of aiokafka's protocol requests."""
     return _run(ask_any(connection.peer, connection.client_options(), connection.broker.split(","), request))
 
@@ -57,12 +246,35 @@ def _run(coroutine: Coroutine[Any, Any, Any]) -> Any:
         return pool.submit(asyncio.run, coroutine).result()
 
 
+def _description(topic: Any) -> TopicDescription:
+    parts = topic.partitions
+    return TopicDescription(
+        partitions=len(parts),
+        replicas=min(len(part.replicas) for part in parts),
+        in_sync=min(len(part.isr) for part in parts),
+        id=str(topic.topic_id),
+        allowed=frozenset(_OPERATIONS[operation.value] for operation in topic.authorized_operations or ()),
+    )
+
+
+def _binding(acl: Acl) -> AclBinding:
+    return AclBinding(
+        _RESOURCE_TYPES[acl.resource.kind],
+        acl.resource.name,
+        ResourcePatternType.PREFIXED if acl.prefixed else ResourcePatternType.LITERAL,
+        acl.principal,
+        acl.host,
+        AclOperation[re.sub("(?<=[a-z])(?=[A-Z])", "_", acl.operation).upper()],
+        AclPermissionType.ALLOW if acl.allow else AclPermissionType.DENY,
+    )
+
+
 def code_of(error: KafkaException) -> int:
     return int(error.args[0].code())
 
 
 @contextmanager
-def explaining(connection: Connection, action: str, *, needs: str | None = None) -> Iterator[None]:
+def _explaining(connection: Connection, action: str, *, needs: str | None = None) -> Iterator[None]:
     """Raise a failure in the block as a `SupervisorError`. `action` completes "is not allowed to …"."""
     try:
         yield

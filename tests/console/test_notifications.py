@@ -11,9 +11,9 @@ from aiokafka.errors import GroupCoordinatorNotAvailableError, GroupLoadInProgre
 
 from supervisor_stream.console.local import serve_locally
 from supervisor_stream.console.notifications import load_endpoints, notifier, notifying, outbox
+from supervisor_stream.kafka.admin import Acl, Resource
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.tools.cluster.acls import Acl, Resource
 from tests.console.deployment import action, in_background, new_tenant, refund
 from tests.console.issuer import console_process
 from tests.console.receiver import Receiver

@@ -8,8 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from supervisor_stream.protocol import topics
-from supervisor_stream.tools.cluster.acls import parse_holders
-from supervisor_stream.tools.cluster.acls_formats import as_strimzi
+from supervisor_stream.tools.cluster.acls import as_strimzi, parse_holders
 from supervisor_stream.tools.cluster.topics import FOREVER, settings_for
 from tests.helm.chart import CHART, Manifests, render, render_fleet, succeeded, template, tool, values_of
 from tests.support.tools import ROOT

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
 
-from supervisor_stream.kafka.admin import connect
+from supervisor_stream.kafka.admin import connect, read_acls
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.tools.cluster.acls import ROLES, apply_acls, needed_by_all, parse_holders, read_acls
+from supervisor_stream.tools.cluster.acls import ROLES, apply_acls, needed_by_all, parse_holders
 from supervisor_stream.tools.cluster.topics import create_topics
 from supervisor_stream.tools.dev.kafka import HOST, LocalKafka, free_port
 from tests.support.kafka import run, wait_until

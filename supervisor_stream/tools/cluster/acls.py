@@ -1,43 +1,26 @@
-"""The least that each role needs from the broker.
+"""The least that each role needs from the broker: to apply, or as `kafka-acls` commands or Strimzi `KafkaUser`s.
 
 Every ACL is literal. A prefixed one for `prod` would also cover the deployment under `prod2`.
 """
 
+import io
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
-from aiokafka import errors
-from aiokafka.protocol.admin import DescribeAclsRequest
-from confluent_kafka.admin import (  # type: ignore[attr-defined]
-    AclBinding,
-    AclOperation,
-    AclPermissionType,
-    ResourcePatternType,
-    ResourceType,
-)
+from ruamel.yaml import YAML
 
-from supervisor_stream.kafka.admin import TIMEOUT_S, ask, connect, explaining
+from supervisor_stream.kafka.admin import CLUSTER, Acl, Admin, Resource, read_acls
 from supervisor_stream.kafka.connection import Connection
-from supervisor_stream.kafka.errors import NotAuthorized
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names
 
-Kind = Literal["topic", "group", "transactional-id", "cluster"]
 ROLES = ("processor", "worker", "executor", "console", "halt", "auditor", "admin")
 AUTHORIZER_FIX = "set `authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer` on every node"
 
-# In a filter, this value of every enumeration matches anything.
-_ANY = 1
-_RESOURCE_TYPES: dict[Kind, ResourceType] = {
-    "topic": ResourceType.TOPIC,
-    "group": ResourceType.GROUP,
-    "transactional-id": ResourceType.TRANSACTIONAL_ID,
-    # librdkafka's name for the cluster.
-    "cluster": ResourceType.BROKER,
-}
 # Read and Write imply Describe, and Write on any topic allows an idempotent producer.
 _TOPIC_RIGHTS: dict[str, dict[str, Sequence[str]]] = {
     # The processor writes the inputs too, to forward those that arrive on the wrong partition.
@@ -57,30 +40,7 @@ _TOPIC_RIGHTS: dict[str, dict[str, Sequence[str]]] = {
     },
 }
 _EXECUTOR_NAME = re.compile(r"[A-Za-z0-9._-]{1,200}")
-
-
-@dataclass(frozen=True, slots=True)
-class Resource:
-    kind: Kind
-    name: str
-
-    def __str__(self) -> str:
-        return "the cluster" if self.kind == "cluster" else f"{self.kind.replace('-', ' ')} `{self.name}`"
-
-
-CLUSTER = Resource("cluster", "kafka-cluster")
-
-
-@dataclass(frozen=True, slots=True)
-class Acl:
-    """One of Kafka's rules. `operation` is spelt as in its tools: `Write`, `DescribeConfigs`."""
-
-    principal: str
-    operation: str
-    resource: Resource
-    prefixed: bool = False
-    allow: bool = True
-    host: str = "*"
+_KUBERNETES_NAME = re.compile(r"(?=.{1,253}$)[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,51 +134,72 @@ def apply_acls(connection: Connection, acls: Sequence[Acl]) -> list[Acl]:
         )
     known = set(present)
     if missing := [acl for acl in acls if acl not in known]:
-        admin = connect(connection)
-        with explaining(connection, "create ACLs", needs="Alter on the cluster"):
-            for future in admin.create_acls(list(map(_binding, missing)), request_timeout=TIMEOUT_S).values():
-                future.result()
+        Admin(connection).create_acls(missing)
     return missing
 
 
-def read_acls(connection: Connection) -> list[Acl] | None:
-    """The broker's ACLs on topics, groups, transactional ids and the cluster, or None if it has no authorizer."""
-    # librdkafka drops this call's error code: a refusal would look like a cluster where nobody may do anything.
-    answer = ask(connection, DescribeAclsRequest(_ANY, None, _ANY, None, None, _ANY, _ANY))
-    failure = errors.for_code(answer.error_code)
-    if failure is errors.SecurityDisabled:
-        return None
-    if failure is errors.ClusterAuthorizationFailedError:
-        raise NotAuthorized(
-            f"{connection.principal} is not allowed to read the ACLs at {connection.broker}.",
-            fix="use a user that has Describe on the cluster, or Alter to change them too",
-        )
-    if failure is not errors.NoError:
-        raise connection.explain(failure(answer.error_message))
-    kinds = {resource_type.value: kind for kind, resource_type in _RESOURCE_TYPES.items()}
-    operations = {operation.value: operation.name.title().replace("_", "") for operation in AclOperation}
-    return [
-        Acl(
-            principal,
-            operations.get(operation, "Unknown"),
-            Resource(kinds[resource_type], name),
-            prefixed=pattern == ResourcePatternType.PREFIXED.value,
-            allow=permission == AclPermissionType.ALLOW.value,
-            host=host,
-        )
-        for resource_type, name, pattern, rules in answer.resources
-        if resource_type in kinds
-        for principal, host, operation, permission in rules
+def kafka_acls_arguments(change: str, acl: Acl, resources: Sequence[Resource] = ()) -> str:
+    """The arguments with which `kafka-acls` would `add` or `remove` an ACL, or its like on several resources."""
+    effect = "allow" if acl.allow else "deny"
+    words = [f"--{change}", f"--{effect}-principal", acl.principal, "--operation", acl.operation]
+    if acl.host != "*":
+        words += [f"--{effect}-host", acl.host]
+    for resource in resources or [acl.resource]:
+        words += ["--cluster"] if resource.kind == "cluster" else [f"--{resource.kind}", resource.name]
+    if acl.prefixed:
+        words += ["--resource-pattern-type", "prefixed"]
+    return shlex.join(words)
+
+
+def as_script(holders: Iterable[Holder], names: Names, partitions: int, broker: str | None) -> str:
+    address = shlex.quote(broker) if broker else '"${SUPERVISOR_BROKER:?}"'
+    lines = [
+        "#!/bin/sh",
+        f"# For topics with {partitions} partitions. Arguments go to kafka-acls: --command-config admin.properties",
+        "set -e",
     ]
+    for holder in holders:
+        lines += ["", f"# {holder.title}"]
+        alike: dict[tuple[str, str], list[Acl]] = {}
+        for acl in needed_by(holder, names, partitions):
+            alike.setdefault((acl.operation, acl.resource.kind), []).append(acl)
+        for acls in alike.values():
+            arguments = kafka_acls_arguments("add", acls[0], [acl.resource for acl in acls])
+            lines.append(f'"${{KAFKA_ACLS:-kafka-acls.sh}}" --bootstrap-server {address} "$@" {arguments}')
+    return "\n".join(lines) + "\n"
 
 
-def _binding(acl: Acl) -> AclBinding:
-    return AclBinding(
-        _RESOURCE_TYPES[acl.resource.kind],
-        acl.resource.name,
-        ResourcePatternType.PREFIXED if acl.prefixed else ResourcePatternType.LITERAL,
-        acl.principal,
-        acl.host,
-        AclOperation[re.sub("(?<=[a-z])(?=[A-Z])", "_", acl.operation).upper()],
-        AclPermissionType.ALLOW if acl.allow else AclPermissionType.DENY,
-    )
+def as_strimzi(holders: Sequence[Holder], names: Names, partitions: int, cluster: str) -> str:
+    """One `KafkaUser` per user. Strimzi calls a user with a certificate `CN=name`, so that form asks for mTLS."""
+    documents = []
+    for user in dict.fromkeys(holder.user for holder in holders):
+        name = user.removeprefix("CN=")
+        if not _KUBERNETES_NAME.fullmatch(name):
+            raise SupervisorError(
+                f"A KafkaUser cannot be called {name!r}.",
+                fix="name it with --role ROLE=USER, in lower-case letters, digits, `-` and `.`",
+            )
+        operations: dict[Resource, list[str]] = {}
+        for acl in needed_by_all([holder for holder in holders if holder.user == user], names, partitions):
+            operations.setdefault(acl.resource, []).append(acl.operation)
+        rules = [{"resource": _strimzi_resource(key), "operations": value} for key, value in operations.items()]
+        documents.append(
+            {
+                "apiVersion": "kafka.strimzi.io/v1",
+                "kind": "KafkaUser",
+                "metadata": {"name": name, "labels": {"strimzi.io/cluster": cluster}},
+                "spec": {
+                    "authentication": {"type": "scram-sha-512" if name == user else "tls"},
+                    "authorization": {"type": "simple", "acls": rules},
+                },
+            }
+        )
+    text = io.StringIO()
+    YAML().dump_all(documents, text)
+    return text.getvalue()
+
+
+def _strimzi_resource(resource: Resource) -> dict[str, str]:
+    if resource.kind == "cluster":
+        return {"type": "cluster"}
+    return {"type": resource.kind.replace("-id", "Id"), "name": resource.name, "patternType": "literal"}

@@ -3,21 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from confluent_kafka.admin import (  # type: ignore[attr-defined]
-    AdminClient,
-    ConfigResource,
-    ResourceType,
-)
-
-from supervisor_stream.kafka.admin import TIMEOUT_S, connect, explaining
+from supervisor_stream.kafka.admin import Admin, read_acls
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.kafka.errors import NotAuthorized, topics_missing_fix
 from supervisor_stream.protocol import topics
-from supervisor_stream.tools.cluster.acls import AUTHORIZER_FIX, Holder, read_acls
-from supervisor_stream.tools.cluster.doctor_access import check_access
-from supervisor_stream.tools.cluster.doctor_findings import LEVELS, Finding, quoted
-from supervisor_stream.tools.cluster.doctor_topics import Topic, check_internal_topics, check_topics
-from supervisor_stream.tools.cluster.topics import DEFAULT_PARTITIONS, describe
+from supervisor_stream.tools.cluster.acls import AUTHORIZER_FIX, Holder
+from supervisor_stream.tools.cluster.checks import (
+    LEVELS,
+    ClusterFinding,
+    ExaminedTopic,
+    check_access,
+    check_internal_topics,
+    check_topics,
+    quoted,
+)
+from supervisor_stream.tools.cluster.topics import DEFAULT_PARTITIONS
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,21 +29,20 @@ class Diagnosis:
     brokers: int
     topics: int
     acls: int | None
-    findings: list[Finding]
+    findings: list[ClusterFinding]
 
 
 def examine(connection: Connection, holders: Sequence[Holder] = ()) -> Diagnosis:
     """`holders` says who should hold each role; for the other roles, the default users are expected."""
-    admin = connect(connection)
-    with explaining(connection, "list the brokers"):
-        nodes = admin.describe_cluster(request_timeout=TIMEOUT_S).result().nodes
+    admin = Admin(connection)
+    nodes = admin.broker_ids()
     found, findings = _read_topics(admin, connection)
     findings += check_topics(found, len(nodes))
     findings += _check_transport(connection)
 
     broker = None
     try:
-        broker = _settings(admin, connection, ResourceType.BROKER, str(nodes[0].id))
+        broker = admin.settings("broker", str(nodes[0]))
         findings += check_internal_topics(broker, len(nodes))
     except NotAuthorized:
         findings.append(_unchecked(connection, "broker.settings", "the broker's settings", "DescribeConfigs"))
@@ -53,7 +52,7 @@ def examine(connection: Connection, holders: Sequence[Holder] = ()) -> Diagnosis
         if (acls := read_acls(connection)) is None:
             message = f"The broker has no authorizer: anyone may write `{connection.names.topic(topics.APPROVED)}`."
             fix = f"{AUTHORIZER_FIX}, then run `supervisor-stream acls --apply`"
-            findings.append(Finding("problem", "acl.no_authorizer", message, fix))
+            findings.append(ClusterFinding("problem", "acl.no_authorizer", message, fix))
         else:
             partitions = min((topic.layout.partitions for topic in found), default=DEFAULT_PARTITIONS)
             findings += check_access(acls, holders, connection.names, partitions, broker)
@@ -65,14 +64,14 @@ def examine(connection: Connection, holders: Sequence[Holder] = ()) -> Diagnosis
     return Diagnosis(ok, connection.principal, len(nodes), len(found), None if acls is None else len(acls), findings)
 
 
-def _read_topics(admin: AdminClient, connection: Connection) -> tuple[list[Topic], list[Finding]]:
+def _read_topics(admin: Admin, connection: Connection) -> tuple[list[ExaminedTopic], list[ClusterFinding]]:
     found, missing, hidden = [], [], []
     for short_name in topics.ALL:
         name = connection.names.topic(short_name)
         try:
-            if layout := describe(admin, connection, name):
-                found.append(Topic(short_name, name, layout, {}))
-                found[-1] = replace(found[-1], settings=_settings(admin, connection, ResourceType.TOPIC, name))
+            if layout := admin.find_topic(name):
+                found.append(ExaminedTopic(short_name, name, layout, {}))
+                found[-1] = replace(found[-1], settings=admin.settings("topic", name))
             else:
                 missing.append(name)
         except NotAuthorized:
@@ -80,23 +79,19 @@ def _read_topics(admin: AdminClient, connection: Connection) -> tuple[list[Topic
     findings = []
     if missing:
         fix = topics_missing_fix(connection.broker, connection.prefix)
-        findings.append(Finding("problem", "topic.missing", f"These topics do not exist: {quoted(missing)}.", fix))
+        findings.append(
+            ClusterFinding("problem", "topic.missing", f"These topics do not exist: {quoted(missing)}.", fix)
+        )
     if hidden:
         what = f"the settings of {quoted(hidden)}"
         findings.append(_unchecked(connection, "topic.settings", what, "Describe and DescribeConfigs"))
     return found, findings
 
 
-def _settings(admin: AdminClient, connection: Connection, kind: ResourceType, name: str) -> dict[str, str | None]:
-    with explaining(connection, f"read the settings of {kind.name.lower()} `{name}`"):
-        (future,) = admin.describe_configs([ConfigResource(kind, name)], request_timeout=TIMEOUT_S).values()
-        return {key: entry.value for key, entry in future.result().items()}
-
-
-def _check_transport(connection: Connection) -> Iterator[Finding]:
+def _check_transport(connection: Connection) -> Iterator[ClusterFinding]:
     if not connection.tls:
         exposed = "records and passwords" if connection.sasl_mechanism == "PLAIN" else "records"
-        yield Finding(
+        yield ClusterFinding(
             "warning",
             "broker.tls",
             f"This connection does not use TLS, so {exposed} can be read on the network.",
@@ -104,8 +99,8 @@ def _check_transport(connection: Connection) -> Iterator[Finding]:
         )
 
 
-def _unchecked(connection: Connection, check: str, what: str, right: str) -> Finding:
-    return Finding(
+def _unchecked(connection: Connection, check: str, what: str, right: str) -> ClusterFinding:
+    return ClusterFinding(
         "unchecked",
         check,
         f"{connection.principal} may not read {what} (that takes {right}), so they were not checked.",

@@ -6,9 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
-from aiokafka.protocol.metadata import MetadataRequest
-
-from supervisor_stream.kafka.admin import TIMEOUT_S, ask
+from supervisor_stream.kafka.admin import TIMEOUT_S, brokers_known_to
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.dev.kafka import HOST, LocalKafka, classpath, free_port
@@ -88,7 +86,7 @@ class LocalCluster:
         """A node that has not yet heard of the others would have topics created with too few replicas."""
         deadline = time.monotonic() + TIMEOUT_S
         for node in self.nodes:
-            while len(ask(Connection(f"{HOST}:{node.port}"), MetadataRequest([])).brokers) < len(self.nodes):
+            while brokers_known_to(Connection(f"{HOST}:{node.port}")) < len(self.nodes):
                 if time.monotonic() > deadline:
                     raise SupervisorError("The local Kafka nodes did not find each other.", fix=f"see {node.log_file}")
                 time.sleep(0.05)

@@ -9,12 +9,12 @@ import pytest
 from aiokafka import TopicPartition
 from ruamel.yaml import YAML
 
+from supervisor_stream.kafka.admin import Acl, Resource
 from supervisor_stream.kafka.errors import NotAuthorized
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names
-from supervisor_stream.tools.cluster.acls import Acl, Resource, apply_acls, needed_by_all, parse_holders
-from supervisor_stream.tools.cluster.acls_formats import as_script, as_strimzi
+from supervisor_stream.tools.cluster.acls import apply_acls, as_script, as_strimzi, needed_by_all, parse_holders
 from supervisor_stream.tools.cluster.topics import create_topics
 from tests.support.kafka import produce, read
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+from supervisor_stream.kafka.admin import CLUSTER, Acl, Resource, TopicDescription, read_acls
 from supervisor_stream.kafka.errors import NotAuthorized
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.topics import Names
-from supervisor_stream.tools.cluster.acls import CLUSTER, Acl, Resource, needed_by_all, parse_holders, read_acls
+from supervisor_stream.tools.cluster.acls import needed_by_all, parse_holders
+from supervisor_stream.tools.cluster.checks import ExaminedTopic, check_access, check_internal_topics, check_topics
 from supervisor_stream.tools.cluster.doctor import examine
-from supervisor_stream.tools.cluster.doctor_access import check_access
-from supervisor_stream.tools.cluster.doctor_topics import Topic, check_internal_topics, check_topics
-from supervisor_stream.tools.cluster.topics import Layout, create_topics, settings_for
+from supervisor_stream.tools.cluster.topics import create_topics, settings_for
 from tests.support.kafka import produce
 from tests.support.kafka_secured import SecuredKafka
 
@@ -102,8 +102,8 @@ def test_no_authorizer_and_careless_topic_settings_are_each_reported_with_a_fix(
 
 def test_on_three_brokers_thin_replication_and_unequal_counts_are_problems():
     found = [
-        Topic("audit", "audit", Layout(12, 3, 3), settings_for("audit", min_isr=1)),
-        Topic("replies", "replies", Layout(6, 2, 2), settings_for("replies", min_isr=1)),
+        ExaminedTopic("audit", "audit", TopicDescription(12, 3, 3), settings_for("audit", min_isr=1)),
+        ExaminedTopic("replies", "replies", TopicDescription(6, 2, 2), settings_for("replies", min_isr=1)),
     ]
     findings = [*check_topics(found, 3), *check_internal_topics({"transaction.state.log.min.isr": "1"}, 3)]
     assert [(finding.level, finding.check) for finding in findings] == [
