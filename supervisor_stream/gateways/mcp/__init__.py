@@ -3,6 +3,7 @@
 The gateway knows a server only by a saved catalogue of its tools. Only the executor holds a connection to it.
 """
 
-from supervisor_stream.sdk.adapters.extras import require
+from supervisor_stream.sdk.adapters import needs_extra
 
-require("mcp", "mcp")
+with needs_extra("mcp"):
+    import mcp  # noqa: F401

@@ -1,5 +1,6 @@
 """An MCP server whose every tool call becomes a proposal. It has no way to reach the real server."""
 
+import json
 import logging
 import uuid
 from datetime import datetime
@@ -8,9 +9,18 @@ from typing import Any
 
 from mcp.server import Server, ServerRequestContext
 from mcp.shared.exceptions import MCPError
-from mcp.types import INVALID_PARAMS, CallToolRequestParams, CallToolResult, ListToolsResult, Tool, ToolAnnotations
+from mcp.types import (
+    INVALID_PARAMS,
+    CallToolRequestParams,
+    CallToolResult,
+    ListToolsResult,
+    TextContent,
+    Tool,
+    ToolAnnotations,
+)
+from msgspec.structs import replace
+from pydantic import ValidationError
 
-from supervisor_stream.gateways.mcp.answers import answer, how_to_ask, noted, refusal
 from supervisor_stream.gateways.mcp.catalogue import RESULT_TOOL, Catalogue, action_prefix
 from supervisor_stream.gateways.mcp.journal import ID_PREFIX, Journal
 from supervisor_stream.protocol import codec
@@ -21,7 +31,14 @@ from supervisor_stream.protocol.records import Action, Reply
 from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.sdk import values
 from supervisor_stream.sdk.adapters.calls import unsent
-from supervisor_stream.sdk.adapters.feedback import describe_unavailable, describe_unsent
+from supervisor_stream.sdk.adapters.feedback import (
+    as_text,
+    describe,
+    describe_edit,
+    describe_unavailable,
+    describe_unsent,
+)
+from supervisor_stream.sdk.adapters.serving import with_floats
 from supervisor_stream.sdk.credentials import checked_name
 from supervisor_stream.sdk.errors import Unavailable
 from supervisor_stream.sdk.worker import Worker
@@ -74,7 +91,7 @@ class Gateway:
             args = values.plain(params.arguments or {}, "args")
             action = values.checked(Action(name=self._prefix + params.name, args=args))[0]
         except Unreadable as cause:
-            return refusal(unsent(str(cause)).text)
+            return _refusal(unsent(str(cause)).text)
         return await self._propose(action)
 
     async def _propose(self, action: Action) -> CallToolResult:
@@ -83,7 +100,7 @@ class Gateway:
             entry = self._journal.enter(fingerprint, self._run, self.worker._now())
         except SupervisorError as error:
             log.error("%s", visible(error.message))
-            return refusal("NOT RUN. The gateway cannot keep track of this call. Tell the user to look at its log.")
+            return _refusal("NOT RUN. The gateway cannot keep track of this call. Tell the user to look at its log.")
         try:
             # The journal keeps a call for longer than `retention`, and the processor must still know its ending.
             created_at = as_undated(datetime.fromisoformat(entry.created_at))
@@ -93,20 +110,20 @@ class Gateway:
             result = self._undetermined(error)
         except SupervisorError as error:  # with its other fields, the proposal is too large or too deep
             self._record(entry.id, ended=True)
-            return refusal(describe_unsent(error))
+            return _refusal(describe_unsent(error))
         if entry.repeated:
-            return noted(f"This repeats the call made at {entry.created_at}, and was taken as that same call.", result)
+            return _noted(f"This repeats the call made at {entry.created_at}, and was taken as that same call.", result)
         return result
 
     async def _look_up(self, id: object) -> CallToolResult:
         plain = isinstance(id, str) and id.isascii() and id.isprintable() and len(id) <= MAX_NAME_LENGTH
         if not (plain and isinstance(id, str) and id.startswith(ID_PREFIX)):
-            return refusal(f"`proposal` must be the id in an earlier answer, which begins with `{ID_PREFIX}`.")
+            return _refusal(f"`proposal` must be the id in an earlier answer, which begins with `{ID_PREFIX}`.")
         try:
             reply = await self.worker.status(id)
             if reply.state == "not_found":
                 # It may also be still on its way, so the journal keeps it.
-                return answer(reply, self._prefix)
+                return _answer(reply, self._prefix)
             return await self._await_ending(reply)
         except Unavailable as error:
             return self._undetermined(error)
@@ -124,12 +141,12 @@ class Gateway:
         if reply.state == "approved":
             log.warning("No outcome for %s after %g s. Is its executor running?", reply.id, self._wait_s)
         self._record(reply.id, doubted=reply.state == "unknown", ended=reply.final and reply.state != "unknown")
-        return answer(reply, self._prefix)
+        return _answer(reply, self._prefix)
 
     def _undetermined(self, error: Unavailable) -> CallToolResult:
         log.warning("%s", visible(error.message))
         self._record(error.id, doubted=error.forgotten)
-        return refusal(describe_unavailable(error) + ("" if error.forgotten else f" {how_to_ask(error.id)}"))
+        return _refusal(describe_unavailable(error) + ("" if error.forgotten else f" {_how_to_ask(error.id)}"))
 
     def _record(self, id: str, *, deadline: datetime | None = None, doubted: bool = False, ended: bool = False) -> None:
         """The call has been proposed, so its answer must get through even if the journal fails."""
@@ -150,3 +167,66 @@ def _offered(tool: Tool) -> Tool:
     A client raises on a result that breaks its schema, as one that was left out would, although the call ran.
     """
     return tool.model_copy(update={"output_schema": None, "execution": None, "meta": None})
+
+
+def _refusal(text: str) -> CallToolResult:
+    """A tool's error reaches the model, where a protocol error might stop at the client."""
+    return CallToolResult(content=[TextContent(text=text)], is_error=True)
+
+
+def _noted(note: str, result: CallToolResult) -> CallToolResult:
+    # Some clients show the model only the structured content when there is any, and it would miss the note.
+    content = [TextContent(text=note), *result.content]
+    structured = result.structured_content
+    if structured is not None and not any(_spells(block, structured) for block in result.content):
+        content.append(TextContent(text=as_text(structured)))
+    return CallToolResult(content=content, is_error=result.is_error)
+
+
+def _how_to_ask(id: str) -> str:
+    return f'To learn how it ends, call {RESULT_TOOL}({{"proposal":"{id}"}}), which runs nothing.'
+
+
+def _answer(reply: Reply, action_prefix: str) -> CallToolResult:
+    reply = _with_tool_names(reply, action_prefix)
+    if not reply.final:
+        state = f"is waiting for a person's review, and will run if they approve it. {reply.reason}"
+        if reply.state == "approved":
+            state = "was approved, but no executor has reported on it. It may have run, or may yet run."
+        return _refusal(f"PENDING. This call {state}\nDo not make it again, or another way. {_how_to_ask(reply.id)}")
+    if not reply.ok:
+        return _refusal(describe(reply))
+    if not reply.results:
+        return CallToolResult(content=[TextContent(text=describe(reply))])
+    result = _result(reply.result)
+    return _noted(describe_edit(reply), result) if reply.edited else result
+
+
+def _spells(block: object, value: Any) -> bool:
+    try:
+        return isinstance(block, TextContent) and (value == {"result": block.text} or value == json.loads(block.text))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _result(value: Any) -> CallToolResult:
+    if isinstance(value, dict) and value.keys() == {"omitted"}:
+        text = f"The call ran and succeeded, so do not make it again. {as_text(value['omitted'])}"
+        return CallToolResult(content=[TextContent(text=text)])
+    if isinstance(value, dict) and value.keys() <= {"content", "structuredContent"}:
+        try:
+            return CallToolResult.model_validate(with_floats(value))
+        except ValidationError:
+            pass
+    # From an executor that is not an MCP server's, or from an operator's `resolve`.
+    return CallToolResult(content=[TextContent(text="The call succeeded." if value is None else as_text(value))])
+
+
+def _with_tool_names(reply: Reply, action_prefix: str) -> Reply:
+    """The model knows a tool by its own name, not its action's."""
+
+    def renamed(actions: list[Action]) -> list[Action]:
+        return [replace(action, name=action.name.removeprefix(action_prefix)) for action in actions]
+
+    suggestion = reply.suggestion and replace(reply.suggestion, actions=renamed(reply.suggestion.actions))
+    return replace(reply, actions=renamed(reply.actions), suggestion=suggestion)

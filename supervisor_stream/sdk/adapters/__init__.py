@@ -1,1 +1,20 @@
-"""Agent frameworks under supervision. Each public module needs the extra of the same name."""
+"""Agent frameworks under supervision. Each framework's module needs the extra of the same name.
+
+`calls` is the agent's side of them all, `serving` the executor's, and `feedback` what the model is told.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Goes round a framework's imports, so that a missing one says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = str(error.name).partition(".")[0]
+        raise ModuleNotFoundError(
+            f"This adapter needs `{package}`, which is not installed.\n  fix: pip install 'supervisor-stream[{extra}]'",
+            name=package,
+        ) from error

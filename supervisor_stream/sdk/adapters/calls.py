@@ -1,26 +1,33 @@
-"""One tool call's passage through the supervisor, for every framework: propose, wait, and decide whether to pause."""
+"""One tool call, in every framework: give it an id that lasts, propose it, wait, and decide whether to pause."""
 
 import asyncio
 import contextvars
 import logging
+import secrets
 import threading
 from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
+import msgspec
+
+from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Action, Reply
+from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
+from supervisor_stream.protocol.records import Action, Name, Reply, Time
 from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.sdk import values
 from supervisor_stream.sdk.adapters.feedback import describe, describe_unavailable, describe_unsent
-from supervisor_stream.sdk.adapters.stamps import Stamp
 from supervisor_stream.sdk.errors import Unavailable
 from supervisor_stream.sdk.worker import BlockingWorker, Worker
 from supervisor_stream.sdk.worker.proposals import as_undated
 
+KEY = "supervisor_stream"
+"""Where a stamp is kept in a framework's metadata."""
 PAUSE_AFTER_S = 30.0
 TIMEOUT_S = 60.0
 
@@ -31,7 +38,48 @@ _Request = Callable[..., Awaitable[Reply]]
 log = logging.getLogger(__name__)
 
 
-class Options(TypedDict, total=False):
+class Stamp(msgspec.Struct, kw_only=True, frozen=True):
+    """What makes a tool call the same proposal every time that its checkpoint is resumed.
+
+    A model's response is stamped as it arrives, and the stamp is saved wherever the framework saves the response.
+    Nothing that the frameworks already save would do: models reuse call ids, and a forked checkpoint gets a new id
+    and time, with which a call that ran and was forgotten would pass for a new one.
+    """
+
+    v: Literal[1]
+    run: Name
+    turn: str
+    created_at: Time
+
+    @classmethod
+    def new(cls, run: object, now: datetime) -> Self:
+        """With no `run`, a new one begins."""
+        turn = secrets.token_hex(16)
+        name = f"run-{turn}" if run is None or run == "" else str(run)
+        if len(name) > MAX_NAME_LENGTH:
+            name = f"run-{codec.fingerprint(name)}"
+        return cls(v=1, run=name, turn=turn, created_at=now)
+
+    @classmethod
+    def load(cls, saved: Any) -> Self:
+        try:
+            return msgspec.convert(saved, cls)
+        except msgspec.ValidationError as error:
+            raise SupervisorError(
+                f"The checkpoint's `{KEY}` stamp cannot be read: {error}.",
+                fix="resume it with the version of supervisor-stream that saved it",
+            ) from None
+
+    def save(self) -> dict[str, Any]:
+        saved: dict[str, Any] = msgspec.to_builtins(self)
+        return saved
+
+    def proposal_id(self, call_id: str | None, position: int = 0) -> str:
+        """The arguments are no part of it: a call that is edited while paused must not become a second proposal."""
+        return f"call-{codec.fingerprint([self.run, self.turn, ascii(call_id), position])}"
+
+
+class AdapterOptions(TypedDict, total=False):
     """What every adapter takes besides the worker."""
 
     pause_after: float | None
@@ -52,7 +100,7 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ToolAnswer:
     text: str
     """For the model."""
     reply: Reply | None = None
@@ -69,8 +117,8 @@ class Pause:
 
 
 class Caller:
-    def __init__(self, worker: AnyWorker, **options: Unpack[Options]) -> None:
-        if unknown := options.keys() - Options.__optional_keys__:
+    def __init__(self, worker: AnyWorker, **options: Unpack[AdapterOptions]) -> None:
+        if unknown := options.keys() - AdapterOptions.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         if not isinstance(worker, Worker | BlockingWorker):
             raise SupervisorError(f"An adapter needs a Worker or a BlockingWorker, not {type(worker).__name__}.")
@@ -98,10 +146,10 @@ class Caller:
     def new_stamp(self, run: object) -> Stamp:
         return Stamp.new(run, self._worker._now())
 
-    async def call(self, call: ToolCall, *, can_pause: bool) -> Answer | Pause:
+    async def call(self, call: ToolCall, *, can_pause: bool) -> ToolAnswer | Pause:
         return await self._call(self._request, call, can_pause)
 
-    def call_blocking(self, call: ToolCall, *, can_pause: bool) -> Answer | Pause:
+    def call_blocking(self, call: ToolCall, *, can_pause: bool) -> ToolAnswer | Pause:
         if not isinstance(self._worker, BlockingWorker):
             raise SupervisorError(
                 "A synchronous agent cannot use an async Worker.", fix="pass a BlockingWorker, which serves both kinds"
@@ -109,11 +157,11 @@ class Caller:
         try:
             self._call(_request_blocking, call, can_pause).send(None)
         except StopIteration as finished:
-            answer: Answer | Pause = finished.value
+            answer: ToolAnswer | Pause = finished.value
             return answer
         raise AssertionError("blocking requests never suspend")
 
-    async def withdraw(self, id: str) -> Answer:
+    async def withdraw(self, id: str) -> ToolAnswer:
         """After a local refusal of a paused call. A reviewer may have been quicker, and then it has run."""
         try:
             return await self._finish(self._request, await self._request(self._worker.cancel, id))
@@ -124,7 +172,7 @@ class Caller:
         """Raises `Unavailable` if the supervisor does not say."""
         return (await self._request(self._worker.status, id)).state == "escalated"
 
-    async def _call(self, request: _Request, call: ToolCall, can_pause: bool) -> Answer | Pause:
+    async def _call(self, request: _Request, call: ToolCall, can_pause: bool) -> ToolAnswer | Pause:
         try:
             action = values.checked(Action(name=call.name, args=values.plain(call.args, "args")))[0]
         except Unreadable as cause:
@@ -151,14 +199,14 @@ class Caller:
                 raise
             return error.reply or reply
 
-    async def _finish(self, request: _Request, reply: Reply) -> Answer:
+    async def _finish(self, request: _Request, reply: Reply) -> ToolAnswer:
         if not reply.final:
             try:
                 reply = await request(self._worker.wait, reply.id, timeout=self._timeout)
             except Unavailable as error:
                 error.reply = error.reply or reply
                 raise
-        return Answer(describe(reply), reply)
+        return ToolAnswer(describe(reply), reply)
 
     async def _request(self, method: Callable[..., Any], *args: Any, **options: Any) -> Reply:
         work = partial(method, *args, **options)
@@ -166,8 +214,8 @@ class Caller:
         return reply
 
 
-def unsent(cause: str) -> Answer:
-    return Answer(describe_unsent(SupervisorError(f"The arguments could not be sent: {cause}.")))
+def unsent(cause: str) -> ToolAnswer:
+    return ToolAnswer(describe_unsent(SupervisorError(f"The arguments could not be sent: {cause}.")))
 
 
 async def _request_blocking(method: Callable[..., Reply], *args: Any, **options: Any) -> Reply:
@@ -189,10 +237,10 @@ def _in_thread(work: Callable[[], Reply]) -> Awaitable[Reply]:
     return asyncio.wrap_future(future)
 
 
-def _undetermined(error: Unavailable) -> Answer:
+def _undetermined(error: Unavailable) -> ToolAnswer:
     hint = " Is its executor running, and is `timeout` long enough?" if error.state == "approved" else ""
     log.warning("%s%s", visible(error.message), hint)
-    return Answer(describe_unavailable(error))
+    return ToolAnswer(describe_unavailable(error))
 
 
 def _notice(call: ToolCall, reply: Reply) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice, zip_longest
 
-from supervisor_stream.kafka.connection import BrokerUnreachable
+from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol import codec, headers, topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import KeyName

@@ -50,9 +50,9 @@ def test_a_missing_extra_is_named():
     script = """
 import importlib, sys
 sys.modules.update(dict.fromkeys(["langchain", "agents", "pydantic_ai", "mcp"]))
-for name in ("langchain", "openai_agents", "pydantic_ai", "mcp"):
+for name in ("sdk.adapters.langchain", "sdk.adapters.openai_agents", "sdk.adapters.pydantic_ai", "gateways.mcp"):
     try:
-        importlib.import_module(f"supervisor_stream.sdk.adapters.{name}")
+        importlib.import_module(f"supervisor_stream.{name}")
     except ModuleNotFoundError as error:
         print(error)
 """

@@ -142,7 +142,7 @@ def test_a_call_is_not_proposed_until_a_crash_could_no_longer_lose_it(
             has_response = len(checkpoint["channel_values"].get("messages", [])) > 1
             return config if has_response else super().put(config, checkpoint, *rest)
 
-    monkeypatch.setattr("supervisor_stream.sdk.adapters.langchain_checkpoints.SAVE_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("supervisor_stream.sdk.adapters.langchain.SAVE_TIMEOUT_S", 0.1)
     graph = framework([[refund(10)]], worker).build(LosingTheResponse())
     start = {"messages": ["Go."]}, {"configurable": {"thread_id": str(uuid.uuid4())}}
     with pytest.raises(SupervisorError, match="was not saved"):
