@@ -1,12 +1,11 @@
 """An executor whose handlers are the tools of an MCP server.
 
 MCP's errors do not say whether a tool had an effect before it failed. So a step is `failed` only if the call was
-never sent, or the operator has vouched for the tool. Nor is an error `succeeded`, which would let a plan go on.
+never sent, or the operator says that the tool's errors have none. Nor is an error `succeeded`: a plan would go on.
 """
 
 import logging
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from mcp.types import CallToolResult, TextContent, Tool
@@ -17,6 +16,7 @@ from supervisor_stream.protocol import globs
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Grant
 from supervisor_stream.protocol.text import shorten, visible
+from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.sdk.adapters.serving import with_floats
 from supervisor_stream.sdk.errors import Failed, InDoubt
 from supervisor_stream.sdk.executor import Executor
@@ -59,7 +59,7 @@ class McpExecutor(Executor):
         tool = next((each for each in tools if action_prefix(self.name) + each.name == grant.action.name), None)
         if tool is None:
             raise Failed(f"The MCP server `{self.name}` has no tool for `{grant.action.name}`.")
-        if grant.expires_at <= datetime.now(UTC):
+        if to_ms(grant.expires_at) <= self._transport.now_ms():
             raise Failed(f"The grant expired while the MCP server `{self.name}` was being reached.")
         meta: Any = {"supervisor-stream/idempotency-key": grant.idempotency_key}
         try:

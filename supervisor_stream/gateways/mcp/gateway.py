@@ -3,6 +3,8 @@
 import json
 import logging
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from importlib.metadata import version
 from typing import Any
@@ -109,7 +111,7 @@ class Gateway:
         except Unavailable as error:
             result = self._undetermined(error)
         except SupervisorError as error:  # with its other fields, the proposal is too large or too deep
-            self._record(entry.id, ended=True)
+            self._forget(entry.id)
             return _refusal(describe_unsent(error))
         if entry.repeated:
             return _noted(f"This repeats the call made at {entry.created_at}, and was taken as that same call.", result)
@@ -131,7 +133,7 @@ class Gateway:
     async def _await_ending(self, reply: Reply) -> CallToolResult:
         """If the client cancels, the call stays in the journal: a timeout cancels too, and a retry follows it."""
         if not reply.final:
-            self._record(reply.id, deadline=reply.expires_at)
+            self._keep(reply.id, reply.expires_at or self.worker._now())
             try:
                 reply = await self.worker.wait(reply.id, timeout=self._wait_s)
             except Unavailable as error:
@@ -140,25 +142,34 @@ class Gateway:
                 reply = error.reply or reply
         if reply.state == "approved":
             log.warning("No outcome for %s after %g s. Is its executor running?", reply.id, self._wait_s)
-        self._record(reply.id, doubted=reply.state == "unknown", ended=reply.final and reply.state != "unknown")
+        if reply.state == "unknown":
+            self._keep(reply.id, self.worker._now())
+        elif reply.final:
+            self._forget(reply.id)
         return _answer(reply, self._prefix)
 
     def _undetermined(self, error: Unavailable) -> CallToolResult:
         log.warning("%s", visible(error.message))
-        self._record(error.id, doubted=error.forgotten)
+        if not error.forgotten:
+            self._keep(error.id, self.worker._now())
         return _refusal(describe_unavailable(error) + ("" if error.forgotten else f" {_how_to_ask(error.id)}"))
 
-    def _record(self, id: str, *, deadline: datetime | None = None, doubted: bool = False, ended: bool = False) -> None:
-        """The call has been proposed, so its answer must get through even if the journal fails."""
-        try:
-            if ended:
-                self._journal.ended(id)
-            elif doubted:
-                self._journal.doubted(id, self.worker._now())
-            elif deadline is not None:
-                self._journal.waiting(id, deadline)
-        except SupervisorError as error:
-            log.error("%s", visible(error.message))
+    def _keep(self, id: str, open_at: datetime) -> None:
+        with _only_logged():
+            self._journal.keep(id, open_at)
+
+    def _forget(self, id: str) -> None:
+        with _only_logged():
+            self._journal.ended(id)
+
+
+@contextmanager
+def _only_logged() -> Iterator[None]:
+    """The call has been proposed, so its answer must get through even if the journal fails."""
+    try:
+        yield
+    except SupervisorError as error:
+        log.error("%s", visible(error.message))
 
 
 def _offered(tool: Tool) -> Tool:

@@ -19,10 +19,11 @@ from supervisor_stream.protocol.errors import SupervisorError
 
 ID_PREFIX = "mcp-"
 MAX_CALLS = 10_000
-UNCOLLECTED = timedelta(hours=24)
-"""How long an ending waits for the model, from the call or from its escalation's deadline."""
-IN_DOUBT = timedelta(hours=1)
-"""How long a repeat is held back once the model has been told that nobody knows what happened."""
+KEPT = timedelta(days=7)
+"""From the call, its escalation's deadline, or the last answer that its effect is unknown, whichever is latest.
+
+It is the default `undated_retention`. Once the processor has forgotten a call, nothing else could end its entry.
+"""
 
 _VERSION = 1
 _SCHEMA = """create table if not exists calls (
@@ -72,17 +73,13 @@ class Journal:
             if self._db.execute("select count(*) from calls").fetchone()[0] >= MAX_CALLS:
                 raise SupervisorError(f"The gateway already has {MAX_CALLS:,} calls with no known ending.")
             entry = Entry(f"{ID_PREFIX}{uuid.uuid4().hex}", run, now.isoformat(), repeated=False)
-            values = [fingerprint, entry.id, run, entry.created_at, (now + UNCOLLECTED).timestamp()]
+            values = [fingerprint, entry.id, run, entry.created_at, (now + KEPT).timestamp()]
             self._db.execute("insert into calls values (?, ?, ?, ?, ?)", values)
             return entry
 
-    def waiting(self, id: str, deadline: datetime) -> None:
-        self._change(
-            "update calls set until_s = max(until_s, ?) where id = ?", (deadline + UNCOLLECTED).timestamp(), id
-        )
-
-    def doubted(self, id: str, now: datetime) -> None:
-        self._change("update calls set until_s = min(until_s, ?) where id = ?", (now + IN_DOUBT).timestamp(), id)
+    def keep(self, id: str, open_at: datetime) -> None:
+        """The call is still without a definite ending at that time."""
+        self._change("update calls set until_s = max(until_s, ?) where id = ?", (open_at + KEPT).timestamp(), id)
 
     def ended(self, id: str) -> None:
         self._change("delete from calls where id = ?", id)

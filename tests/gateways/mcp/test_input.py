@@ -120,14 +120,14 @@ def test_a_draft_loads_whatever_the_schemas_and_descriptions_hold(tmp_path):
     assert state("other") == "blocked" and "\x1b" not in (tmp_path / "policy.yaml").read_text()
 
 
-def test_the_journal_keeps_a_call_through_its_review_and_a_doubt_for_an_hour(tmp_path):
+def test_the_journal_keeps_a_call_for_a_week_after_it_was_last_open(tmp_path):
     calls = journal.Journal(tmp_path / "calls.db")
-    reviewed, doubted = calls.enter("a", "run", NOW), calls.enter("b", "run", NOW)
-    calls.waiting(reviewed.id, NOW + timedelta(days=7))
-    calls.doubted(doubted.id, NOW)
-    assert calls.enter("b", "other", NOW + timedelta(minutes=59)) == doubted._replace(repeated=True)
-    assert not calls.enter("b", "run", NOW + timedelta(minutes=61)).repeated
-    assert calls.enter("a", "run", NOW + timedelta(days=7, hours=23)).id == reviewed.id
+    reviewed, unanswered = calls.enter("a", "run", NOW), calls.enter("b", "run", NOW)
+    calls.keep(reviewed.id, NOW + timedelta(days=7))
+    calls.keep(reviewed.id, NOW)
+    assert calls.enter("b", "other", NOW + timedelta(days=6, hours=23)) == unanswered._replace(repeated=True)
+    assert not calls.enter("b", "run", NOW + timedelta(days=7)).repeated
+    assert calls.enter("a", "run", NOW + timedelta(days=13, hours=23)).id == reviewed.id
 
 
 def test_a_full_journal_takes_no_new_call_and_drops_no_open_one(monkeypatch, tmp_path):
