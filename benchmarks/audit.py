@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Any
 
 from supervisor_stream.core import Engine, Input
-from supervisor_stream.core.messages import Output
+from supervisor_stream.core.context import Output
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics

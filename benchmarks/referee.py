@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from benchmarks.workload import Sent
-from supervisor_stream.core.simulation import Simulation
+from supervisor_stream.core.replay import Simulation
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
 

@@ -6,8 +6,8 @@ from itertools import count, islice
 from benchmarks.deployment import Deployment
 from benchmarks.referee import Referee, Wrong
 from benchmarks.workload import Workload, success
+from supervisor_stream.core.context import Batch
 from supervisor_stream.core.entries import PROPOSAL, key_of
-from supervisor_stream.core.messages import Batch
 from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.processor.writer import Writer
 from supervisor_stream.protocol import topics

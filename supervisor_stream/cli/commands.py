@@ -13,7 +13,7 @@ from typer.exceptions import TyperException
 
 from supervisor_stream.cli import operate
 from supervisor_stream.cli.settings import CheckedCommand, variable_of
-from supervisor_stream.protocol.secret_text import without_random_text
+from supervisor_stream.protocol.errors import without_random_text
 
 # Help section -> command -> `module:attribute`, where the attribute is a function or a `typer.Typer`.
 COMMANDS = {

@@ -10,8 +10,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
-from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.secret_text import holds_secret, may_be_secret
+from supervisor_stream.protocol.errors import SupervisorError, holds_secret, may_be_secret
 
 LONG_RUNNING = frozenset({"run", "console", "sidecar", "mcp gateway", "mcp executor", "dev"})
 _KEYS = frozenset({"--keyring", "--worker-key", "--executor-key", "--console-key", "--halt-key"})

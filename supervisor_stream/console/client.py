@@ -13,8 +13,7 @@ import msgspec
 from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.responses import Detail, Page
 from supervisor_stream.protocol import codec
-from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.secret_text import shown_secret_file
+from supervisor_stream.protocol.errors import SupervisorError, shown_secret_file
 
 T = TypeVar("T")
 

@@ -1,7 +1,7 @@
 """(state, input, time) in, (changes, records) out. No I/O, clock or randomness."""
 
+from supervisor_stream.core.context import Batch, Input, Output
 from supervisor_stream.core.engine import Engine
-from supervisor_stream.core.messages import Batch, Input, Output
 from supervisor_stream.core.sensitive import Vault
 
 __all__ = ["Batch", "Engine", "Input", "Output", "Vault"]

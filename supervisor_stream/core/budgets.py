@@ -1,26 +1,30 @@
-"""Holding, charging and releasing costs.
+"""Budgets: holding, charging and releasing costs, and when a charge leaves its window."""
 
-An approval holds its cost, in no window at all. The outcome turns the hold into a charge in the window of
-that moment, or releases it. A key's `held` always equals the sum of the open proposals' holds on it.
-"""
-
+from datetime import datetime, time, timedelta
 from decimal import ROUND_CEILING, Decimal
 from decimal import Context as DecimalContext
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from supervisor_stream.core.context import Context
-from supervisor_stream.core.entries import BUDGET, SHADOW, STATE_FORMAT, BudgetEntry, Hold, forget_at
-from supervisor_stream.core.windows import charged_until
+from supervisor_stream.core.context import Context, Refused
+from supervisor_stream.core.entries import BUDGET, SHADOW, STATE_FORMAT, BudgetEntry, Hold, WindowShape, forget_at
 from supervisor_stream.policy.cel import type_name
 from supervisor_stream.policy.scope import ExpressionError, Number
 from supervisor_stream.protocol.codec import canonical
+from supervisor_stream.protocol.commands import Adjust
 from supervisor_stream.protocol.records import BudgetEffect
+from supervisor_stream.protocol.times import from_ms, to_ms
+from supervisor_stream.protocol.times import spell as spell_time
 
 # Amounts have at most 24 + 18 digits, so their sums never round under this context.
 EXACT = DecimalContext(prec=64)
 _MAX_AMOUNT = 10**24
 _SMALLEST = Decimal("1e-18")
 MAX_KEY_BYTES = 1_024
+MAX_ADJUSTMENTS = 100
+SLICES = 60
+"""A rolling window keeps one sum per slice, so it forgets a charge up to one slice late."""
+_CALENDAR_END_MS = 253_402_300_800_000  # the year 10000
 
 
 def amount_of(value: Any, what: str, *, signed: bool = False) -> Number:
@@ -51,108 +55,176 @@ def key_for(tenant: str, budget: str, values: list[Any]) -> bytes:
     return f"{BUDGET}\0{tenant}\0{budget}\0".encode() + spelt
 
 
-def find(ctx: Context, key: bytes) -> BudgetEntry | None:
-    entry = ctx.state.get(key, BudgetEntry)
-    if entry is not None:
-        entry.advance(ctx.now_ms)
-    return entry
+class BudgetTable:
+    """One tenant's budgets, with a row for each budget and key.
+
+    An approval holds its cost, in no window at all. The outcome turns the hold into a charge in the window of that
+    moment, or releases it. So, whenever an input has been handled, every row keeps this invariant:
+
+    - `held` is the sum of the holds that approved proposals have on it;
+    - `spent` is the sum of its charges that are still in their window.
+    """
+
+    __slots__ = ("_ctx", "_tenant")
+
+    def __init__(self, ctx: Context, tenant: str) -> None:
+        self._ctx, self._tenant = ctx, tenant
+
+    def hold(self, key: bytes, hold: Hold, limit: Number | None) -> None:
+        """Whether the limit allows it is for the check to say, since a person may overrule that."""
+        row = self.row(key, hold.budget, hold.key)
+        row.limit = limit
+        row.held += hold.cost
+        self.save(key, row)
+
+    def charge(self, hold: Hold, amount: Number) -> BudgetEffect:
+        """Put a charge of `amount` in the place of a hold."""
+        key = key_for(self._tenant, hold.budget, hold.key)
+        row = self.row(key, hold.budget, hold.key)
+        before = row.spent, row.held
+        row.held -= hold.cost
+        assert row.held >= 0
+        if amount:
+            hold.until_ms = self.spend(row, amount)
+        self.save(key, row)
+        return _effect(row, before, amount, hold.step)
+
+    def release(self, hold: Hold) -> BudgetEffect:
+        return self.charge(hold, 0)
+
+    def correct(self, hold: Hold, amount: Number) -> BudgetEffect:
+        """Replace what an `unknown` step was charged. A charge that has left its window frees no room in this one."""
+        key = key_for(self._tenant, hold.budget, hold.key)
+        row = self.row(key, hold.budget, hold.key)
+        before = row.spent, row.held
+        if amount > hold.cost:
+            self.spend(row, amount - hold.cost)
+        elif refund := hold.cost - amount:
+            for index, (until_ms, charged) in enumerate(row.charges):
+                if until_ms == hold.until_ms:
+                    row.charges[index] = until_ms, charged - refund
+                    row.spent -= refund
+            row.charges = [kept for kept in row.charges if kept[1]]
+        self.save(key, row)
+        return _effect(row, before, amount, hold.step)
+
+    def spend_at_least(self, recorded: BudgetEffect) -> None:
+        """What the row lacks is charged now, so it leaves the window no earlier than it should."""
+        key = key_for(self._tenant, recorded.budget, recorded.key)
+        found = self.find(key)
+        if (missing := recorded.spent - (found.spent if found else 0)) > 0:
+            row = self.row(key, recorded.budget, recorded.key)
+            self.spend(row, missing)
+            self.save(key, row)
+
+    def room_for_keys(self, *, shadow: bool) -> int:
+        """Shadow budgets have a cap of the same size to themselves, or they could get real proposals refused."""
+        counts = self._ctx.state.counts
+        in_shadow = counts[SHADOW, self._tenant]
+        used = in_shadow if shadow else counts[BUDGET, self._tenant] - in_shadow
+        return self._ctx.policy.capacity.budget_keys - used
+
+    def find(self, key: bytes) -> BudgetEntry | None:
+        """The row as it stands now."""
+        ctx = self._ctx
+        row = ctx.state.get(key, BudgetEntry)
+        if row is not None:
+            row.advance(ctx.now_ms)
+        return row
+
+    def row(self, key: bytes, budget: str, values: list[Any]) -> BudgetEntry:
+        """The same, or a new one, to be changed and then saved."""
+        ctx, row = self._ctx, self.find(key)
+        if row is None:
+            row = BudgetEntry(v=STATE_FORMAT, tenant=self._tenant, budget=budget, key=values)
+            ctx.state.add(key, row, BUDGET, self._tenant)
+        spec = ctx.policy.budgets.get(budget)
+        if spec is not None and spec.shadow != (row.state == SHADOW):
+            row.state = SHADOW if spec.shadow else None
+            ctx.state.count(SHADOW, self._tenant, 1 if spec.shadow else -1)
+        return row
+
+    def spend(self, row: BudgetEntry, amount: Number) -> int | None:
+        """Add a charge to a row. Returns when it leaves the window."""
+        window = self._ctx.stored_policy.budgets.get(row.budget)
+        until_ms = charged_until(window, self._ctx.now_ms) if window else None
+        if row.charges and row.charges[-1][0] == until_ms:
+            row.charges[-1] = until_ms, row.charges[-1][1] + amount
+        else:
+            row.charges.append((until_ms, amount))
+        row.spent += amount
+        return until_ms
+
+    def save(self, key: bytes, row: BudgetEntry) -> None:
+        """Store a row until nothing in it matters any more."""
+        if row.held or (row.charges and row.charges[-1][0] is None):
+            row.due_ms = None
+        else:
+            ends_ms = [until_ms or 0 for until_ms, _ in (*row.charges[-1:], *row.adjustments)]
+            row.due_ms = forget_at(max(ends_ms, default=self._ctx.now_ms + 1))
+        self._ctx.state.put(key, row)
 
 
-def find_or_add(ctx: Context, key: bytes, tenant: str, budget: str, values: list[Any]) -> BudgetEntry:
-    entry = find(ctx, key)
-    if entry is None:
-        entry = BudgetEntry(v=STATE_FORMAT, tenant=tenant, budget=budget, key=values)
-        ctx.state.add(key, entry, BUDGET, tenant)
-    spec = ctx.policy.budgets.get(budget)
-    if spec is not None and spec.shadow != (entry.state == SHADOW):
-        entry.state = SHADOW if spec.shadow else None
-        ctx.state.count(SHADOW, tenant, 1 if spec.shadow else -1)
-    return entry
+def adjust(ctx: Context, command: Adjust) -> str:
+    budget, until_ms = ctx.policy.budgets.get(command.budget), to_ms(command.until)
+    if budget is None:
+        raise Refused(f"The policy has no budget `{command.budget}`.")
+    if len(command.key) != len(budget.per):
+        wanted = ", ".join(expression.source for expression in budget.per)
+        raise Refused(f"The key of {budget.id} is [{wanted}], so it takes {len(budget.per)}, not {len(command.key)}.")
+    if until_ms <= ctx.now_ms:
+        raise Refused("Its `until` has already passed.")
+    if until_ms >= _CALENDAR_END_MS:
+        raise Refused("Its `until` is after the year 9999.")
+    try:
+        amount = amount_of(command.amount, "its amount", signed=True)
+        key = key_for(command.tenant, budget.id, command.key)
+    except ExpressionError as error:
+        raise Refused(f"The adjustment is not valid: {error}.") from None
+    table = BudgetTable(ctx, command.tenant)
+    found = table.find(key)
+    if found is None and table.room_for_keys(shadow=budget.shadow) <= 0:
+        raise Refused(f"The tenant is at its cap of {ctx.policy.capacity.budget_keys:,} budget keys.")
+    if found is not None and len(found.adjustments) >= MAX_ADJUSTMENTS:
+        raise Refused(f"This key is at its cap of {MAX_ADJUSTMENTS} adjustments.")
+
+    row = table.row(key, budget.id, command.key)
+    row.adjustments.append((until_ms, amount))
+    table.save(key, row)
+    ctx.record.budgets.append(_effect(row, (row.spent, row.held), 0, None))
+    reason = f"The limit of {budget.id} is changed by {spell(amount)} until {spell_time(until_ms)}."
+    return reason if found else f"{reason} Nothing is spent or held under this key yet."
 
 
-def save(ctx: Context, key: bytes, entry: BudgetEntry) -> None:
-    """Store a key until nothing in it matters any more."""
-    if entry.held or (entry.charges and entry.charges[-1][0] is None):
-        entry.due_ms = None
-    else:
-        ends_ms = [until_ms or 0 for until_ms, _ in (*entry.charges[-1:], *entry.adjustments)]
-        entry.due_ms = forget_at(max(ends_ms, default=ctx.now_ms + 1))
-    ctx.state.put(key, entry)
-
-
-def room_for_keys(ctx: Context, tenant: str, *, shadow: bool) -> int:
-    """Shadow budgets have a cap of the same size to themselves, or they could get real proposals refused."""
-    in_shadow = ctx.state.counts[SHADOW, tenant]
-    return ctx.policy.capacity.budget_keys - (in_shadow if shadow else ctx.state.counts[BUDGET, tenant] - in_shadow)
-
-
-def take(ctx: Context, tenant: str, key: bytes, hold: Hold, limit: Number | None) -> None:
-    entry = find_or_add(ctx, key, tenant, hold.budget, hold.key)
-    entry.limit = limit
-    entry.held += hold.cost
-    save(ctx, key, entry)
-
-
-def close(ctx: Context, tenant: str, hold: Hold, charge: Number) -> BudgetEffect:
-    """Release a hold, and charge `charge` in its place."""
-    key = key_for(tenant, hold.budget, hold.key)
-    entry = find_or_add(ctx, key, tenant, hold.budget, hold.key)
-    before = entry.spent, entry.held
-    entry.held -= hold.cost
-    assert entry.held >= 0
-    if charge:
-        hold.until_ms = _charge(ctx, entry, charge)
-    save(ctx, key, entry)
-    return effect(entry, before, charge, hold.step)
-
-
-def correct(ctx: Context, tenant: str, hold: Hold, charge: Number) -> BudgetEffect:
-    """Replace what an `unknown` step was charged. A charge that has left the window frees no room in a later one."""
-    key = key_for(tenant, hold.budget, hold.key)
-    entry = find_or_add(ctx, key, tenant, hold.budget, hold.key)
-    before = entry.spent, entry.held
-    if charge > hold.cost:
-        _charge(ctx, entry, charge - hold.cost)
-    elif refund := hold.cost - charge:
-        for index, (until_ms, amount) in enumerate(entry.charges):
-            if until_ms == hold.until_ms:
-                entry.charges[index] = until_ms, amount - refund
-                entry.spent -= refund
-        entry.charges = [kept for kept in entry.charges if kept[1]]
-    save(ctx, key, entry)
-    return effect(entry, before, charge, hold.step)
-
-
-def spend_at_least(ctx: Context, tenant: str, recorded: BudgetEffect) -> None:
-    """What the key lacks is charged now, so it leaves the window no earlier than it should."""
-    key = key_for(tenant, recorded.budget, recorded.key)
-    found = find(ctx, key)
-    if (missing := recorded.spent - (found.spent if found else 0)) > 0:
-        entry = find_or_add(ctx, key, tenant, recorded.budget, recorded.key)
-        _charge(ctx, entry, missing)
-        save(ctx, key, entry)
-
-
-def _charge(ctx: Context, entry: BudgetEntry, amount: Number) -> int | None:
-    window = ctx.stored_policy.budgets.get(entry.budget)
-    until_ms = charged_until(window, ctx.now_ms) if window else None
-    if entry.charges and entry.charges[-1][0] == until_ms:
-        entry.charges[-1] = until_ms, entry.charges[-1][1] + amount
-    else:
-        entry.charges.append((until_ms, amount))
-    entry.spent += amount
-    return until_ms
-
-
-def effect(entry: BudgetEntry, before: tuple[Number, Number], cost: Number, step: int | None) -> BudgetEffect:
+def _effect(row: BudgetEntry, before: tuple[Number, Number], cost: Number, step: int | None) -> BudgetEffect:
     return BudgetEffect(
-        budget=entry.budget,
-        key=entry.key,
+        budget=row.budget,
+        key=row.key,
         step=step,
         cost=cost,
-        limit=None if entry.limit is None else entry.limit + entry.extra,
+        limit=None if row.limit is None else row.limit + row.extra,
         spent_before=before[0],
         held_before=before[1],
-        spent=entry.spent,
-        held=entry.held,
+        spent=row.spent,
+        held=row.held,
     )
+
+
+def charged_until(window: WindowShape, now_ms: int) -> int | None:
+    if window.kind == "never":
+        return None
+    if window.kind == "rolling":
+        slice_ms = max(1, window.length_ms // SLICES)
+        return -(-now_ms // slice_ms) * slice_ms + window.length_ms
+
+    zone = ZoneInfo(window.timezone or "UTC")
+    today = from_ms(now_ms).astimezone(zone).date()
+    if window.kind == "day":
+        first_day = today + timedelta(days=1)
+    elif window.kind == "week":
+        first_day = today + timedelta(days=7 - today.weekday())
+    else:
+        first_day = (today.replace(day=1) + timedelta(days=32)).replace(day=1)
+    # Where a clock change skips midnight, this is the moment of the change.
+    midnight = datetime.combine(first_day, time(), zone)
+    return max(to_ms(midnight), now_ms + 1)

@@ -61,7 +61,7 @@ class CatchUp:
             self._start = decoder(PartitionEntry).decode(data.pop(PARTITION_KEY))
         self._seq, self._prev, self._at_ms = 0, CHAIN_START, 0
         self._doubt_ms = self._forgotten_ms = 0
-        self._follower = AuditFollower(data, vault=vault.for_history(), partition=partition, partitions=partitions)
+        self._follower = AuditFollower(data, vault=vault.for_audit(), partition=partition, partitions=partitions)
         self._policy_record: AuditRecord | None = None
         if (stored := self._follower.stored_policy) is not None:
             self._follower.load(parse_policy(stored.text, "the stored policy"), 0)

@@ -1,4 +1,4 @@
-"""Checking a plan against the policy, budgets and halts.
+"""Checking a plan against the policy, budgets and halts, and suggesting one that would pass.
 
 A check changes nothing until `accept`. The same check judges a new proposal, a reviewer's approval, a
 suggestion and a step that is about to be released. Whatever fails to evaluate blocks.
@@ -8,18 +8,23 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from supervisor_stream.core import budgets, halts, runs
+from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import Hold, ProposalEntry
 from supervisor_stream.core.findings import MAX_FINDINGS, Findings, failure, fires
 from supervisor_stream.core.memory import MemoryFull, Recollection
-from supervisor_stream.core.sensitive import Plan, is_stand_in
+from supervisor_stream.core.sensitive import Plan, is_stand_in, plan_of, with_defaults
 from supervisor_stream.policy import model
 from supervisor_stream.policy.cel import Expression, to_json
 from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Number, Scope
-from supervisor_stream.protocol.records import Action, BudgetEffect, Finding
+from supervisor_stream.protocol import codec
+from supervisor_stream.protocol.limits import MAX_INPUT_BYTES
+from supervisor_stream.protocol.records import Action, BudgetEffect, Finding, Suggestion
 
 _MAX_SHADOW_HOLDS = 100
 """More could make a plan's records too large, which would block it."""
+# Repairing an argument's type lets rules run, whose repair may in turn meet a budget.
+_REPAIR_ROUNDS = 4
 
 
 def enter(scope: Scope, action: Action, spec: model.ActionSpec, hidden: Sequence[str]) -> None:
@@ -35,11 +40,12 @@ def enter(scope: Scope, action: Action, spec: model.ActionSpec, hidden: Sequence
 class Check:
     __slots__ = (
         *("_ctx", "_entry", "_holds", "_memory", "_new_keys", "_pending", "_plan", "_scope", "_shadow_steps", "_step"),
-        *("_shadow_holds", "effects", "findings", "repairs"),
+        *("_shadow_holds", "_table", "effects", "findings", "repairs"),
     )
 
     def __init__(self, ctx: Context, entry: ProposalEntry, plan: Plan, *, steps: int = MAX_STEPS) -> None:
         self._ctx, self._entry, self._plan = ctx, entry, plan
+        self._table = BudgetTable(ctx, entry.tenant)
         self._scope = ctx.scope(entry, self._recall)
         self._scope.steps_left = self._shadow_steps = steps
         self._step = 0
@@ -73,7 +79,7 @@ class Check:
     def accept(self) -> None:
         """Hold the costs and remember what the steps say to."""
         for key, hold, limit in self._holds:
-            budgets.take(self._ctx, self._entry.tenant, key, hold, limit)
+            self._table.hold(key, hold, limit)
             self._entry.holds.append(hold)
         if self._memory is not None:
             self._memory.save()
@@ -133,7 +139,7 @@ class Check:
         problems = spec.check_args(action.args) if spec.check_args else []
         if stand_ins := [name for name in hidden if is_stand_in(action.args[name])]:
             problems = [problem for problem in problems if problem.argument not in stand_ins]
-            problems += self._stand_in_problems(stand_ins)
+            problems += self._ctx.vault.stand_in_problems(stand_ins, self._step)
         for problem in problems:
             self.findings.add(
                 Finding(
@@ -146,18 +152,6 @@ class Check:
             )
             self.repairs.append((self._step, problem))
         return not problems
-
-    def _stand_in_problems(self, names: list[str]) -> list[model.ArgumentProblem]:
-        if not self._ctx.vault.rerun:
-            reason = "`{}` is the hash that stands in for a sensitive value. Send the value itself."
-            return [model.ArgumentProblem(name, reason.format(name)) for name in names]
-        # The values are gone, so only the first check can say whether they fitted.
-        recorded = self._ctx.recorded
-        return [
-            model.ArgumentProblem(finding.argument, finding.reason)
-            for finding in ([*recorded.findings, *recorded.shadow] if recorded else [])
-            if finding.step == self._step and finding.argument is not None and finding.argument in names
-        ]
 
     def _rule(self, rule: model.Rule) -> None:
         scope = self._scope
@@ -176,7 +170,7 @@ class Check:
                 continue  # the verdict stands, with no suggestion
 
     def _budget(self, budget: model.BudgetSpec) -> None:
-        ctx, scope, tenant = self._ctx, self._scope, self._entry.tenant
+        scope, tenant = self._scope, self._entry.tenant
         try:
             if not fires(budget, scope):
                 return
@@ -192,7 +186,7 @@ class Check:
         if budget.shadow and self._shadow_holds > _MAX_SHADOW_HOLDS:
             self._object("capacity", "block", f"A plan may have {_MAX_SHADOW_HOLDS} shadow costs.", source=budget)
             return
-        stored = budgets.find(ctx, key)
+        stored = self._table.find(key)
         if stored is None and key not in self._pending and not self._room_for_key(budget):
             return
         spent, held, allowed = (stored.spent, stored.held, limit + stored.extra) if stored else (0, 0, limit)
@@ -217,7 +211,7 @@ class Check:
             self._overspend(budget, cost, free, allowed)
 
     def _room_for_key(self, budget: model.BudgetSpec) -> bool:
-        if self._new_keys[budget.shadow] < budgets.room_for_keys(self._ctx, self._entry.tenant, shadow=budget.shadow):
+        if self._new_keys[budget.shadow] < self._table.room_for_keys(shadow=budget.shadow):
             self._new_keys[budget.shadow] += 1
             return True
         most = self._ctx.policy.capacity.budget_keys
@@ -274,3 +268,39 @@ class Check:
         self.findings.add(finding, shadow=source is not None and source.shadow)
         if source is not None and len(self.findings.seen) < MAX_FINDINGS:
             self.findings.witness(source, self._step, self._scope)
+
+
+def repaired(actions: list[Action], repairs: list[tuple[int, model.ArgumentProblem]]) -> list[Action]:
+    changed = [Action(name=action.name, args=dict(action.args)) for action in actions]
+    for step, repair in repairs:
+        if repair.fix == "replace":
+            changed[step].args[repair.argument] = repair.replacement
+        elif repair.fix == "drop":
+            changed[step].args.pop(repair.argument, None)
+    return changed
+
+
+def suggest(ctx: Context, entry: ProposalEntry, actions: list[Action]) -> Suggestion | None:
+    """These actions, repaired further if need be, provided that they would be approved right now."""
+    steps = MAX_STEPS
+    for _ in range(_REPAIR_ROUNDS):
+        actions = with_defaults(ctx.policy, actions)
+        plan = plan_of(ctx.policy, ctx.vault, entry.tenant, actions)
+        # A suggestion cannot carry a sensitive value, and without it the plan is not the one that was checked.
+        if plan.hidden or not _can_be_sent(entry, actions):
+            return None
+        check = Check(ctx, entry, plan, steps=steps).whole_plan()
+        if check.findings.verdict == "approve":
+            return None if runs.would_stop(ctx, entry, actions) else Suggestion(actions=actions)
+        if check.findings.verdict != "revise" or not check.repairs:
+            return None
+        actions, steps = repaired(actions, check.repairs), check.steps_left
+    return None
+
+
+def _can_be_sent(entry: ProposalEntry, actions: list[Action]) -> bool:
+    try:
+        codec.parse(codec.encode({"actions": actions, "context": entry.context}), MAX_INPUT_BYTES - 4_096)
+    except codec.Unreadable:
+        return False
+    return True

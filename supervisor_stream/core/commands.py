@@ -1,13 +1,12 @@
 """Applying people's commands once each, and acknowledging them on audit."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from supervisor_stream.core import budgets, halts, memory, outcomes, reviews
-from supervisor_stream.core.context import Context, Refused
+from supervisor_stream.core.context import Context, Handlers, Refused
 from supervisor_stream.core.entries import (
     COMMAND,
     PROPOSAL,
@@ -18,7 +17,6 @@ from supervisor_stream.core.entries import (
     key_of,
 )
 from supervisor_stream.core.sensitive import is_stand_in, names_to_hide
-from supervisor_stream.policy.scope import ExpressionError
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.commands import (
@@ -36,12 +34,21 @@ from supervisor_stream.protocol.commands import (
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS, MAX_REASON_LENGTH
 from supervisor_stream.protocol.records import EVERY_TENANT, Action
 from supervisor_stream.protocol.text import shorten
-from supervisor_stream.protocol.times import spell, to_ms
+from supervisor_stream.protocol.times import to_ms
 
 REMEMBERED_MS = 7 * 86_400_000
 """How long a command's id is kept. It is a broker's default retention, so any copy in the log is still known."""
-MAX_ADJUSTMENTS = 100
-_CALENDAR_END_MS = 253_402_300_800_000  # the year 10000
+
+HANDLERS: Handlers = {
+    Review: reviews.review,
+    Halt: halts.halt,
+    Resume: halts.resume,
+    Adjust: budgets.adjust,
+    Resolve: outcomes.resolve,
+    Forget: memory.forget,
+}
+"""Each applies one command and returns the reason for audit, or raises `Refused` before it has changed anything.
+A restore runs the same handlers for the commands that audit shows as applied."""
 
 
 def command(ctx: Context, command: Command) -> None:
@@ -115,46 +122,4 @@ def _apply(ctx: Context, command: Command) -> str:
         raise Refused("Its `created_at` is over a week old, or minutes ahead of the processor's clock.")
     if command.tenant == EVERY_TENANT and not isinstance(command, Selection):
         raise Refused("Only `halt` and `resume` take the tenant `*`.")
-    return HANDLERS[type(command)](ctx, command)
-
-
-def adjust(ctx: Context, command: Adjust) -> str:
-    budget, until_ms = ctx.policy.budgets.get(command.budget), to_ms(command.until)
-    if budget is None:
-        raise Refused(f"The policy has no budget `{command.budget}`.")
-    if len(command.key) != len(budget.per):
-        wanted = ", ".join(expression.source for expression in budget.per)
-        raise Refused(f"The key of {budget.id} is [{wanted}], so it takes {len(budget.per)}, not {len(command.key)}.")
-    if until_ms <= ctx.now_ms:
-        raise Refused("Its `until` has already passed.")
-    if until_ms >= _CALENDAR_END_MS:
-        raise Refused("Its `until` is after the year 9999.")
-    try:
-        amount = budgets.amount_of(command.amount, "its amount", signed=True)
-        key = budgets.key_for(command.tenant, budget.id, command.key)
-    except ExpressionError as error:
-        raise Refused(f"The adjustment is not valid: {error}.") from None
-    found = budgets.find(ctx, key)
-    if found is None and budgets.room_for_keys(ctx, command.tenant, shadow=budget.shadow) <= 0:
-        raise Refused(f"The tenant is at its cap of {ctx.policy.capacity.budget_keys:,} budget keys.")
-    if found is not None and len(found.adjustments) >= MAX_ADJUSTMENTS:
-        raise Refused(f"This key is at its cap of {MAX_ADJUSTMENTS} adjustments.")
-
-    entry = budgets.find_or_add(ctx, key, command.tenant, budget.id, command.key)
-    entry.adjustments.append((until_ms, amount))
-    budgets.save(ctx, key, entry)
-    ctx.record.budgets.append(budgets.effect(entry, (entry.spent, entry.held), 0, None))
-    reason = f"The limit of {budget.id} is changed by {budgets.spell(amount)} until {spell(until_ms)}."
-    return reason if found else f"{reason} Nothing is spent or held under this key yet."
-
-
-HANDLERS: Mapping[type[BaseCommand], Callable[[Context, Any], str]] = {
-    Review: reviews.review,
-    Halt: halts.halt,
-    Resume: halts.resume,
-    Adjust: adjust,
-    Resolve: outcomes.resolve,
-    Forget: memory.forget,
-}
-"""Each applies one command and returns the reason for audit, or raises `Refused` before it has changed anything.
-A restore runs the same handlers for the commands that audit shows as applied."""
+    return ctx.handlers[type(command)](ctx, command)

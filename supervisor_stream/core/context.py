@@ -1,19 +1,63 @@
-"""What the core's functions share while they handle one input."""
+"""What goes into the core, what comes out, and what its functions share while they handle one input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from msgspec import Struct
+
 from supervisor_stream.core.entries import PolicyEntry, ProposalEntry
-from supervisor_stream.core.messages import Output
 from supervisor_stream.core.sensitive import Vault
 from supervisor_stream.core.state import PartitionState, bounded
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.policy.scope import Scope
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
-from supervisor_stream.protocol.records import Finding
+from supervisor_stream.protocol.commands import BaseCommand, Command
+from supervisor_stream.protocol.headers import Headers
+from supervisor_stream.protocol.records import Finding, Outcome, Proposal, Query
+
+Message = Proposal | Query | Outcome | Command
+Handlers = Mapping[type[BaseCommand], Callable[["Context", Any], str]]
+
+
+class Input(Struct, gc=False):
+    topic: str
+    """Without the prefix."""
+    value: bytes | None
+    headers: Headers = ()
+    offset: int = 0
+    written_ms: int | None = None
+    """The broker's own timestamp. None if the record has only its sender's."""
+
+
+class Authenticated(Input, kw_only=True):
+    """An input from audit, which was verified, read and sent to its partition when it first came."""
+
+    message: Message
+
+
+class Output(Struct, gc=False):
+    topic: str
+    """Without the prefix."""
+    partition: int
+    key: bytes | None
+    value: bytes
+    headers: Headers
+
+
+class Batch(Struct):
+    """All of this commits in one transaction, or none of it does."""
+
+    changes: dict[bytes, bytes | None]
+    """For the state changelog; None deletes."""
+    outputs: list[Output]
+    """In order, audit included."""
+    records: list[AuditRecord]
+    """The audit outputs before encoding, for telemetry to report after the commit."""
+    errors: list[Exception]
+    """Bugs in the core, each of which made it refuse one input. They are for the log."""
 
 
 class Refused(Exception):
@@ -26,7 +70,7 @@ class Context:
     vault: Vault
     partition: int
     partitions: int
-    digest_optional: bool
+    handlers: Handlers
     policy: Policy = field(init=False)
     stored_policy: PolicyEntry = field(init=False)
     now_ms: int = field(init=False)
@@ -39,8 +83,6 @@ class Context:
     """Shared by the input's outputs, and filled in once its verdict is known."""
     traced: ProposalEntry | None = None
     """A new proposal, whose later records continue this record's trace."""
-    recorded: AuditRecord | None = None
-    """What came of this input the first time, when history is being run again."""
     setback: Finding | None = None
     """Why the outcome in hand failed at the first attempt. The second counts it, and ends its plan there."""
 

@@ -12,9 +12,20 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from supervisor_stream.core import capacity, endings, intake, lifecycle, memory_pages, outcomes, reloads, reviews, runs
+from supervisor_stream.core import (
+    capacity,
+    commands,
+    endings,
+    intake,
+    lifecycle,
+    memory_pages,
+    outcomes,
+    reloads,
+    reviews,
+    runs,
+)
 from supervisor_stream.core.budgets import EXACT
-from supervisor_stream.core.context import Context
+from supervisor_stream.core.context import Authenticated, Batch, Context, Handlers, Input, Output
 from supervisor_stream.core.entries import (
     ENDINGS,
     MEMORY,
@@ -29,7 +40,6 @@ from supervisor_stream.core.entries import (
     ProposalEntry,
     kind_and_tenant,
 )
-from supervisor_stream.core.messages import Batch, Input, Output
 from supervisor_stream.core.sensitive import Vault
 from supervisor_stream.core.state import COUNTED_STATES, MAX_STALE_TIMERS, PartitionState, TooLarge, bounded
 from supervisor_stream.policy.model import Policy
@@ -64,13 +74,13 @@ class Engine:
         notary: Notary | None = None,
         vault: Vault | None = None,
         tracer: Tracer | None = None,
-        digest_optional: bool = False,
+        handlers: Handlers = commands.HANDLERS,
     ) -> None:
         """`data` is the restored state, which the engine takes over. No `notary` means no signatures."""
         self.state = PartitionState({} if data is None else data)
         self.notary = notary
         self._tracer = tracer
-        self._ctx = Context(self.state, vault or Vault(b""), partition, partitions, digest_optional)
+        self._ctx = Context(self.state, vault or Vault(b""), partition, partitions, handlers)
         self._records: list[AuditRecord] = []
         self._errors: list[Exception] = []
         self._waiting_timer: bytes | None = None
@@ -124,17 +134,9 @@ class Engine:
         self._begin("policy", PolicyText(text=policy.text, written_ms=written_ms or None))
         self._finish()
 
-    def handle(
-        self,
-        inputs: Sequence[Input],
-        now_ms: int,
-        should_stop: Callable[[], bool] = lambda: False,
-        *,
-        recorded: AuditRecord | None = None,
-    ) -> int:
+    def handle(self, inputs: Sequence[Input], now_ms: int, should_stop: Callable[[], bool] = lambda: False) -> int:
         """Handle inputs in order, asking `should_stop` after each. Returns how many were handled."""
         self._advance(now_ms)
-        self._ctx.recorded = recorded
         count = tried = 0
 
         def admit_together(inputs: Sequence[Input]) -> None:
@@ -164,7 +166,7 @@ class Engine:
     def tick(self, now_ms: int, limit: int = TIMERS_PER_TICK) -> int:
         """Fire up to `limit` due timers, oldest first. Returns how many fired."""
         self._advance(now_ms)
-        self._ctx.recorded = self._waiting_timer = None
+        self._waiting_timer = None
         fired = swept = stale = 0
         with localcontext(EXACT):
             while fired < limit and stale < MAX_STALE_TIMERS and self._timer_due():
@@ -242,8 +244,11 @@ class Engine:
 
     def _admit(self, item: Input) -> None:
         self._begin_input(item)
-        if intake.admit(self._ctx, item, self.notary):
-            self._finish()
+        if type(item) is Authenticated:
+            intake.accept(self._ctx, item, item.message, item.value or b"")
+        elif not intake.admit(self._ctx, item, self.notary):
+            return
+        self._finish()
 
     def _recover(self, item: Input, error: Exception) -> None:
         """Refuse an input that failed. An outcome tells what has already happened, so it is tried once more."""

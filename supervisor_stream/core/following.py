@@ -23,6 +23,7 @@ from supervisor_stream.core import (
     reviews,
     runs,
 )
+from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.check import enter
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.engine import EFFECTS_IF_TOO_LARGE, Engine
@@ -116,7 +117,7 @@ class AuditFollower(Engine):
         for effect in record.budgets:
             assert record.tenant is not None
             if effect is _last_on_key(record.budgets, effect) and effect.budget in self._ctx.stored_policy.budgets:
-                budgets.spend_at_least(self._ctx, record.tenant, effect)
+                BudgetTable(self._ctx, record.tenant).spend_at_least(effect)
 
 
 def _input(record: AuditRecord, kind: type[M]) -> M:
@@ -229,9 +230,9 @@ def _command(ctx: Context, record: AuditRecord) -> None:
             _review(ctx, record, _subject(ctx, record, "escalated"), review)
         case Resume() | Forget():
             with suppress(Refused):  # what it removed may not be here, such as an earlier restore's halt
-                commands.HANDLERS[type(command)](ctx, command)
+                ctx.handlers[type(command)](ctx, command)
         case _:
-            commands.HANDLERS[type(command)](ctx, command)
+            ctx.handlers[type(command)](ctx, command)
     commands.keep(ctx, command, record)
 
 
@@ -274,10 +275,10 @@ def _grant(ctx: Context, record: AuditRecord, entry: ProposalEntry, held: list[B
 
 
 def _hold(ctx: Context, entry: ProposalEntry, hold: Hold, effect: BudgetEffect | None = None) -> None:
-    key = budgets.key_for(entry.tenant, hold.budget, hold.key)
-    found = budgets.find_or_add(ctx, key, entry.tenant, hold.budget, hold.key)
+    table, key = BudgetTable(ctx, entry.tenant), budgets.key_for(entry.tenant, hold.budget, hold.key)
+    found = table.row(key, hold.budget, hold.key)
     limit = found.limit if effect is None or effect.limit is None else effect.limit - found.extra
-    budgets.take(ctx, entry.tenant, key, hold, limit)
+    table.hold(key, hold, limit)
     entry.holds.append(hold)
 
 
@@ -293,11 +294,12 @@ def _settle(
     charges = {(e.budget, canonical(e.key)): e.cost for e in record.budgets if e.step == step}
     # A record that was too large lists only its first effects.
     cut = len(record.budgets) == EFFECTS_IF_TOO_LARGE and result.status in ("succeeded", "unknown")
+    table = BudgetTable(ctx, entry.tenant)
     for hold in (hold for hold in entry.holds if hold.step == step):
         charge = charges.get((hold.budget, canonical(hold.key)), hold.cost if cut else 0)
         # With its policy lost, a charge has no window, and would never leave it.
         charge = charge if hold.budget in ctx.stored_policy.budgets else 0
-        (budgets.correct if entry.state == "unknown" else budgets.close)(ctx, entry.tenant, hold, charge)
+        (table.correct if entry.state == "unknown" else table.charge)(hold, charge)
     if result.status != "unknown":
         entry.holds = [hold for hold in entry.holds if hold.step != step]
 
@@ -322,7 +324,7 @@ def _next_step(ctx: Context, record: AuditRecord, entry: ProposalEntry) -> None:
     entry.holds = [hold for hold in entry.holds if hold.step != record.step]
     changed = [effect for effect in record.budgets if effect.step == record.step]
     for hold in held:
-        budgets.close(ctx, entry.tenant, hold, 0)
+        BudgetTable(ctx, entry.tenant).release(hold)
         if not changed:
             _hold(ctx, entry, hold)
     _grant(ctx, record, entry, changed[len(held) :])

@@ -1,26 +1,45 @@
-"""The door: each input is verified, read, and either handled here, forwarded home or turned away."""
+"""The way in: each input is verified and read, and then handled here, forwarded to its partition or turned away."""
 
 import hashlib
+import json
+import re
+from typing import Any
 
-from msgspec import Raw
+import msgspec
+from msgspec import Raw, Struct
 
 from supervisor_stream.core import answers, commands, outcomes, proposals
-from supervisor_stream.core.context import Context
+from supervisor_stream.core.context import Context, Input, Message, Output
 from supervisor_stream.core.entries import PROPOSAL, ProposalEntry, key_of
-from supervisor_stream.core.messages import Input, Output
-from supervisor_stream.core.reading import Message, claims_of, read
 from supervisor_stream.protocol import codec, headers, topics
 from supervisor_stream.protocol.audit import InvalidInput
 from supervisor_stream.protocol.codec import Unreadable
-from supervisor_stream.protocol.commands import Halt, Selection
+from supervisor_stream.protocol.commands import Command, Halt, Selection
 from supervisor_stream.protocol.globs import is_glob, matches
 from supervisor_stream.protocol.keys import KeyName
-from supervisor_stream.protocol.limits import MAX_INPUT_BYTES, MAX_RECORD_BYTES
-from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Outcome, Proposal, Query
+from supervisor_stream.protocol.limits import MAX_NAME_LENGTH, MAX_RECORD_BYTES
+from supervisor_stream.protocol.records import DEFAULT_TENANT, EVERY_TENANT, Finding, Outcome, Proposal, Query
 from supervisor_stream.protocol.signatures import BadSignature, Notary
+from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import from_ms
 
 _ROLES = {topics.PROPOSALS: ("worker",), topics.OUTCOMES: ("executor",), topics.COMMANDS: ("console", "halt")}
+_NEEDED_OF_OUTCOME = ("id", "tenant", "step", "status", "idempotency_key")
+_STRING_BRACKET_OR_REST = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]|[^"\[\]{}]++', re.DOTALL)
+
+
+class Claims(Struct):
+    """Whom an input says it is from, read without touching the rest of it."""
+
+    id: Any = None
+    tenant: Any = DEFAULT_TENANT
+    agent: Any = None
+    run: Any = None
+    request: Any = None
+    op: Any = None
+
+
+_read_claims = msgspec.json.Decoder(Claims).decode
 
 
 def admit(ctx: Context, item: Input, notary: Notary | None) -> bool:
@@ -38,30 +57,44 @@ def admit(ctx: Context, item: Input, notary: Notary | None) -> bool:
             record.key = (name or b"").decode()
             if signer.role not in _ROLES[item.topic]:
                 raise BadSignature(f"a {signer.role} key cannot sign {item.topic}")
-        # An input can grow when it is recorded: 1e-6 is spelt out, and a short secret gets a longer stand-in.
-        max_bytes = MAX_INPUT_BYTES if ctx.recorded is None else MAX_RECORD_BYTES
-        message, compact = read(item, signed=notary is not None, max_bytes=max_bytes)
+        message, compact = _read(item)
         if signer is not None:
             _authorize(signer, message)
-        if type(message) is Outcome and message.join is not None:
-            record.kind, record.input = "outcome", Raw(compact)
-            answers.echo(ctx, message.id, message.join)
-            return True
-        if message.tenant == EVERY_TENANT or (isinstance(message, Selection) and is_glob(message.tenant)):
-            if isinstance(message, Selection) and headers.ORIGIN not in found and headers.BROADCAST not in found:
-                _forward(ctx, item, message.tenant, [p for p in range(ctx.partitions) if p != ctx.partition])
-        elif (home := topics.home_partition(message.tenant, ctx.partitions)) != ctx.partition:
-            _forward(ctx, item, message.tenant, [home])
+        if not _route(ctx, item, message):
             return False
-        record.input = Raw(compact)
-        if item.written_ms is not None and item.topic == topics.COMMANDS:
-            record.written_at = from_ms(item.written_ms)
-        _dispatch(ctx, message, signer)
+        accept(ctx, item, message, compact, signer)
     except BadSignature as cause:
         turn_away(ctx, item, "identity", f"The input is not trusted: {cause}.")
     except Unreadable as cause:
         turn_away(ctx, item, "input.invalid", f"The input is invalid: {cause}.", signer, trusted=notary is None)
     return True
+
+
+def accept(ctx: Context, item: Input, message: Message, compact: bytes, signer: KeyName | None = None) -> None:
+    """Hand an authenticated input to its handler. `compact` is what audit keeps of it."""
+    record = ctx.record
+    record.input = Raw(compact)
+    if isinstance(message, Proposal):
+        record.kind = "proposal"
+        proposals.propose(ctx, message)
+    elif isinstance(message, Outcome) and message.join is not None:
+        record.kind = "outcome"
+        answers.echo(ctx, message.id, message.join)
+    elif isinstance(message, Outcome):
+        entry = ctx.state.get(key_of(PROPOSAL, message.tenant, message.id), ProposalEntry)
+        # Only the latest step's executor is kept. A report on any other step is ignored, whoever signed it.
+        executor = entry.executor if entry and entry.step == message.step else None
+        if signer and executor and not signer.covers_name(executor):
+            raise BadSignature("its key does not speak for this step's executor")
+        record.kind = "outcome"
+        outcomes.report(ctx, message, entry)
+    elif isinstance(message, Query):
+        # It may be a whole proposal with `op` added, whose arguments nothing here would hide.
+        record.kind, record.input = message.op, Raw(codec.encode(message))
+        proposals.query(ctx, message)
+    else:
+        record.kind, record.written_at = "command", None if item.written_ms is None else from_ms(item.written_ms)
+        commands.command(ctx, message)
 
 
 def signer_of(item: Input, notary: Notary | None) -> KeyName | None:
@@ -80,7 +113,7 @@ def turn_away(
 ) -> None:
     """Refuse an input that changes nothing. Its content is not recorded, since it may hold secrets."""
     record, value = ctx.record, item.value or b""
-    claims = claims_of(value)
+    claims = _claims_of(value)
     record.kind, record.tenant = "invalid", claims.tenant
     record.input = Raw(codec.encode(InvalidInput(sha256=hashlib.sha256(value).hexdigest(), size_bytes=len(value))))
     finding = Finding(rule=rule, verdict="block", reason=reason)
@@ -103,6 +136,8 @@ def turn_away(
 
 
 def _authorize(signer: KeyName, message: Message) -> None:
+    if type(message) is Proposal and message.created_at is None:
+        raise Unreadable("a signed proposal must have `created_at`, so that it cannot be played twice")
     if not signer.covers_tenant(message.tenant):
         raise BadSignature("its key does not speak for this tenant")
     if isinstance(message, Proposal | Query):
@@ -122,26 +157,18 @@ def _authorize(signer: KeyName, message: Message) -> None:
             raise BadSignature("its key does not speak for this person")
 
 
-def _dispatch(ctx: Context, message: Message, signer: KeyName | None) -> None:
-    record = ctx.record
-    if isinstance(message, Proposal):
-        record.kind = "proposal"
-        proposals.propose(ctx, message)
-    elif isinstance(message, Outcome):
-        entry = ctx.state.get(key_of(PROPOSAL, message.tenant, message.id), ProposalEntry)
-        # Only the latest step's executor is kept. A report on any other step is ignored, whoever signed it.
-        executor = entry.executor if entry and entry.step == message.step else None
-        if signer and executor and not signer.covers_name(executor):
-            raise BadSignature("its key does not speak for this step's executor")
-        record.kind = "outcome"
-        outcomes.report(ctx, message, entry)
-    elif isinstance(message, Query):
-        # It may be a whole proposal with `op` added, whose arguments nothing here would hide.
-        record.kind, record.input = message.op, Raw(codec.encode(message))
-        proposals.query(ctx, message)
-    else:
-        record.kind = "command"
-        commands.command(ctx, message)
+def _route(ctx: Context, item: Input, message: Message) -> bool:
+    """Send copies to the other partitions that an input is for. Returns whether it is for this one."""
+    if type(message) is Outcome and message.join is not None:
+        return True
+    if message.tenant == EVERY_TENANT or (isinstance(message, Selection) and is_glob(message.tenant)):
+        copied = any(name in (headers.ORIGIN, headers.BROADCAST) for name, _ in item.headers)
+        if isinstance(message, Selection) and not copied:
+            _forward(ctx, item, message.tenant, [p for p in range(ctx.partitions) if p != ctx.partition])
+    elif (home := topics.home_partition(message.tenant, ctx.partitions)) != ctx.partition:
+        _forward(ctx, item, message.tenant, [home])
+        return False
+    return True
 
 
 def _forward(ctx: Context, item: Input, tenant: str, partitions: list[int]) -> None:
@@ -151,3 +178,55 @@ def _forward(ctx: Context, item: Input, tenant: str, partitions: list[int]) -> N
         raise Unreadable("it is on the wrong partition, and too large to forward")
     marked = [*item.headers, (headers.ORIGIN, ctx.record.source.encode())]
     ctx.outputs += [Output(item.topic, partition, tenant.encode(), item.value, marked) for partition in partitions]
+
+
+def _read(item: Input) -> tuple[Message, bytes]:
+    """The record, and its compact JSON. Raises `Unreadable`."""
+    try:
+        value, compact = codec.parse(item.value)
+    except Unreadable as cause:
+        if item.topic != topics.OUTCOMES:
+            raise
+        value, compact = codec.parse(_without_result(item.value or b"", cause))
+    if item.topic != topics.PROPOSALS:
+        return codec.convert(value, Outcome if item.topic == topics.OUTCOMES else Command), compact
+    message = codec.convert(value, Query if type(value) is dict and "op" in value else Proposal)
+    if message.tenant == EVERY_TENANT:
+        raise Unreadable("no tenant may be named `*`")
+    return message, compact
+
+
+def _without_result(raw: bytes, cause: Unreadable) -> bytes:
+    """An outcome's status counts even if its result cannot be carried. Raises `cause` if the fault is elsewhere."""
+    try:
+        text = _unnested(raw).decode(errors="replace")
+        pairs = json.loads(text, object_pairs_hook=tuple, parse_int=lambda digits: int(digits[:30]), strict=False)
+    except (ValueError, RecursionError):
+        raise cause from None
+    kept = [pair for pair in pairs if pair[0] in _NEEDED_OF_OUTCOME] if isinstance(pairs, tuple) else None
+    if kept is None or len(dict(kept)) < len(kept) or any("\ufffd" in str(value) for _, value in kept):
+        raise cause
+    error = dict(pairs).get("error")
+    error = shorten(error, 1_000) if isinstance(error, str) and error.isprintable() else None
+    return json.dumps(dict(kept, result=outcomes.note(str(cause)), error=error)).encode()
+
+
+def _unnested(raw: bytes) -> bytes:
+    """Null in place of each inner list or object, because `json` gives up on a very deep one."""
+    kept, depth = [], 0
+    for part in _STRING_BRACKET_OR_REST.findall(raw):
+        depth += part in b"[{"
+        closes = part in b"]}"
+        if depth <= 1 or (depth == 2 and closes):
+            kept.append(part if depth <= 1 else b"null")
+        depth -= closes
+    return b"".join(kept)
+
+
+def _claims_of(value: bytes) -> Claims:
+    try:
+        claims = _read_claims(value)
+    except (ValueError, RecursionError):
+        return Claims(tenant=None)
+    names = msgspec.structs.astuple(claims)
+    return Claims(*(n if type(n) is str and 0 < len(n) <= MAX_NAME_LENGTH and "\0" not in n else None for n in names))

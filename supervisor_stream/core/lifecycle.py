@@ -1,14 +1,9 @@
-"""How a proposal moves between its states.
-
-    new ──▶ escalated ──▶ approved (one grant at a time) ──▶ succeeded, failed, expired, unknown
-     └──────────┴────────────┴──▶ revise, blocked
-
-A new entry's state is `not_found`. Each move sets the entry's timer; the caller sends the reply.
-"""
+"""How a proposal moves between its states. Each move sets its timer; the caller sends the reply."""
 
 from msgspec.structs import replace
 
-from supervisor_stream.core import answers, budgets, runs
+from supervisor_stream.core import answers, runs
+from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.check import Check
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import Escalation, Head, ProposalEntry, Vote, forget_at
@@ -19,8 +14,52 @@ from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES, MAX_RESULTS_BYTES
 from supervisor_stream.protocol.records import OPEN_STATES, Action, BudgetEffect, Finding, Quorum, State, Suggestion
 
+TRANSITIONS: dict[State, dict[State, str]] = {
+    "not_found": {  # a new proposal
+        "approved": "nothing objects, so its costs are held and its first step is granted",
+        "escalated": "a person must decide",
+        "revise": "the agent must change it",
+        "blocked": "the policy, a halt, a stop or a cap refuses it, or it came too late",
+    },
+    "escalated": {
+        "approved": "every queue has its approvals, and the plan passes the check again",
+        "escalated": "a review changes the plan, or the new check finds more to review",
+        "revise": "a reviewer sends it back",
+        "blocked": "a reviewer rejects it, the review times out, the agent cancels, or a restore gives it up",
+    },
+    "approved": {
+        "approved": "a step succeeds, and the next one passes the check and is granted",
+        "blocked": "a step succeeds, but the next one is refused or was cancelled",
+        "succeeded": "the last step succeeds",
+        "failed": "the step fails with no effect",
+        "expired": "the step is never started",
+        "unknown": "the executor is in doubt, or does not report in time",
+    },
+    "unknown": {
+        "succeeded": "a late outcome or `resolve` says that the last step succeeded",
+        "blocked": "either says that an earlier step succeeded; the steps after it never run",
+        "failed": "either says that the step failed",
+        "expired": "either says that the step was never started",
+    },
+}
+"""From, to, and when. `_move` allows nothing else, so a state that is not a key here is final."""
+
 # The rest is for the results, the notes that replace those that do not fit, and the reason for the ending.
 _MAX_OPEN_BYTES = MAX_RECORD_BYTES - MAX_RESULTS_BYTES - 64 * 1024
+
+
+class IllegalTransition(Exception):
+    """A bug, which undoes the input that met it."""
+
+
+def transition_table() -> str:
+    """`TRANSITIONS` in Markdown, as docs/architecture.md shows it."""
+    rows = [
+        f"| {'new' if before == 'not_found' else f'`{before}`'} | `{after}` | {when} |"
+        for before, moves in TRANSITIONS.items()
+        for after, when in moves.items()
+    ]
+    return "\n".join(["| From | To | When |", "|---|---|---|", *rows])
 
 
 def require_room(entry: ProposalEntry) -> None:
@@ -29,6 +68,8 @@ def require_room(entry: ProposalEntry) -> None:
 
 
 def _move(ctx: Context, entry: ProposalEntry, state: State, due_ms: int | None) -> None:
+    if state not in TRANSITIONS.get(entry.state, ()):
+        raise IllegalTransition(f"from {entry.state} to {state}")
     if entry.state in COUNTED_STATES:
         ctx.state.count(entry.state, entry.tenant, -1)
     if state in COUNTED_STATES:
@@ -94,7 +135,7 @@ def refuse(ctx: Context, entry: ProposalEntry, findings: list[Finding], suggesti
 def release_holds(ctx: Context, entry: ProposalEntry, from_step: int) -> None:
     for hold in entry.holds:
         if hold.step >= from_step:
-            ctx.record.budgets.append(budgets.close(ctx, entry.tenant, hold, 0))
+            ctx.record.budgets.append(BudgetTable(ctx, entry.tenant).release(hold))
     entry.holds = [hold for hold in entry.holds if hold.step < from_step]
 
 

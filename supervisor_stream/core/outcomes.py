@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from supervisor_stream.core import answers, budgets, lifecycle, runs
+from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.check import Check, enter
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.entries import PROPOSAL, Hold, ProposalEntry, key_of
@@ -86,10 +87,11 @@ def _apply(ctx: Context, entry: ProposalEntry, result: StepResult, *, reported: 
     late, step, status = entry.state == "unknown", entry.step, result.status
     entry.results[step:] = [result]
     scope = learn(ctx, entry, result.result, reported=reported) if status == "succeeded" else None
+    table = BudgetTable(ctx, entry.tenant)
     for hold in entry.holds:
         if hold.step == step:
             charge = hold.cost if status == "unknown" else 0 if scope is None else _settled(ctx, hold, scope)
-            ctx.record.budgets.append((budgets.correct if late else budgets.close)(ctx, entry.tenant, hold, charge))
+            ctx.record.budgets.append(table.correct(hold, charge) if late else table.charge(hold, charge))
     if status != "unknown":
         entry.holds = [hold for hold in entry.holds if hold.step != step]
 
@@ -175,7 +177,7 @@ def _release_next(ctx: Context, entry: ProposalEntry) -> None:
         return
     # The policy may have changed what the step costs, so its holds are taken afresh.
     held = [hold for hold in entry.holds if hold.step == step]
-    released = [budgets.close(ctx, entry.tenant, hold, 0) for hold in held]
+    released = [BudgetTable(ctx, entry.tenant).release(hold) for hold in held]
     if [(hold.budget, hold.key, hold.cost) for hold in held] != [(e.budget, e.key, e.cost) for e in check.effects]:
         ctx.record.budgets += released + check.effects
     entry.holds = [hold for hold in entry.holds if hold.step != step]

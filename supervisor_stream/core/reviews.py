@@ -1,19 +1,19 @@
 """People's votes on an escalation. A vote counts only for what its reviewer saw, and is checked again."""
 
+from functools import cache
+
 from msgspec.structs import replace
 
 from supervisor_stream.core import answers, halts, lifecycle, runs
-from supervisor_stream.core.check import Check
+from supervisor_stream.core.check import Check, suggest
 from supervisor_stream.core.context import Context, Refused
-from supervisor_stream.core.edits import edit
 from supervisor_stream.core.entries import PROPOSAL, Escalation, ProposalEntry, Vote, key_of
 from supervisor_stream.core.findings import overrules, reason_of
 from supervisor_stream.core.quorums import lacking, may_review, same_person
-from supervisor_stream.core.sensitive import LOST, Plan, SealBroken, stored_plan
-from supervisor_stream.core.suggestions import suggest
+from supervisor_stream.core.sensitive import LOST, Plan, SealBroken, plan_of, stored_plan, with_defaults
 from supervisor_stream.protocol.codec import canonical
 from supervisor_stream.protocol.commands import Review
-from supervisor_stream.protocol.records import Approval, Finding, Quorum
+from supervisor_stream.protocol.records import Action, Approval, Finding, Quorum
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import spell, to_ms
 
@@ -30,7 +30,7 @@ def review(ctx: Context, command: Review) -> str:
         raise Refused(f"The proposal is not waiting for a review: its state is {entry.state}.")
     if entry.sealed == LOST:
         raise Refused("The state was restored, and this proposal could not be rebuilt, so it is being blocked.")
-    _check_digest(ctx, command, escalation)
+    _check_digest(command, escalation)
     _check_deadline(ctx, entry)
     quorums = current_quorums(ctx, escalation)
     queues = [quorum.queue for quorum in quorums if may_review(quorum, command.by, command.groups)]
@@ -71,21 +71,15 @@ def _check_deadline(ctx: Context, entry: ProposalEntry) -> None:
     """A review that waited in the log still counts, but only if the broker took it in time."""
     assert entry.due_ms is not None
     written_at = ctx.record.written_at
-    if written_at is None and ctx.recorded is not None and ctx.recorded.result == "applied":
-        return
     if (ctx.now_ms if written_at is None else to_ms(written_at)) > entry.due_ms:
         raise Refused(f"The review came after the escalation's deadline, {spell(entry.due_ms)}.")
 
 
-def _check_digest(ctx: Context, command: Review, escalation: Escalation) -> None:
-    if command.digest == escalation.digest:
-        return
-    if ctx.recorded is not None and ctx.recorded.result == "applied":
-        return  # under another policy the digest differs; the reviewer is assumed to answer the same
-    if command.digest is not None:
-        raise Refused("The escalation has changed since it was shown. Look at it again.")
-    if not ctx.digest_optional:
+def _check_digest(command: Review, escalation: Escalation) -> None:
+    if command.digest is None:
         raise Refused("A review must give the `digest` of the escalation that was shown.")
+    if command.digest != escalation.digest:
+        raise Refused("The escalation has changed since it was shown. Look at it again.")
 
 
 def _send_away(ctx: Context, entry: ProposalEntry, command: Review) -> str:
@@ -179,3 +173,46 @@ def _edit_findings(findings: list[Finding], quorums: list[Quorum], by: str) -> l
         for quorum in quorums
         if quorum.queue not in named
     ]
+
+
+def edit(ctx: Context, tenant: str, plan: Plan, changed: list[Action]) -> tuple[Plan, list[int]]:
+    """A reviewer may change arguments or drop steps, but never add an action.
+
+    Returns the changed plan with its real sensitive values, and the step of `plan` that each of its steps was.
+    """
+    origins = align(plan.shown, changed)
+    actions = []
+    for action, origin in zip(changed, origins, strict=True):
+        real, shown = plan.real[origin].args, plan.shown[origin].args
+        args = dict(action.args)
+        for name in sorted({*ctx.policy.action(action.name).sensitive, *(plan.hidden[origin] if plan.hidden else ())}):
+            if args.get(name) not in (None, shown.get(name)):
+                raise Refused(f"`{name}` is sensitive, so a review cannot change it. Leave it as it was shown.")
+            args.pop(name, None)
+            if name in real:
+                args[name] = real[name]
+        actions.append(Action(name=action.name, args=args))
+    once_hidden = [plan.hidden[origin] for origin in origins] if plan.hidden else []
+    return plan_of(ctx.policy, ctx.vault, tenant, with_defaults(ctx.policy, actions), once_hidden), origins
+
+
+def align(before: list[Action], after: list[Action]) -> list[int]:
+    """Where a plan repeats an action, each changed step is taken for the one that it is most like."""
+    old, new = ([{(k, canonical(v)) for k, v in action.args.items()} for action in plan] for plan in (before, after))
+
+    @cache
+    def best(i: int, j: int) -> tuple[int, tuple[int, ...]] | None:
+        if j == len(after):
+            return 0, ()
+        if i == len(before):
+            return None
+        skipping = best(i + 1, j)
+        if before[i].name != after[j].name or (rest := best(i + 1, j + 1)) is None:
+            return skipping
+        taking = len(old[i] & new[j]) + rest[0], (i, *rest[1])
+        return taking if skipping is None or taking[0] >= skipping[0] else skipping
+
+    found = best(0, 0)
+    if found is None:
+        raise Refused("A review may change arguments or drop steps, but not add, swap or reorder actions.")
+    return list(found[1])

@@ -1,6 +1,5 @@
 """`sensitive` arguments: real in grants, encrypted in state, and a keyed hash everywhere else."""
 
-import copy
 import hmac
 import re
 from collections.abc import Sequence
@@ -11,9 +10,9 @@ from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 
 from supervisor_stream.core.entries import ProposalEntry
-from supervisor_stream.policy.model import Policy
+from supervisor_stream.policy.model import ArgumentProblem, Policy
 from supervisor_stream.protocol.codec import canonical, decoder, encode
-from supervisor_stream.protocol.records import Action
+from supervisor_stream.protocol.records import Action, Finding
 
 _STAND_IN = re.compile(r"sensitive:[0-9a-f]{32}")
 LOST = b"lost"
@@ -30,22 +29,22 @@ def is_stand_in(value: Any) -> bool:
 
 
 class Vault:
-    def __init__(self, secret: bytes, *, rerun: bool = False) -> None:
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
         self._hash_secret = hmac.digest(secret, b"hash", "sha256")
         self._nonce_secret = hmac.digest(secret, b"nonce", "sha256")
         self._box = SecretBox(hmac.digest(secret, b"box", "sha256"))
-        self.rerun = rerun
-        """Inputs come from audit, where the stand-ins are all that is left of the values."""
 
-    def for_history(self) -> "Vault":
-        vault = copy.copy(self)
-        vault.rerun = True
-        return vault
+    def for_audit(self) -> "AuditVault":
+        return AuditVault(self._secret)
 
     def stand_in(self, tenant: str, value: Any) -> str:
-        if self.rerun and is_stand_in(value):
-            return str(value)
         return "sensitive:" + hmac.digest(self._hash_secret, canonical([tenant, value]), "sha256")[:16].hex()
+
+    def stand_in_problems(self, names: list[str], step: int) -> list[ArgumentProblem]:
+        """For sensitive arguments that came as stand-ins."""
+        reason = "`{}` is the hash that stands in for a sensitive value. Send the value itself."
+        return [ArgumentProblem(name, reason.format(name)) for name in names]
 
     def seal(self, values: list[dict[str, Any]]) -> bytes:
         plain = encode(values)
@@ -60,6 +59,23 @@ class Vault:
             return _read_values(self._box.decrypt(sealed))
         except CryptoError:
             raise SealBroken("its sensitive arguments were encrypted under another keyring") from None
+
+
+class AuditVault(Vault):
+    """For inputs from audit, where the stand-ins are all that is left of the values."""
+
+    findings: Sequence[Finding] = ()
+    """What the input in hand met the first time. Only that check could say whether the values fitted."""
+
+    def stand_in(self, tenant: str, value: Any) -> str:
+        return str(value) if is_stand_in(value) else super().stand_in(tenant, value)
+
+    def stand_in_problems(self, names: list[str], step: int) -> list[ArgumentProblem]:
+        return [
+            ArgumentProblem(finding.argument, finding.reason)
+            for finding in self.findings
+            if finding.step == step and finding.argument is not None and finding.argument in names
+        ]
 
 
 @dataclass(slots=True)

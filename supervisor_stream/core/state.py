@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 import msgspec
 
 from supervisor_stream.core.entries import (
-    BUDGET,
     IDLE,
     IDLE_MEMORY,
     PROPOSAL,
     SHADOW,
     STATE_FORMAT,
+    BudgetEntry,
     Entry,
     Head,
     ProposalEntry,
@@ -37,7 +37,6 @@ MAX_STALE_TIMERS = 20_000
 
 _DECODE: dict[type, Any] = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 _read_head = decoder(Head).decode
-_BUDGET_PREFIX = BUDGET.encode()
 _SAYS_SHADOW = encode(SHADOW)
 
 
@@ -51,10 +50,9 @@ def bounded(value: bytes, max_bytes: int = MAX_RECORD_BYTES) -> bytes:
     return value
 
 
-def _counted_bytes(key: bytes, value: bytes | None) -> int:
-    if value is None or (key.startswith(_BUDGET_PREFIX) and _SAYS_SHADOW in value and _read_head(value).state):
-        return 0
-    return len(key) + len(value)
+def _is_shadow(value: bytes) -> bool:
+    """Whether a stored budget row is a shadow budget's, which takes none of its tenant's room."""
+    return _SAYS_SHADOW in value and _read_head(value).state == SHADOW
 
 
 def _tally(names: dict[str, dict[str, int]], tenant: str, name: str, change: int) -> None:
@@ -81,7 +79,7 @@ class PartitionState:
         """Like `agents`, by tenant and name: how many entries have it. A run that is one proposal's id is left out."""
         self.most_bytes = 0
         """No tenant has ever stored more."""
-        self._sizes: dict[bytes, int] = {}
+        self._sizes: dict[str, int] = {}
         # Each entry with a timer has an item here that is due no later than it is. Others are stale.
         self._timers: list[tuple[int, bytes]] = []
         self._approved: set[bytes] = set()
@@ -114,7 +112,7 @@ class PartitionState:
             if head.state in OPEN_STATES:
                 self._track(key, head)
             if head.state != SHADOW:
-                self._resize(key, len(key) + len(value))
+                self._resize(tenant, len(key) + len(value))
             if head.run is not None:
                 self._count_names(tenant, head.id, head.agent, head.run, 1)
             if head.due_ms is not None:
@@ -140,11 +138,11 @@ class PartitionState:
 
     def size_bytes(self, tenant: str) -> int:
         """As of the last `commit`, like `tenants`."""
-        return self._sizes.get(tenant.encode(), 0)
+        return self._sizes.get(tenant, 0)
 
     @property
     def tenants(self) -> int:
-        return len(self._sizes) - (b"*" in self._sizes)
+        return len(self._sizes) - (EVERY_TENANT in self._sizes)
 
     def put(self, key: bytes, entry: Entry) -> None:
         self._overlay[key] = entry
@@ -178,35 +176,56 @@ class PartitionState:
                 yield entry
 
     def commit(self) -> None:
-        overlay = self._overlay
+        overlay, data = self._overlay, self.data
         # Encoding can fail, so it comes before any change.
         values = {key: None if overlay[key] is None else bounded(encode(overlay[key])) for key in self._dirty}
+        growth: dict[str, int] = {}
         for key, value in values.items():
-            before = self.data.get(key)
-            if change := _counted_bytes(key, value) - (_counted_bytes(key, before) if before else 0):
-                self._resize(key, change)
             if value is None:
-                if self.data.pop(key, None) and before and (head := _read_head(before)).run is not None:
-                    self._count_names(kind_and_tenant(key)[1], head.id, head.agent, head.run, -1)
+                self._remove(key)
                 continue
-            self.data[key] = value
-            entry = overlay[key]
-            scheduled_ms = self._scheduled_ms.get(key)
-            if entry.due_ms is not None and (scheduled_ms is None or entry.due_ms < scheduled_ms):
-                heapq.heappush(self._timers, (entry.due_ms, key))
+            entry, before = overlay[key], data.get(key)
+            data[key] = value
+            grown = len(key) + len(value) if before is None else len(value) - len(before)
             if type(entry) is ProposalEntry:
+                tenant = entry.tenant
                 self._track(key, entry)
                 if before is None:
-                    self._count_names(entry.tenant, entry.id, entry.agent, entry.run, 1)
-            elif before is None and type(entry) is RunEntry:
-                self._count_names(entry.tenant, None, None, entry.run, 1)
+                    self._count_names(tenant, entry.id, entry.agent, entry.run, 1)
+            elif type(entry) is BudgetEntry:
+                tenant = entry.tenant
+                if entry.state == SHADOW:
+                    grown -= len(key) + len(value)
+                if before is not None and _is_shadow(before):
+                    grown += len(key) + len(before)
+            elif type(entry) is RunEntry:
+                tenant = entry.tenant
+                if before is None:
+                    self._count_names(tenant, None, None, entry.run, 1)
+            else:
+                tenant = kind_and_tenant(key)[1]
+            growth[tenant] = growth.get(tenant, 0) + grown
+            if entry.due_ms is not None:
+                scheduled_ms = self._scheduled_ms.get(key)
+                if scheduled_ms is None or entry.due_ms < scheduled_ms:
+                    heapq.heappush(self._timers, (entry.due_ms, key))
+        for tenant, grown in growth.items():
+            self._resize(tenant, grown)
         self.changes.update(values)
         self._clear()
         if len(self._timers) > 2 * len(self.data) + 1_000:
             self._thin_timers()
 
-    def _resize(self, key: bytes, change: int) -> None:
-        tenant = key.split(b"\0", 2)[1]
+    def _remove(self, key: bytes) -> None:
+        if (value := self.data.pop(key, None)) is None:
+            return
+        head, tenant = _read_head(value), kind_and_tenant(key)[1]
+        if head.state != SHADOW:
+            self._resize(tenant, -len(key) - len(value))
+        if head.run is not None:
+            self._count_names(tenant, head.id, head.agent, head.run, -1)
+
+    def _resize(self, tenant: str, change: int) -> None:
         if size := self._sizes.get(tenant, 0) + change:
             self._sizes[tenant] = size
             if size > self.most_bytes:

@@ -20,8 +20,7 @@ from supervisor_stream.kafka.errors import (
     explain,
 )
 from supervisor_stream.kafka.hooks import harden
-from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.secret_text import holds_secret, shown, shown_secret_file
+from supervisor_stream.protocol.errors import SupervisorError, holds_secret, shown, shown_secret_file
 from supervisor_stream.protocol.topics import Names
 
 # Kafka's default `message.max.bytes`: 1 MiB and a batch's overhead.

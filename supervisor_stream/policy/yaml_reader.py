@@ -15,7 +15,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from supervisor_stream.policy.diagnostics import PolicyError, Report, quote
-from supervisor_stream.protocol.secret_text import may_be_secret
+from supervisor_stream.protocol.errors import may_be_secret
 from supervisor_stream.protocol.text import decode_text
 
 MAX_FILE_BYTES = 512 * 1024

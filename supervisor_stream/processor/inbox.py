@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from itertools import accumulate, islice
 from typing import Any
 
-from supervisor_stream.core.messages import Input
+from supervisor_stream.core.context import Input
 from supervisor_stream.processor.feed import Feed
 from supervisor_stream.processor.metadata import Metadata
 from supervisor_stream.protocol import topics

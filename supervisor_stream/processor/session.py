@@ -14,8 +14,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from supervisor_stream.core.context import Batch
 from supervisor_stream.core.engine import Engine
-from supervisor_stream.core.messages import Batch
 from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.processor.feed import Route
 from supervisor_stream.processor.inbox import Inbox, LogEnds

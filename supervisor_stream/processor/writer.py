@@ -16,7 +16,7 @@ from aiokafka.errors import KafkaError, NodeNotReadyError
 from aiokafka.producer import sender
 from aiokafka.protocol.transaction import EndTxnRequest
 
-from supervisor_stream.core.messages import Batch, Output
+from supervisor_stream.core.context import Batch, Output
 from supervisor_stream.kafka.clock import BrokerClock, steady_ms
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.kafka.markers import marker_time_ms

@@ -15,9 +15,8 @@ import msgspec
 from msgspec import Struct
 from nacl.signing import SigningKey
 
-from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.errors import SupervisorError, may_be_secret, shown
 from supervisor_stream.protocol.globs import matches
-from supervisor_stream.protocol.secret_text import may_be_secret, shown
 from supervisor_stream.protocol.text import decode_text
 
 KEY_FORMAT = 1

@@ -6,8 +6,7 @@ import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 
-from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.secret_text import shown
+from supervisor_stream.protocol.errors import SupervisorError, shown
 
 PROPOSALS = "proposals"
 COMMANDS = "commands"

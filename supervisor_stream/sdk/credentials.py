@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from enum import Enum
 
 from supervisor_stream.protocol import headers
-from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.errors import SupervisorError, holds_secret
 from supervisor_stream.protocol.headers import Headers
 from supervisor_stream.protocol.keys import Key, KeyName, Role
 from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
-from supervisor_stream.protocol.secret_text import holds_secret
 from supervisor_stream.protocol.signatures import sign_input, verify_output
 from supervisor_stream.protocol.topics import APPROVED
 

@@ -3,7 +3,7 @@
 import pytest
 
 from supervisor_stream.core import Engine, Input, outcomes
-from supervisor_stream.core.history import Rerun
+from supervisor_stream.core.replay import Rerun
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode

@@ -4,6 +4,7 @@ from functools import cache, partial
 
 from supervisor_stream.core import Engine, Input
 from supervisor_stream.core.entries import PARTITION_KEY
+from supervisor_stream.core.replay import DIGEST_OPTIONAL
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
@@ -48,7 +49,7 @@ def _refund(amount: int) -> str:
 
 
 def _engine(stored: dict[bytes, bytes]) -> Engine:
-    engine = Engine(dict(stored), digest_optional=True)
+    engine = Engine(dict(stored), handlers=DIGEST_OPTIONAL)
     engine.load(_POLICY, _NOW_MS)
     return engine
 

@@ -14,7 +14,7 @@ from faust.tables.manager import TableManager
 from faust.transport.consumer import ThreadDelegateConsumer
 from faust.transport.drivers import aiokafka as driver
 
-from supervisor_stream.core.messages import Batch, Output
+from supervisor_stream.core.context import Batch, Output
 from supervisor_stream.processor import faust_app
 from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.processor.feed import Feed, NotOwner, Route

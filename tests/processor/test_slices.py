@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from supervisor_stream.core import Engine
-from supervisor_stream.core.messages import Input
+from supervisor_stream.core.context import Input
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.processor.slices import Slicer, Turns
 from supervisor_stream.protocol.codec import encode

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from decimal import Decimal
 
-from supervisor_stream.core.history import Rerun
+from supervisor_stream.core.replay import Rerun
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import decoder

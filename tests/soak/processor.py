@@ -11,7 +11,7 @@ from typing import Any
 from aiokafka.errors import MessageSizeTooLargeError
 
 from supervisor_stream import cli
-from supervisor_stream.core.messages import Batch
+from supervisor_stream.core.context import Batch
 from supervisor_stream.kafka.connection import MAX_OUTPUT_BYTES
 from supervisor_stream.processor import partition, restore, service, writer  # noqa: F401 (service: loaded before the fork)
 from supervisor_stream.processor.checkpoint import Checkpoint

@@ -13,9 +13,8 @@ from ruamel.yaml.error import YAMLError
 
 from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.protocol.codec import Unreadable
-from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.errors import SupervisorError, may_be_secret
 from supervisor_stream.protocol.globs import matches
-from supervisor_stream.protocol.secret_text import may_be_secret
 from supervisor_stream.protocol.text import decode_text
 from supervisor_stream.service.models import Body, Name, validate
 

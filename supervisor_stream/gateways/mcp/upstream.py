@@ -16,8 +16,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import Tool
 
 from supervisor_stream.gateways.mcp.catalogue import MAX_TOOLS, Catalogue
-from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.secret_text import shown, shown_secret_file
+from supervisor_stream.protocol.errors import SupervisorError, shown, shown_secret_file
 from supervisor_stream.protocol.text import shorten
 
 # `npx` and `uvx` download a server the first time that they start it.

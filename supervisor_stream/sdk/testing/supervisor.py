@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
-from supervisor_stream.core.simulation import clock_time
+from supervisor_stream.core.replay import clock_time
 from supervisor_stream.policy import load_policy, parse_duration
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from supervisor_stream.core import Batch
-from supervisor_stream.core.simulation import Simulation
+from supervisor_stream.core.replay import Simulation
 from supervisor_stream.policy import Policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord

@@ -7,11 +7,11 @@ how much of that older spend has left the window, and what became of the grants 
 from dataclasses import dataclass
 
 from supervisor_stream.core import budgets
+from supervisor_stream.core.budgets import BudgetTable, charged_until
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.entries import BudgetEntry
 from supervisor_stream.core.sensitive import Vault
-from supervisor_stream.core.windows import charged_until
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.records import Amount, BudgetEffect
 from supervisor_stream.protocol.times import to_ms
@@ -36,7 +36,7 @@ class _Key:
 class Seeder:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._ctx = Context(engine.state, Vault(b""), 0, 1, False)
+        self._ctx = Context(engine.state, Vault(b""), 0, 1, {})
         self._keys: dict[bytes, _Key] = {}
         self.seeded = 0
 
@@ -49,7 +49,7 @@ class Seeder:
         for effect in record.budgets:
             key = budgets.key_for(record.tenant, effect.budget, effect.key)
             if (known := self._keys.get(key)) is not None:
-                self._age(key, known, known.recorded_spent - effect.spent_before)
+                self._age(key, record.tenant, known, known.recorded_spent - effect.spent_before)
             elif len(self._keys) < MAX_KEYS:
                 known = self._keys[key] = _Key(0, effect.spent_before)
                 if effect.spent_before or effect.held_before:
@@ -67,29 +67,26 @@ class Seeder:
         ctx, stored = self._ctx, self._engine.stored_policy
         if stored is None or (window := stored.budgets.get(effect.budget)) is None:
             return None
-        entry = budgets.find_or_add(ctx, key, tenant, effect.budget, effect.key)
-        entry.held = max(entry.held + held, 0)
-        until_ms = charged_until(window, ctx.now_ms)
-        if spent <= 0:
-            _forget_oldest(entry, -spent)
+        ctx.stored_policy, table = stored, BudgetTable(ctx, tenant)
+        row = table.row(key, effect.budget, effect.key)
+        row.held = max(row.held + held, 0)
+        if spent > 0:
+            table.spend(row, spent)
         else:
-            if entry.charges and entry.charges[-1][0] == until_ms:
-                entry.charges[-1] = until_ms, entry.charges[-1][1] + spent
-            else:
-                entry.charges.append((until_ms, spent))
-            entry.spent += spent
-        budgets.save(ctx, key, entry)
-        return until_ms
+            _forget_oldest(row, -spent)
+        table.save(key, row)
+        return charged_until(window, ctx.now_ms)
 
-    def _age(self, key: bytes, known: _Key, gone: Amount) -> None:
+    def _age(self, key: bytes, tenant: str, known: _Key, gone: Amount) -> None:
         """The oldest charges leave a window first, and those are the seeded ones."""
         if gone <= 0 or not known.left or known.until_ms is None or known.until_ms <= self._ctx.now_ms:
             return
         gone = min(gone, known.left)
         known.left -= gone
-        if (entry := budgets.find(self._ctx, key)) is not None:
+        table = BudgetTable(self._ctx, tenant)
+        if (entry := table.find(key)) is not None:
             _forget_oldest(entry, gone)
-            budgets.save(self._ctx, key, entry)
+            table.save(key, entry)
 
 
 def _forget_oldest(entry: BudgetEntry, amount: Amount) -> None:

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable
 
-from supervisor_stream.core.history import Rerun
+from supervisor_stream.core.replay import Rerun
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.errors import SupervisorError

@@ -8,7 +8,7 @@ from typing import Any
 from supervisor_stream.core import Batch
 from supervisor_stream.core.budgets import key_for
 from supervisor_stream.core.entries import BudgetEntry
-from supervisor_stream.core.simulation import LAST_MS, Simulation, is_for_executors_only
+from supervisor_stream.core.replay import LAST_MS, Simulation, is_for_executors_only
 from supervisor_stream.policy import Policy
 from supervisor_stream.policy.diagnostics import listing, nearest, quote
 from supervisor_stream.policy.field_types import Section

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, get_args
 
-from supervisor_stream.core.simulation import clock_time
+from supervisor_stream.core.replay import clock_time
 from supervisor_stream.policy import field_types
 from supervisor_stream.policy.diagnostics import Report, listing, nearest, quote
 from supervisor_stream.policy.field_types import (

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from supervisor_stream.core.simulation import clock_time
+from supervisor_stream.core.replay import clock_time
 from supervisor_stream.policy.diagnostics import PolicyError, Report, listing, quote, respell
 from supervisor_stream.policy.yaml_reader import encoding_error
 from supervisor_stream.protocol import topics

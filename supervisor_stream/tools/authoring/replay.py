@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from supervisor_stream.core import Batch
-from supervisor_stream.core.simulation import Simulation, is_for_executors_only
+from supervisor_stream.core.replay import Simulation, is_for_executors_only
 from supervisor_stream.policy import Policy, PolicyError
 from supervisor_stream.policy.diagnostics import Report
 from supervisor_stream.protocol import topics
