@@ -32,7 +32,7 @@ from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.tools.cluster.topics import create_topics
 from supervisor_stream.tools.dev.kafka import LocalKafka
-from tests.console.deployment import Api, Browser, Deployment
+from tests.console.deployment import Api, Browser, ConsoleDeployment
 from tests.console.issuer import Issuer, console_process
 
 POLICY = """\
@@ -134,7 +134,7 @@ def peak_memory_mb(pid: int) -> float:
 def measure(connection: Connection, directory: Path, escalations: int) -> bool:
     with Issuer() as issuer:
         started = time.perf_counter()
-        with console_process(Deployment(connection), issuer.url, directory) as console:
+        with console_process(ConsoleDeployment(connection), issuer.url, directory) as console:
             ready_s, cpu_s = time.perf_counter() - started, sum(psutil.Process(console.pid).cpu_times()[:2])
             print(f"ready in {ready_s:.1f} s, of which {cpu_s:.1f} s on a core (target: {READY_S} s)")
             http = Browser(console.url).open("/").press("Continue", {"user": "ana"}).browser.http

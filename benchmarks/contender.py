@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import msgspec
 
 from benchmarks.bench import PACE_PER_S
-from benchmarks.deployment import Deployment, Offsets
+from benchmarks.deployment import BenchDeployment, Offsets
 from benchmarks.programs import PATIENCE_S, Program, cpu_s
 from benchmarks.referee import COPY, Answer, Wrong, answer_in, compare
 from benchmarks.workload import Sent, Workload, success
@@ -75,7 +75,7 @@ async def schedule(how_many: int, per_s: float) -> AsyncIterator[tuple[int, floa
 class OnKafka:
     """Running programs that answer proposals. Unless a subclass knows better, the right answer is a copy."""
 
-    def __init__(self, deployment: Deployment, programs: list[Program], workload: Workload, backlog: int) -> None:
+    def __init__(self, deployment: BenchDeployment, programs: list[Program], workload: Workload, backlog: int) -> None:
         self.deployment, self.programs, self.workload, self.backlog = deployment, programs, workload, backlog
         self._name = programs[0].name
         self._checked: Offsets = {}
@@ -105,7 +105,7 @@ class OnKafka:
     ) -> tuple[Moment, Moment]:
         """When a backlog became visible, and when its last reply was committed. Only offsets are read meanwhile."""
         deployment = self.deployment
-        homes = {deployment.home(proposal) for proposal in proposals}
+        homes = {deployment.home(proposal.tenant) for proposal in proposals}
         starts = await deployment.ends([topics.REPLIES], homes)
         async with deployment.backlog(proposals) as producer:
             with undisturbed():
@@ -149,7 +149,7 @@ class OnKafka:
                 waiting[proposals[number].id] = due_s
                 receipts.append(await deployment.send(proposals[number]))
 
-        starts = await deployment.ends([topics.REPLIES], {deployment.home(proposal) for proposal in proposals})
+        starts = await deployment.ends([topics.REPLIES], {deployment.home(proposal.tenant) for proposal in proposals})
         async with deployment.reader(starts) as consumer:
             await consumer.getmany(timeout_ms=50)  # so that it is connected before the first is due
             sending, heard_s = asyncio.create_task(send()), time.perf_counter()

@@ -1,4 +1,4 @@
-"""One set of topics, and the harness's own ways to write to them and read them."""
+"""A deployment with ways to write and read that are quick enough to be timed."""
 
 import asyncio
 import time
@@ -10,11 +10,9 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from benchmarks.bench import Bench
 from benchmarks.workload import Sent
-from supervisor_stream.kafka.admin import connect
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.signatures import sign_input
-from supervisor_stream.tools.cluster.topics import create_topics
+from tests.support.deployment import Deployment
 
 Offsets = dict[TopicPartition, int]
 TopicSettings = Mapping[str, Mapping[str, str]]
@@ -23,34 +21,21 @@ _RECORD_BATCH_BYTES = 64 * 1024
 _LOADING_TIMEOUT_MS = 600_000
 
 
-class Deployment:
+class BenchDeployment(Deployment):
     def __init__(self, bench: Bench, partitions: int) -> None:
-        self.bench, self.partitions = bench, partitions
-        self.directory = bench.new_directory()
-        self.connection = Connection(bench.kafka.start().broker, f"{self.directory.name}.")
-        self._keys = {
-            topics.PROPOSALS: bench.keyring.issue("worker"),
-            topics.OUTCOMES: bench.keyring.issue("executor"),
-        }
+        self.bench, self.directory = bench, bench.new_directory()
+        super().__init__(Connection(bench.kafka.start().broker, f"{self.directory.name}."), partitions, bench.keyring)
         self._watcher = self.connection.consumer()
         self._sender = self.connection.producer()
 
     @asynccontextmanager
     async def created(self, settings: TopicSettings | None = None) -> AsyncIterator[None]:
-        create_topics(self.connection, self.partitions, settings=settings)
+        self.create_topics(settings)
         try:
             async with self._watcher, self._sender:
                 yield
         finally:
-            admin = connect(self.connection)
-            for deletion in admin.delete_topics([self.topic(name) for name in topics.ALL]).values():
-                deletion.exception()
-
-    def topic(self, name: str) -> str:
-        return self.connection.names.topic(name)
-
-    def home(self, sent: Sent) -> int:
-        return topics.home_partition(sent.tenant, self.partitions)
+            self.delete_topics()
 
     async def ends(self, names: Iterable[str], partitions: Iterable[int] | None = None) -> Offsets:
         """How far these topics are committed. Offsets count commit markers too."""
@@ -85,7 +70,11 @@ class Deployment:
     async def send(self, sent: Sent, topic: str = topics.PROPOSALS) -> asyncio.Future[Any]:
         """As a worker or an executor would. The future is the broker's receipt."""
         receipt: asyncio.Future[Any] = await self._sender.send(
-            self.topic(topic), sent.value, sent.tenant.encode(), self.home(sent), headers=self._sign(sent, topic)
+            self.topic(topic),
+            sent.value,
+            sent.tenant.encode(),
+            self.home(sent.tenant),
+            headers=self.sign(topic, sent.value),
         )
         return receipt
 
@@ -101,12 +90,11 @@ class Deployment:
             await producer.begin_transaction()
             name = self.topic(topics.PROPOSALS)
             receipts = [
-                await producer.send(name, p.value, p.tenant.encode(), self.home(p), headers=self._sign(p))
+                await producer.send(
+                    name, p.value, p.tenant.encode(), self.home(p.tenant), headers=self.sign(topics.PROPOSALS, p.value)
+                )
                 for p in proposals
             ]
             for receipt in receipts:
                 await receipt
             yield producer
-
-    def _sign(self, sent: Sent, topic: str = topics.PROPOSALS) -> list[tuple[str, bytes]]:
-        return sign_input(self._keys[topic], topic, self.connection.prefix, sent.value)

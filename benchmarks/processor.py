@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.bench import Bench
 from benchmarks.commits import Commit
 from benchmarks.contender import OnKafka
-from benchmarks.deployment import Deployment, TopicSettings
+from benchmarks.deployment import BenchDeployment, TopicSettings
 from benchmarks.programs import Program, get, python
 from benchmarks.referee import Answer, Referee, Wrong
 from benchmarks.seeding import write_state
@@ -23,7 +23,7 @@ _GRANTS_PER_VERIFIED = 100
 
 
 class Process(Program):
-    def __init__(self, deployment: Deployment, policy: str = POLICY, commit: Commit | None = None) -> None:
+    def __init__(self, deployment: BenchDeployment, policy: str = POLICY, commit: Commit | None = None) -> None:
         self.port = free_port()
         (file := deployment.directory / "policy.yaml").write_text(policy)
         options = ["--policy", file, "--keyring", deployment.bench.keyring_file, "--web-port", self.port]
@@ -42,7 +42,9 @@ class Process(Program):
 
 
 class Processor(OnKafka):
-    def __init__(self, deployment: Deployment, processes: list[Process], workload: Workload, referee: Referee) -> None:
+    def __init__(
+        self, deployment: BenchDeployment, processes: list[Process], workload: Workload, referee: Referee
+    ) -> None:
         super().__init__(deployment, [*processes], workload, deployment.bench.size.backlog)
         self.processes, self.referee = processes, referee
 
@@ -85,7 +87,7 @@ async def processor(
     commit: Commit | None = None,
 ) -> AsyncIterator[Processor]:
     """Ready, with the partitions shared out. It starts from `state`, if there is one partition."""
-    deployment = Deployment(bench, partitions or bench.partitions)
+    deployment = BenchDeployment(bench, partitions or bench.partitions)
     if commit:  # its topics' settings are part of its speed
         commit.run("topics", "create", "--partitions", deployment.partitions, env=deployment.connection.env())
     async with deployment.created(settings):

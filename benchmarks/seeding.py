@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import count, islice
 
-from benchmarks.deployment import Deployment
+from benchmarks.deployment import BenchDeployment
 from benchmarks.referee import Referee, Wrong
 from benchmarks.workload import Workload, success
 from supervisor_stream.core.context import Batch
@@ -54,7 +54,7 @@ def remember(
     return state, last
 
 
-async def write_state(deployment: Deployment, state: Mapping[bytes, bytes]) -> None:
+async def write_state(deployment: BenchDeployment, state: Mapping[bytes, bytes]) -> None:
     assert deployment.partitions == 1
     checkpoint = Checkpoint.fresh(1, dict.fromkeys(topics.INPUTS, 0), {}, len(state))
     writer, entries = Writer(deployment.connection, 0), iter(state.items())

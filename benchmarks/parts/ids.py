@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from benchmarks.bench import Bench
 from benchmarks.contender import OnKafka
-from benchmarks.deployment import Deployment
+from benchmarks.deployment import BenchDeployment
 from benchmarks.processor import TENANTS, Process
 from benchmarks.referee import Answer, Wrong
 from benchmarks.workload import Sent, Workload, tenant_names
@@ -24,7 +24,7 @@ class _Refusing(OnKafka):
 
 async def ids(bench: Bench) -> None:
     """A million undated ids past `retention`: the memory of the process that judged them, and of one that restores."""
-    size, deployment = bench.size, Deployment(bench, 1)
+    size, deployment = bench.size, BenchDeployment(bench, 1)
     policy = f"retention: {size.retention_s}s\nactions: {{never_proposed: {{}}}}\n"
     workload = Workload(bench.calls, tenant_names(TENANTS, 1), agents=1, undated=True)
     sample: list[Sent] = []
@@ -47,7 +47,7 @@ async def ids(bench: Bench) -> None:
     bench.results.add("ids", proposals=size.remembered, memory_mb=judging_mb, restored_mb=restored_mb)
 
 
-async def _require_endings(deployment: Deployment, sample: Sequence[Sent]) -> None:
+async def _require_endings(deployment: BenchDeployment, sample: Sequence[Sent]) -> None:
     """Wait until only the ending of each is left, and raise `Wrong` if that is gone too."""
     key = deployment.bench.keyring.issue("worker")
     for tenant in {sent.tenant for sent in sample}:

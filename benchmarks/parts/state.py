@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from benchmarks import seeding
 from benchmarks.bench import Bench
-from benchmarks.deployment import Deployment
+from benchmarks.deployment import BenchDeployment
 from benchmarks.processor import TENANTS, Process, Processor, processor
 from benchmarks.referee import Referee, Wrong
 from benchmarks.results import Table, spell
@@ -26,7 +26,7 @@ async def restore(bench: Bench) -> None:
     """A new process on a partition that remembers a million proposals: the time until ready, and the memory."""
     tenants = tenant_names(TENANTS, 1)
     state, (tenant, last_id) = seeding.remember(Referee(POLICY), bench.calls, tenants, bench.size.remembered)
-    deployment, keys = Deployment(bench, 1), len(state)
+    deployment, keys = BenchDeployment(bench, 1), len(state)
     async with deployment.created():
         await seeding.write_state(deployment, state)
         del state
@@ -85,7 +85,7 @@ async def _watch(contender: Processor, period_s: float) -> dict[str, float]:
     }
 
 
-def _changelog_bytes(deployment: Deployment) -> int:
+def _changelog_bytes(deployment: BenchDeployment) -> int:
     total = 0
     for segment in (deployment.bench.kafka.data_dir / "data").glob(f"{deployment.topic(topics.CHANGELOG)}-*/*.log"):
         with suppress(FileNotFoundError):  # the cleaner has just replaced it

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.contender import COPIED_TO, OnKafka
-from benchmarks.deployment import Deployment
+from benchmarks.deployment import BenchDeployment
 from benchmarks.processor import TENANTS
 from benchmarks.programs import Missing, Program, python
 from benchmarks.workload import Workload, tenant_names
@@ -48,7 +48,7 @@ async def streams(bench: Bench) -> AsyncIterator[OnKafka]:
 
 @asynccontextmanager
 async def _copying(bench: Bench, kind: type[OnKafka], name: str, command: list[object]) -> AsyncIterator[OnKafka]:
-    deployment = Deployment(bench, bench.partitions)
+    deployment = BenchDeployment(bench, bench.partitions)
     names = [deployment.topic(topic) for topic in (topics.PROPOSALS, *COPIED_TO)]
     async with deployment.created():
         with Program(name, [*command, *names], deployment.directory / "copy.log") as program:

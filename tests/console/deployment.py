@@ -4,19 +4,16 @@ import asyncio
 import itertools
 import json
 import threading
-from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from contextlib import contextmanager
 from decimal import Decimal
 from html.parser import HTMLParser
 
 import httpx
 
 from supervisor_stream.console.local import serve_locally
-from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
-from supervisor_stream.protocol.keys import Keyring
-from supervisor_stream.protocol.signatures import sign_input
-from tests.support.kafka import Record, produce_all, read, wait_until
+from tests.support.deployment import Deployment
+from tests.support.kafka import wait_until
 
 POLICY = """
 version: 1
@@ -119,13 +116,7 @@ class Api:
         return wait_until(found, what=f"{proposal_id} to be {state}")
 
 
-class Deployment(ExitStack):
-    def __init__(self, connection, partitions=4):
-        super().__init__()
-        self.connection, self.partitions = connection, partitions
-        self.keyring = Keyring.create()
-        self.keys = {role: self.keyring.issue(role) for role in ("worker", "executor", "console")}
-
+class ConsoleDeployment(Deployment):
     def serve(self, **options):
         self.console = self.enter_context(
             in_background(serve_locally(self.connection, self.keys["console"], **options))
@@ -141,32 +132,8 @@ class Deployment(ExitStack):
         browser.open(self.console.link(name, groups))
         return browser
 
-    def send(self, topic, role, values, headers=()):
-        records = []
-        for value in values:
-            raw, home = encode(value), topics.home_partition(value["tenant"], self.partitions)
-            signature = sign_input(self.keys[role], topic, self.connection.prefix, raw)
-            records.append(Record(raw, value["tenant"], [*signature, *headers], home))
-        produce_all(self.connection, topic, records)
-
-    def propose(self, tenant, *actions, headers=(), **fields):
-        proposal = {"id": f"p-{next(_numbers)}", "tenant": tenant, "agent": "support-7", "actions": actions}
-        proposal |= {"created_at": datetime.now(UTC), **fields}
-        self.send(topics.PROPOSALS, "worker", [proposal], headers)
-        return proposal["id"]
-
     def escalate(self, tenant, *actions, **fields):
         return self.api.wait_for(tenant, self.propose(tenant, *actions, **fields), "escalated")
-
-    def report(self, tenant, proposal_id, status, step=0):
-        self.send(topics.OUTCOMES, "executor", [{"id": proposal_id, "tenant": tenant, "step": step, "status": status}])
-
-    def records(self, topic, tenant):
-        found = [json.loads(record.value, parse_float=Decimal) for record in read(self.connection, topic)]
-        return [record for record in found if record.get("tenant") == tenant]
-
-    def granted(self, tenant):
-        return [grant["action"] for grant in self.records(topics.APPROVED, tenant)]
 
 
 class Browser:

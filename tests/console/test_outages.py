@@ -4,14 +4,14 @@ from supervisor_stream.console.service import proposal_path
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.tools.cluster.topics import create_topics
 from supervisor_stream.tools.dev.kafka import LocalKafka
-from tests.console.deployment import POLICY, Api, Browser, Deployment, refund
+from tests.console.deployment import POLICY, Api, Browser, ConsoleDeployment, refund
 from tests.console.issuer import console_process
 from tests.support.kafka import wait_until
 from tests.support.processor import Processor
 
 
 def test_r2_an_escalation_outlives_the_processor_and_the_console_and_is_granted_once(connection, issuer, tmp_path):
-    tenant, deployment = "tenant-r2", Deployment(connection)
+    tenant, deployment = "tenant-r2", ConsoleDeployment(connection)
     with Processor(connection, POLICY, tmp_path, keyring=deployment.keyring) as processor:
         with console_process(deployment, issuer.url, tmp_path, "--command-timeout", "2s") as first:
             api = deployment.api = Api(first.url, issuer.token("ana"))
@@ -46,7 +46,7 @@ def test_when_kafka_is_down_the_page_says_so_sends_nothing_and_recovers(tmp_path
     try:
         connection = Connection(broker.broker)
         create_topics(connection, 1)
-        with Deployment(connection, 1) as deployment:
+        with ConsoleDeployment(connection, 1) as deployment:
             deployment.serve()
             browser = deployment.browser_as()
             question = browser.open("/halt?check=1&tenant=acme")

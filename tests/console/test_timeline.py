@@ -23,7 +23,7 @@ def test_r1_the_page_shows_what_the_rule_saw_who_reviewed_the_budget_and_the_res
     waiting = deployment.escalate(tenant, refund(5000), headers=traced("01"))
     deployment.api_as("ana").review(waiting, actions=[refund(800)], comment="One item was damaged")
     done = {"id": waiting["id"], "tenant": tenant, "step": 0, "status": "succeeded", "result": {"receipt": "r-1"}}
-    deployment.send(topics.OUTCOMES, "executor", [done])
+    deployment.produce(topics.OUTCOMES, done)
     shown = deployment.api.wait_for(tenant, waiting["id"], "succeeded")
 
     page = deployment.browser_as().open(waiting["url"])

@@ -1,4 +1,4 @@
-"""One signed deployment on a running cluster: its topics, keys and processes."""
+"""The soak's deployment: processes that can be trapped, given wrong clocks and killed, and the cluster under them."""
 
 import base64
 import ctypes
@@ -7,12 +7,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.keys import Keyring, save
-from supervisor_stream.tools.cluster.topics import create_topics
+from supervisor_stream.protocol.keys import save
 from supervisor_stream.tools.dev.kafka import free_port
 from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
 from tests.soak import checker, clients, processor, traffic, witness, workload
@@ -21,6 +20,7 @@ from tests.soak.clocks import run_with_clock
 from tests.soak.journal import Journal, Tail
 from tests.soak.proxy import Proxy
 from tests.soak.traps import Traps
+from tests.support.deployment import Deployment
 
 _BROKER_SETTINGS = {
     "log.cleaner.backoff.ms": 2_000,
@@ -54,21 +54,21 @@ def wait_until(condition: Callable[[], Any], timeout_s: float, interval_s: float
     return True
 
 
-class Deployment:
+class SoakDeployment(Deployment):
     def __init__(
         self, connection: Connection, directory: Path, partitions: int, changelog: Mapping[str, str] | None = None
     ) -> None:
-        create_topics(connection, partitions, settings={topics.CHANGELOG: changelog or {}})
-        self.connection, self.directory, self.partitions = connection, directory, partitions
+        super().__init__(connection, partitions)
+        self.create_topics({topics.CHANGELOG: changelog or {}})
+        self.callback(self.kill)
+        self.directory = directory
         self.traps = Traps(directory / "traps")
         self.children: list[Child] = []
         self.clocks: dict[Child, ctypes.c_int64] = {}
         """How many seconds each process's clock is ahead."""
         self.policy_files: dict[Child, Path] = {}
         """Each processor has its own, as on a machine of its own."""
-        keyring = Keyring.create()
-        self.keys = {role: keyring.issue(role) for role in ("worker", "executor", "console")}
-        save(keyring, directory / "keyring.json")
+        save(self.keyring, directory / "keyring.json")
         self._editions = Journal(directory / "editions.jsonl")
         self.begin_edition(workload.FROZEN_AMOUNTS[0])
         (directory / "logs").mkdir()
@@ -80,15 +80,9 @@ class Deployment:
             limit=workload.LIMIT,
             retention_s=workload.RETENTION_S,
             patience_s=workload.PATIENCE_S,
-            public_key=base64.b64encode(keyring.public_keys()[keyring.signing]).decode(),
+            public_key=base64.b64encode(self.keyring.public_keys()[self.keyring.signing]).decode(),
         )
         self.start("witness", witness.watch, self.subject, directory / "witnessed.jsonl")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()
 
     def kill(self) -> None:
         for child in self.children:

@@ -16,7 +16,7 @@ from supervisor_stream.tools.cluster.topics import DEFAULT_PARTITIONS
 from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
 from tests.soak import workload
 from tests.soak.children import Child
-from tests.soak.deployment import Deployment
+from tests.soak.deployment import SoakDeployment
 
 BOUNDS_S = {"kill -9": 15, "SIGTERM": 3}
 _SIGNALS = {"kill -9": signal.SIGKILL, "SIGTERM": signal.SIGTERM}
@@ -28,12 +28,12 @@ _TIMEOUT_S = 120
 def measure(directory: Path, rounds: int, say: Callable[[str], None]) -> dict[str, list[float]]:
     with (
         LocalCluster(directory / "kafka") as cluster,
-        Deployment(Connection(cluster.broker, "failover."), directory, DEFAULT_PARTITIONS) as deployment,
+        SoakDeployment(Connection(cluster.broker, "failover."), directory, DEFAULT_PARTITIONS) as deployment,
     ):
         return asyncio.run(_measure(deployment, rounds, say))
 
 
-async def _measure(deployment: Deployment, rounds: int, say: Callable[[str], None]) -> dict[str, list[float]]:
+async def _measure(deployment: SoakDeployment, rounds: int, say: Callable[[str], None]) -> dict[str, list[float]]:
     victim, survivor = deployment.start_processor(), deployment.start_processor()
     tenants = {home_partition(f"t{n}", deployment.partitions): f"t{n}" for n in range(50 * deployment.partitions)}
     answered = dict.fromkeys(tenants, 0.0)
@@ -60,7 +60,7 @@ async def _measure(deployment: Deployment, rounds: int, say: Callable[[str], Non
     return times
 
 
-async def _probe(deployment: Deployment, tenant: str, partition: int, answered: dict[int, float]) -> None:
+async def _probe(deployment: SoakDeployment, tenant: str, partition: int, answered: dict[int, float]) -> None:
     async with Worker("probe", tenant, connection=deployment.connection, key=deployment.keys["worker"]) as worker:
         for number in itertools.count():
             with suppress(Unavailable):

@@ -14,7 +14,7 @@ from confluent_kafka.admin import AdminClient
 from supervisor_stream.protocol import topics
 from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
 from tests.soak.children import Child
-from tests.soak.deployment import Deployment, wait_until
+from tests.soak.deployment import SoakDeployment, wait_until
 from tests.soak.proxy import Caught, Cut, Proxy
 from tests.soak.traps import OPENING_POINTS, TRANSACTION_POINTS, Sprung
 
@@ -24,7 +24,7 @@ Fault = Callable[[random.Random], bool]
 
 
 class Faults:
-    def __init__(self, deployment: Deployment, cluster: LocalCluster, proxy: Proxy, seed: int) -> None:
+    def __init__(self, deployment: SoakDeployment, cluster: LocalCluster, proxy: Proxy, seed: int) -> None:
         self.surprises: list[str] = []
         """What no fault accounts for."""
         self._deployment, self._cluster, self._proxy, self._traps = deployment, cluster, proxy, deployment.traps

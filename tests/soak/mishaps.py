@@ -18,10 +18,9 @@ from confluent_kafka.admin import AdminClient
 
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.tools.cluster.topics import create_topics
 from tests.soak import checker, workload
 from tests.soak.children import Child
-from tests.soak.deployment import COMPACT_EAGERLY, Deployment, wait_until
+from tests.soak.deployment import COMPACT_EAGERLY, SoakDeployment, wait_until
 from tests.soak.faults import Fault, Faults
 
 _TIMEOUT_S = 30
@@ -33,7 +32,7 @@ _serials = itertools.count()
 
 
 class Mishaps:
-    def __init__(self, deployment: Deployment, faults: Faults) -> None:
+    def __init__(self, deployment: SoakDeployment, faults: Faults) -> None:
         self.compacted = False
         """Whether a changelog that a restore replaced had been compacted."""
         self._deployment, self._faults = deployment, faults
@@ -136,18 +135,18 @@ class Mishaps:
     def _create_changelog(self) -> bool:
         deployment = self._deployment
         with suppress(SupervisorError):
-            create_topics(deployment.connection, deployment.partitions, settings={topics.CHANGELOG: COMPACT_EAGERLY})
+            deployment.create_topics({topics.CHANGELOG: COMPACT_EAGERLY})
             return True
         return False
 
 
-def delete_executors_group(deployment: Deployment) -> bool:
+def delete_executors_group(deployment: SoakDeployment) -> bool:
     """The broker refuses until it has noticed that every member is gone."""
     broker, group = deployment.connection.broker, deployment.connection.names.executor_group(workload.EXECUTOR)
     return wait_until(partial(_deleted, broker, AdminClient.delete_consumer_groups, group), _TIMEOUT_S, 0.5)
 
 
-def hang_handlers(deployment: Deployment, rng: random.Random) -> bool:
+def hang_handlers(deployment: SoakDeployment, rng: random.Random) -> bool:
     """Enough to take every slot of two executors, were none ever freed. A few are threads."""
     effects, sender = deployment.tail("effects"), deployment.sender()
     name, tenant = f"stuck{next(_serials)}", rng.choice(workload.TENANTS)
@@ -158,7 +157,7 @@ def hang_handlers(deployment: Deployment, rng: random.Random) -> bool:
     return wait_until(lambda: len(effects.find(agent=workload.STUCK_AGENT)) >= workload.CONCURRENCY, _TIMEOUT_S, 0.25)
 
 
-def halt_under_load(deployment: Deployment, rng: random.Random) -> bool:
+def halt_under_load(deployment: SoakDeployment, rng: random.Random) -> bool:
     """Forty grants of one run wait for a slow handler, which would need ten seconds. The halt comes after the first."""
     effects, witnessed, sender = deployment.tail("effects"), deployment.tail("witnessed"), deployment.sender()
     name, tenant = f"slow{next(_serials)}", rng.choice(workload.TENANTS)

@@ -13,7 +13,7 @@ from pathlib import Path
 from supervisor_stream.kafka.connection import Connection
 from tests.soak import checker, traffic
 from tests.soak.children import CONTEXT
-from tests.soak.deployment import COMPACT_EAGERLY, Deployment, proxied_cluster, wait_until
+from tests.soak.deployment import COMPACT_EAGERLY, SoakDeployment, proxied_cluster, wait_until
 from tests.soak.faults import Fault, Faults
 from tests.soak.mishaps import Mishaps
 
@@ -62,7 +62,7 @@ def soak(directory: Path, seed: int, size: Size, say: Callable[[str], None]) -> 
     result = Result(seed)
     with (
         proxied_cluster(directory) as (cluster, proxy),
-        Deployment(Connection(cluster.broker, "soak."), directory, PARTITIONS, COMPACT_EAGERLY) as deployment,
+        SoakDeployment(Connection(cluster.broker, "soak."), directory, PARTITIONS, COMPACT_EAGERLY) as deployment,
     ):
         faults = Faults(deployment, cluster, proxy, seed)
         mishaps = Mishaps(deployment, faults)
@@ -99,7 +99,7 @@ def soak(directory: Path, seed: int, size: Size, say: Callable[[str], None]) -> 
     return result
 
 
-def _judge_run(report: checker.Report, deployment: Deployment, surprises: list[str], acknowledged: int) -> None:
+def _judge_run(report: checker.Report, deployment: SoakDeployment, surprises: list[str], acknowledged: int) -> None:
     """What the topics cannot show."""
     for surprise in surprises:
         report.violation("process failed", surprise)

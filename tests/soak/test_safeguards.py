@@ -17,7 +17,7 @@ import pytest
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.tools.dev.kafka import LocalKafka, free_port
 from tests.soak import checker
-from tests.soak.deployment import Deployment, wait_until
+from tests.soak.deployment import SoakDeployment, wait_until
 from tests.soak.faults import deliver_mid_transaction
 from tests.soak.mishaps import halt_under_load
 from tests.soak.proxy import Proxy
@@ -151,7 +151,7 @@ def play(network, tmp_path_factory):
     @cache
     def play(safeguard, *, removed):
         connection, directory = Connection(broker, f"s{next(_prefixes)}."), tmp_path_factory.mktemp(safeguard)
-        with Deployment(connection, directory, partitions=1) as deployment:
+        with SoakDeployment(connection, directory, partitions=1) as deployment:
             stage = Stage(deployment, proxy, safeguard if removed else None)
             SCHEDULES[safeguard][0](stage)
             if not removed:

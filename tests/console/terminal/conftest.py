@@ -6,11 +6,7 @@ from decimal import Decimal
 import pytest
 
 from supervisor_stream.cli import main
-from supervisor_stream.kafka.connection import Connection
-from supervisor_stream.tools.cluster.topics import create_topics
-from tests.console.deployment import POLICY, Deployment, new_tenant
-from tests.support.kafka import delete_topics
-from tests.support.processor import Processor
+from tests.console.deployment import POLICY, ConsoleDeployment, new_tenant
 
 
 @dataclass
@@ -26,12 +22,9 @@ class Ran:
 
 @pytest.fixture(scope="package")
 def deployment(kafka, tmp_path_factory):
-    create_topics(connection := Connection(kafka.broker, "terminal."), 2)
-    with Deployment(connection, 2) as shared:
-        shared.enter_context(Processor(connection, POLICY, tmp_path_factory.mktemp("terminal"), keyring=shared.keyring))
+    with ConsoleDeployment.running(kafka.broker, "terminal.", POLICY, tmp_path_factory.mktemp("terminal"), 2) as shared:
         shared.serve()
         yield shared
-    delete_topics(connection)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from supervisor_stream.protocol.keys import save
-from tests.console.deployment import Deployment, action, refund
+from tests.console.deployment import ConsoleDeployment, action, refund
 from tests.support.kafka import free_port
 
 
@@ -101,7 +101,7 @@ def test_an_unknown_step_is_listed_and_resolved(deployment, ana, tenant):
 
 
 def test_with_no_processor_it_exits_3_and_says_how_to_retry(connection, cli):
-    with Deployment(connection) as deployment:
+    with ConsoleDeployment(connection) as deployment:
         console = deployment.serve(command_timeout_s=2)
         shell = {"console_url": console.url, "token": console.token()}
         # On a busy machine the two seconds can pass before the command is sent, which is exit 2.

@@ -1,19 +1,16 @@
 import pytest
 
-from supervisor_stream import Connection, Executor
+from supervisor_stream import Executor
 from supervisor_stream.sdk.worker.blocking import LoopThread
-from supervisor_stream.tools.cluster.topics import create_topics
-from tests.gateways.sidecar.deployment import KEYRING, POLICY, Sidecar
-from tests.support.kafka import delete_topics
-from tests.support.processor import Processor
+from tests.gateways.sidecar.deployment import POLICY, Sidecar
+from tests.support.deployment import KEYRING, Deployment
 
 
 @pytest.fixture(scope="module")
 def processor(kafka, tmp_path_factory, request):
-    create_topics(connection := Connection(kafka.broker, f"sidecar-{request.path.stem.removeprefix('test_')}."), 2)
-    with Processor(connection, POLICY, tmp_path_factory.mktemp("processor"), keyring=KEYRING) as started:
-        yield started
-    delete_topics(connection)
+    prefix = f"sidecar-{request.path.stem.removeprefix('test_')}."
+    with Deployment.running(kafka.broker, prefix, POLICY, tmp_path_factory.mktemp("processor"), 2) as deployment:
+        yield deployment.processor
 
 
 @pytest.fixture(scope="module")

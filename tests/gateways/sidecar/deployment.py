@@ -7,10 +7,10 @@ import socket
 import httpx
 import jsonschema_rs
 
-from supervisor_stream.protocol.keys import Keyring, save
+from supervisor_stream.protocol.keys import save
+from tests.support.deployment import KEYRING
 from tests.support.programs import COMMAND, Background
 
-KEYRING = Keyring.create()
 POLICY = """
 version: 1
 actions:

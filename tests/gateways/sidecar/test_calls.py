@@ -11,7 +11,8 @@ import pytest
 from supervisor_stream.gateways.sidecar.app import MAX_WAITING
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.signatures import sign_input
-from tests.gateways.sidecar.deployment import KEYRING, Sidecar, finish, plan, refund
+from tests.gateways.sidecar.deployment import Sidecar, finish, plan, refund
+from tests.support.deployment import KEYRING
 from tests.support.kafka import produce, read, wait_until
 from tests.support.programs import run
 from tests.support.tools import ROOT, require

@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 from supervisor_stream.cli.commands import app
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import save
-from tests.gateways.sidecar.deployment import KEYRING, Sidecar, refund
+from tests.gateways.sidecar.deployment import Sidecar, refund
+from tests.support.deployment import KEYRING
 from tests.support.kafka import free_port
 from tests.support.programs import COMMAND, run
 

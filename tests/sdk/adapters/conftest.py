@@ -2,12 +2,10 @@ import os
 
 import pytest
 
-from supervisor_stream import BlockingWorker, Connection
-from supervisor_stream.tools.cluster.topics import create_topics
+from supervisor_stream import BlockingWorker
 from tests.sdk.adapters import tools
-from tests.sdk.adapters.deployment import KEYRING, BackgroundExecutor, Deployment, policy
-from tests.support.kafka import delete_topics
-from tests.support.processor import Processor
+from tests.sdk.adapters.deployment import BackgroundExecutor, policy
+from tests.support.deployment import Deployment
 
 # Before any framework is imported: none of them may report to its maker.
 os.environ.update(
@@ -21,14 +19,10 @@ os.environ.update(
 
 @pytest.fixture(scope="package")
 def deployment(kafka, tmp_path_factory):
-    connection = Connection(kafka.broker, "adapters.")
-    create_topics(connection, 1)
-    with (
-        Processor(connection, policy(), tmp_path_factory.mktemp("adapters"), keyring=KEYRING) as processor,
-        BlockingWorker("support", connection=connection, key=KEYRING.issue("worker"), patience=120) as worker,
-    ):
-        yield Deployment(processor, worker)
-    delete_topics(connection)
+    with Deployment.running(kafka.broker, "adapters.", policy(), tmp_path_factory.mktemp("adapters"), 1) as shared:
+        worker = BlockingWorker("support", connection=shared.connection, key=shared.keys["worker"], patience=120)
+        shared.worker = shared.enter_context(worker)
+        yield shared
 
 
 @pytest.fixture(scope="package")

@@ -1,22 +1,17 @@
-"""One signed processor and one executor, which all the adapters' tests share."""
+"""The policy and the executor that all the adapters' tests share."""
 
 import asyncio
 import json
 import threading
-import uuid
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from supervisor_stream import Action, Executor
-from supervisor_stream.console.sending import send_command
-from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.commands import Review
-from supervisor_stream.protocol.keys import Keyring
+from supervisor_stream import Executor
 from tests.sdk.adapters.tools import IN_EXECUTOR
-from tests.support.kafka import read, run, wait_until
+from tests.support.deployment import KEYRING
+from tests.support.kafka import wait_until
 
-KEYRING = Keyring.create()
 EXAMPLES = Path(__file__).parents[3] / "examples" / "adapters"
 
 _POLICY = """
@@ -41,30 +36,6 @@ def policy():
     examples, ours = YAML(typ="safe").load(EXAMPLES / "policy.yaml"), YAML(typ="safe").load(_POLICY)
     both = {"actions": examples["actions"] | ours["actions"], "rules": examples["rules"] + ours["rules"]}
     return json.dumps(examples | both)
-
-
-class Deployment:
-    def __init__(self, processor, worker):
-        self.processor, self.connection, self.worker = processor, processor.connection, worker
-
-    def escalation(self, wanted):
-        records = read(self.connection, topics.ESCALATIONS, until=lambda all: any(wanted(r.json) for r in all))
-        return next(record.json for record in records if wanted(record.json))
-
-    def review(self, id, decision="approve", **changes):
-        """A reviewer's vote, with `changes` to the arguments. Returns the processor's answer."""
-        shown = self.escalation(lambda escalation: escalation["id"] == id)
-        edited = [Action(name=step["name"], args=step["args"] | changes) for step in shown["actions"]]
-        review = Review(
-            id=str(uuid.uuid4()),
-            tenant="default",
-            by="reviewer",
-            proposal=id,
-            digest=shown["digest"],
-            decision=decision,
-            actions=edited if changes else None,
-        )
-        return run(send_command(self.connection, KEYRING.issue("console"), review, timeout_s=120))
 
 
 class BackgroundExecutor:

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from supervisor_stream.protocol.keys import save
-from tests.sdk.adapters.deployment import EXAMPLES, KEYRING
+from tests.sdk.adapters.deployment import EXAMPLES
+from tests.support.deployment import KEYRING
 from tests.support.programs import Background, run
 
 

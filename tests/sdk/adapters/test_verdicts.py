@@ -12,8 +12,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from supervisor_stream import BlockingWorker, Connection, SupervisorError, Worker
 from supervisor_stream.testing import MemorySupervisor
 from supervisor_stream.tools.cluster.topics import create_topics
-from tests.sdk.adapters.deployment import KEYRING, policy
+from tests.sdk.adapters.deployment import policy
 from tests.sdk.adapters.frameworks import FRAMEWORKS, LangChain, LangGraph, OpenAIAgents, PydanticAI
+from tests.support.deployment import KEYRING
 from tests.support.kafka import delete_topics
 
 each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)

@@ -2,21 +2,13 @@ import uuid
 
 import pytest
 
-from supervisor_stream import Connection
-from supervisor_stream.tools.cluster.topics import create_topics
-from tests.gateways.mcp.live.deployment import POLICY, TILL, Site
-from tests.sdk.adapters.deployment import KEYRING
-from tests.support.kafka import delete_topics
-from tests.support.processor import Processor
+from tests.gateways.mcp.live.deployment import POLICY, TILL, McpDeployment
 
 
 @pytest.fixture(scope="package")
 def site(kafka, tmp_path_factory):
-    connection, folder = Connection(kafka.broker, "mcp."), tmp_path_factory.mktemp("mcp")
-    create_topics(connection, 1)
-    with Processor(connection, POLICY, folder, keyring=KEYRING) as processor:
-        yield Site(processor, folder)
-    delete_topics(connection)
+    with McpDeployment.running(kafka.broker, "mcp.", POLICY, tmp_path_factory.mktemp("mcp"), 1) as shared:
+        yield shared
 
 
 @pytest.fixture(scope="package")

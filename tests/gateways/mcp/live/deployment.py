@@ -12,8 +12,7 @@ from supervisor_stream import Worker
 from supervisor_stream.gateways.mcp import catalogue
 from supervisor_stream.gateways.mcp.gateway import Gateway
 from supervisor_stream.gateways.mcp.journal import Journal
-from supervisor_stream.protocol.keys import save
-from tests.sdk.adapters.deployment import KEYRING, Deployment
+from tests.support.deployment import KEYRING, Deployment
 from tests.support.programs import COMMAND, Background, run
 
 TILL = [sys.executable, str(Path(__file__).with_name("till.py"))]
@@ -38,15 +37,14 @@ rules:
 """
 
 
-class Site(Deployment):
-    def __init__(self, processor, folder):
-        super().__init__(processor, None)
-        self.folder, self.ledger, self.env = folder, folder / "ledger", self.connection.env()
+class McpDeployment(Deployment):
+    def start_processor_with(self, policy, directory):
+        super().start_processor_with(policy, directory)
+        self.folder, self.ledger = directory, directory / "ledger"
         self.ledger.touch()
-        self.env["XDG_STATE_HOME"] = str(folder)
-        for role in ("worker", "executor"):
-            save(KEYRING.issue(role), folder / f"{role}.key")
-            self.env[f"SUPERVISOR_{role.upper()}_KEY"] = str(folder / f"{role}.key")
+
+    def env(self):
+        return super().env() | {"XDG_STATE_HOME": str(self.folder)}
 
     def effects(self, customer):
         return [line for line in self.ledger.read_text().splitlines() if customer in line.split()]
@@ -57,14 +55,14 @@ class Site(Deployment):
         return path
 
     def executor(self, server, *options, env=None):
-        return Background(*COMMAND, "mcp", "executor", "--server", server, *options, env=self.env | (env or {}))
+        return Background(*COMMAND, "mcp", "executor", "--server", server, *options, env=self.env() | (env or {}))
 
     def gateway_command(self, tools, *options):
         return [*COMMAND, "mcp", "gateway", "--tools", str(tools), "--agent", "coder", *map(str, options)]
 
     def stdio_client(self, tools, *options, **settings):
         program, *args = self.gateway_command(tools, *options)
-        return Client(StdioServerParameters(command=program, args=args, env=os.environ | self.env), **settings)
+        return Client(StdioServerParameters(command=program, args=args, env=os.environ | self.env()), **settings)
 
     @asynccontextmanager
     async def client(self, tools, *, journal=None, wait_s=120, worker=None):

@@ -14,7 +14,7 @@ from supervisor_stream.gateways.mcp.executor import McpExecutor
 from supervisor_stream.gateways.mcp.upstream import Address, Upstream
 from supervisor_stream.protocol.commands import Resolve
 from tests.gateways.mcp.live.deployment import TILL, text
-from tests.sdk.adapters.deployment import KEYRING
+from tests.support.deployment import KEYRING
 
 
 def proposal(result):

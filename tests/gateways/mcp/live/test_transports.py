@@ -77,7 +77,7 @@ async def test_streamable_http_on_both_sides_through_a_restart_of_the_server(sit
         server.wait_for("running on")
         with site.executor("web", *address) as executor:
             command = site.gateway_command(site.save_tools("web", *address), "--http-port", 0, "--wait", 200)
-            with Background(*command, env=site.env) as gateway:
+            with Background(*command, env=site.env()) as gateway:
                 gateway.wait_for("The gateway is at")
                 executor.wait_for("is ready")
                 url = re.search(r"http://127\.0\.0\.1:\d+/mcp", gateway.output)[0]
