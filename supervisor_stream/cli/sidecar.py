@@ -29,11 +29,11 @@ def sidecar(
     Every process that can reach its port speaks as that agent, so give each agent a pod or a machine of its own.
     """
     if openapi:
-        import json
+        import orjson
 
-        from supervisor_stream.gateways.sidecar.openapi import describe
+        from supervisor_stream.gateways.sidecar.api import describe
 
-        print(json.dumps(describe(port), indent=2))
+        print(orjson.dumps(describe(port), option=orjson.OPT_INDENT_2).decode())
         return
     if not agent:
         raise SupervisorError("The sidecar has no agent to speak for.", fix="pass --agent NAME or set SUPERVISOR_AGENT")
@@ -43,7 +43,7 @@ def sidecar(
             fix="give either --worker-key (from `supervisor-stream keys issue worker`) or --unsigned",
         )
 
-    from supervisor_stream.gateways.sidecar.relay import Relay
+    from supervisor_stream.gateways.sidecar.app import Relay
     from supervisor_stream.gateways.sidecar.server import serve
 
     relay = Relay(agent, tenant, broker=broker, prefix=prefix, key=worker_key or None, unsigned=unsigned)

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from supervisor_stream import Unavailable, Worker
-from supervisor_stream.gateways.sidecar.relay import Relay
-from supervisor_stream.gateways.sidecar.requests import Call
+from supervisor_stream.gateways.sidecar.api import Call
+from supervisor_stream.gateways.sidecar.app import Relay
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.sdk.worker import link
 from supervisor_stream.testing import MemorySupervisor
@@ -66,4 +66,4 @@ async def test_so_does_one_that_calls_through_a_restarted_sidecar(supervisor):
     await restart_and_call()
     await asyncio.to_thread(supervisor.advance, "61m")
     again = await restart_and_call()
-    assert (again["ok"], again["results"], len(supervisor.grants)) == (True, [], 1)
+    assert (again.ok, again.results, len(supervisor.grants)) == (True, [], 1)

@@ -10,8 +10,7 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from supervisor_stream.gateways.sidecar.app import BODY_TIMEOUT_S, App
-from supervisor_stream.gateways.sidecar.relay import Relay
+from supervisor_stream.gateways.sidecar.app import BODY_TIMEOUT_S, App, Relay
 from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import visible
