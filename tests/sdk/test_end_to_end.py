@@ -2,13 +2,11 @@
 
 import asyncio
 import os
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
@@ -20,6 +18,7 @@ from supervisor_stream.tools.cluster.topics import create_topics
 from supervisor_stream.tools.dev.kafka import LocalKafka
 from tests.sdk.grants import Office, grant, until
 from tests.support.kafka import delete_topics, produce, read
+from tests.support.manual import examples
 from tests.support.processor import Processor
 
 KEYRING = Keyring.create()
@@ -123,10 +122,8 @@ async def test_many_calls_at_once_each_get_their_own_answer(processor, worker, r
     assert len(ran) == 340
 
 
-def test_the_manuals_agent_and_executor_work_as_written(processor):
-    agent, payments, *_ = re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/sdk.md").read_text(), re.S
-    )
+@examples("docs/sdk.md", agent="# agent.py", payments="# payments.py")
+def test_the_manuals_agent_and_executor_work_as_written(processor, agent, payments):
     keys = {
         f"SUPERVISOR_{role.upper()}_KEY": codec.encode(KEYRING.issue(role)).decode() for role in ("worker", "executor")
     }
@@ -141,7 +138,7 @@ def test_the_manuals_agent_and_executor_work_as_written(processor):
     assert (printed, executor.returncode) == ("{'refunded': 50}\n", 0)
 
 
-async def test_e6_with_the_processor_down_the_worker_is_told_and_nothing_runs_late(processor, worker, ran):
+async def test_with_the_processor_down_the_worker_is_told_and_nothing_runs_late(processor, worker, ran):
     await asyncio.to_thread(processor.stop)
     try:
         with pytest.raises(Unavailable, match="processor may be down") as raised:

@@ -83,7 +83,7 @@ async def test_each_way_a_handler_can_end_has_its_status_and_no_argument_leaks(o
     assert signer.covers_name("payments")
 
 
-async def test_e5_a_record_without_a_valid_signature_is_refused_and_nothing_is_reported(office, caplog):
+async def test_a_record_without_a_valid_signature_is_refused_and_nothing_is_reported(office, caplog):
     unsigned, altered, misplaced = (office.record(grant(id)) for id in ("unsigned", "altered", "misplaced"))
     unsigned.headers = {}
     altered.value = altered.value.replace(b'"args":{}', b'"args":{"amount":1}')
@@ -132,7 +132,7 @@ async def test_a_copy_of_a_grant_does_not_run_even_in_a_later_process(office):
 
 
 @pytest.mark.parametrize("at_least_once", [False, True])
-async def test_e3_after_an_offset_reset_nothing_runs_again_and_no_budget_is_released(office, caplog, at_least_once):
+async def test_after_an_offset_reset_nothing_runs_again_and_no_budget_is_released(office, caplog, at_least_once):
     executor, ran = recording(office, at_least_once=at_least_once)
     async with executor:
         await office.issue(*(grant(f"old-{n}", run=f"r{n}") for n in range(8)))

@@ -16,7 +16,7 @@ def probe(port, path):
         return getattr(error, "code", None)
 
 
-async def test_e1_a_kill_after_the_effect_repeats_it_only_for_an_at_least_once_executor(make_connection, tmp_path):
+async def test_a_kill_after_the_effect_repeats_it_only_for_an_at_least_once_executor(make_connection, tmp_path):
     async def story(mode):
         (tmp_path / mode).mkdir()
         office = Office(await asyncio.to_thread(make_connection), tmp_path / mode)

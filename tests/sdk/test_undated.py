@@ -11,6 +11,7 @@ from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.sdk.worker import link
 from supervisor_stream.testing import MemorySupervisor
 from tests.sdk.scripted import Script
+from tests.support.manual import examples
 
 
 async def unanswered(**options):
@@ -67,3 +68,23 @@ async def test_so_does_one_that_calls_through_a_restarted_sidecar(supervisor):
     await asyncio.to_thread(supervisor.advance, "61m")
     again = await restart_and_call()
     assert (again.ok, again.results, len(supervisor.grants)) == (True, [], 1)
+
+
+@examples("docs/sdk.md", resuming="except Unavailable")
+async def test_the_manuals_way_to_resume_gets_the_answer_and_refunds_once(tmp_path, resuming):
+    exec(resuming, page := {})
+    (policy := tmp_path / "policy.yaml").write_text("version: 1\nactions: {refund: {risk: high}}\n")
+
+    class GivesUpOnce:
+        async def call(self, *action, **options):
+            try:
+                return await worker.call(*action, timeout=60 if options else 0.2, **options)
+            except Unavailable:
+                supervisor.approve(supervisor.decisions[0])
+                raise
+
+    with MemorySupervisor(policy) as supervisor:
+        supervisor.executor().action("refund")(lambda grant: "refunded")
+        async with supervisor.worker("a") as worker:
+            reply = await page["refund"](GivesUpOnce(), {"amount": 5})
+        assert (reply.result, len(supervisor.decisions), len(supervisor.grants)) == ("refunded", 1, 1)

@@ -1,21 +1,21 @@
 """An agent's calls through the sidecar, to a real processor and executor."""
 
 import json
-import re
 import selectors
+import shlex
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-import pytest
-
 from supervisor_stream.gateways.sidecar.app import MAX_WAITING
 from supervisor_stream.protocol import codec, topics
+from supervisor_stream.protocol.keys import save
 from supervisor_stream.protocol.signatures import sign_input
 from tests.gateways.sidecar.deployment import Sidecar, finish, plan, refund
 from tests.support.deployment import KEYRING
-from tests.support.kafka import produce, read, wait_until
-from tests.support.programs import run
-from tests.support.tools import ROOT, require
+from tests.support.kafka import free_port, produce, read, wait_until
+from tests.support.manual import ACTIVATED, examples, shell
+from tests.support.programs import Background
+from tests.support.tools import require
 
 
 def records(connection, topic, id):
@@ -42,7 +42,7 @@ def times_sent(connection, id):
     return {proposal["created_at"] for proposal in sent if proposal["id"] == id and "actions" in proposal}
 
 
-def test_e2_a_call_runs_once_however_often_it_is_sent_and_its_amount_stays_exact(sidecar, ran):
+def test_a_call_runs_once_however_often_it_is_sent_and_its_amount_stays_exact(sidecar, ran):
     first = sidecar.post("call", "once", **refund(19.99), run="ticket-1")
     assert '"result":{"amount":19.99}' in first.text
     assert (first.json()["ok"], first.json()["agent"], first.json()["tenant"]) == (True, "support-7", "acme")
@@ -64,7 +64,7 @@ def test_a_refusal_is_an_answer_and_not_an_http_error(sidecar):
     assert revise["suggestion"] == {"actions": [{"name": "refund", "args": {"amount": 50}}]}
 
 
-def test_r1_a_call_that_outlasts_its_timeout_is_resumed_and_tells_what_the_reviewer_changed(processor, sidecar, ran):
+def test_a_call_that_outlasts_its_timeout_is_resumed_and_tells_what_the_reviewer_changed(processor, sidecar, ran):
     first = sidecar.reply("propose", "large", **plan(5000))
     assert (first["state"], first["final"]) == ("escalated", False)
 
@@ -112,7 +112,7 @@ def test_a_crowd_of_waits_is_bounded_keeps_no_cancel_out_and_frees_its_places_by
     assert [finish(line)[1]["state"] for line in crowd] == ["blocked"] * (MAX_WAITING - 1)
 
 
-def test_e2_an_id_that_may_have_been_forgotten_is_undetermined_and_never_a_refusal(sidecar, ran):
+def test_an_id_that_may_have_been_forgotten_is_undetermined_and_never_a_refusal(sidecar, ran):
     yesterday = (datetime.now(UTC) - timedelta(days=1)).isoformat()
     for answer in (
         sidecar.post("call", "old", **refund(1), created_at=yesterday),
@@ -136,7 +136,7 @@ def test_the_callers_trace_reaches_the_grant(processor, sidecar):
     assert garbled.json()["ok"]
 
 
-def test_e6_with_the_processor_silent_the_answer_is_503_and_a_resume_keeps_its_created_at(processor, sidecar, ran):
+def test_with_the_processor_silent_the_answer_is_503_and_a_resume_keeps_its_created_at(processor, sidecar, ran):
     processor.pause()
     try:
         answer = sidecar.post("call", "unheard", **refund(50), timeout=0.5)
@@ -172,11 +172,32 @@ def test_a_stopping_sidecar_answers_503_and_another_resumes_the_call(processor, 
     assert runs_of(ran, "moved") == [("refund", {"amount": 5000})]
 
 
-@pytest.mark.parametrize("number", [0, 1])
-def test_the_manuals_requests_get_the_answers_that_it_shows(sidecar, number):
+@examples(
+    "docs/sidecar.md",
+    start="sidecar --agent",
+    call="/v1/call",
+    called='"state": "succeeded"',
+    propose="/v1/propose",
+    proposed='"reason": "Over the limit."',
+    undetermined='"code": "undetermined"',
+)
+def test_the_manuals_requests_get_the_answers_that_it_shows(
+    processor, ran, tmp_path, start, call, called, propose, proposed, undetermined
+):
     require("curl")
-    manual = (ROOT / "docs/sidecar.md").read_text()
-    command, shown = re.findall(r"```sh\n(curl [^`]*)```\s+```json\n([^`]*)```", manual)[number]
-    printed = run("sh", "-c", command.replace(":7400", f":{sidecar.port}"), env={"NO_PROXY": "*", "no_proxy": "*"})
-    shown, answer = json.loads(shown), json.loads(printed)
-    assert {name: answer[name] for name in shown} | {"created_at": None} == shown | {"created_at": None}
+    save(KEYRING.issue("worker"), tmp_path / "worker.key")
+    connection, port = processor.connection, free_port()
+    env = ACTIVATED | connection.env() | {"SUPERVISOR_PORT": str(port)}
+
+    def ask(command):
+        return json.loads(shell(command.replace(":7400", f":{port}"), env={"NO_PROXY": "*", "no_proxy": "*"}))
+
+    def given_up_on():
+        answer = ask("""curl -s http://127.0.0.1:7400/v1/wait --json '{"id": "ticket-4412-refund", "timeout": 1}'""")
+        return answer["state"] and answer | {"error": answer["error"] | {"message": "…", "fix": "…"}}
+
+    with Background(*shlex.split(start.replace("kafka:9092", connection.broker)), env=env, cwd=tmp_path) as sidecar:
+        sidecar.wait_for("is at http")
+        answers = [ask(call), ask(propose), wait_until(given_up_on)]
+    for answer, shown in zip(answers, map(json.loads, (called, proposed, undetermined)), strict=True):
+        assert {name: answer[name] for name in shown} | {"created_at": None} == shown | {"created_at": None}

@@ -1,15 +1,24 @@
 """The examples, run as their readers would, with a review in the middle."""
 
 import os
+import shlex
+import shutil
 import subprocess
 import sys
+from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 
-from supervisor_stream.protocol.keys import save
 from tests.sdk.adapters.deployment import EXAMPLES
-from tests.support.deployment import KEYRING
+from tests.support.manual import ACTIVATED, examples
 from tests.support.programs import Background, run
+from tests.support.tools import ROOT
+
+
+@pytest.fixture
+def env(deployment):
+    return ACTIVATED | deployment.env()
 
 
 @pytest.mark.parametrize(
@@ -17,22 +26,54 @@ from tests.support.programs import Background, run
     [(2001, ["langchain", "langgraph"]), (3001, ["openai_agents"]), (4001, ["pydantic_ai"])],
     ids=["langchain", "openai_agents", "pydantic_ai"],
 )
-def test_an_example_pauses_for_a_review_and_is_told_of_the_edit(amount, names, deployment, tmp_path):
-    env = deployment.connection.env()
-    for role in ("worker", "executor"):
-        save(KEYRING.issue(role), tmp_path / role)
-        env[f"SUPERVISOR_{role.upper()}_KEY"] = str(tmp_path / role)
+@examples("docs/adapters.md", commands="with_langchain.py serve")
+def test_an_example_pauses_for_a_review_and_is_told_of_the_edit(amount, names, deployment, env, commands):
+    dev, _, serve, ask = commands.splitlines()
+    assert ROOT / dev.split()[-1] == EXAMPLES / "policy.yaml"  # the deployment has that policy, and stands in for `dev`
 
-    with Background(sys.executable, EXAMPLES / f"with_{names[0]}.py", "serve", env=env):
+    def words(line, name):
+        return shlex.split(line.replace("langchain", name), comments=True)
+
+    with Background(*words(serve, names[0]), env=env, cwd=ROOT):
         for asked, name in enumerate(names, amount):
-            assert '"amount":800}' in (told := converse(name, asked, deployment, env))
-            assert "over the automatic limit" in told and '{"refunded":800' in told
+            told = converse(words(ask.replace("5000", str(asked)), name), asked, deployment, env)
+            assert '"amount":800}' in told and "over the automatic limit" in told and '{"refunded":800' in told
 
 
-def converse(name, amount, deployment, env):
-    command = [sys.executable, EXAMPLES / f"with_{name}.py", str(amount)]
+@examples(
+    "docs/adapters.md",
+    langchain="SupervisorMiddleware(",
+    langgraph="SupervisedToolNode(",
+    openai_agents="supervise(",
+    pydantic_ai="Supervision(",
+    executor="serve(Executor()",
+)
+def test_the_manuals_agents_are_told_what_its_executor_did(
+    env, monkeypatch, capsys, tmp_path, langchain, langgraph, openai_agents, pydantic_ai, executor
+):
+    from pydantic_ai.models.function import FunctionModel
+
+    monkeypatch.syspath_prepend(EXAMPLES)
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    chain, agents, pydantic = (import_module(f"with_{name}") for name in ("langchain", "openai_agents", "pydantic_ai"))
+    shops = [
+        (langchain, chain.Scripted(), chain.refund),
+        (langgraph, chain.Scripted(), chain.refund),
+        (openai_agents, agents.scripted(19.99), agents.refund),
+        (pydantic_ai, FunctionModel(pydantic.scripted), pydantic.refund),
+    ]
+    shutil.copy(EXAMPLES / "with_langchain.py", tmp_path / "shop.py")
+    with Background(sys.executable, "-c", executor, cwd=tmp_path):
+        for program, model, refund in shops:
+            monkeypatch.setitem(sys.modules, "shop", SimpleNamespace(model=model, refund=refund))
+            exec(program.replace("Refund order 7.", "19.99"), {})  # a scripted model reads only an amount
+            assert capsys.readouterr().out == '{"refunded":19.99}\n'
+
+
+def converse(command, amount, deployment, env):
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ | env}
-    with subprocess.Popen(command, **options) as agent:
+    with subprocess.Popen(command, cwd=ROOT, **options) as agent:
         try:
             asked = ""
             while not asked.endswith("reviewed.") and (character := agent.stdout.read(1)):

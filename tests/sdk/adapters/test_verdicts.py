@@ -100,7 +100,7 @@ def test_rejecting_in_the_framework_withdraws_the_escalation_unless_a_reviewer_w
 
 @each_loop
 @each_framework
-def test_e2_a_checkpoint_that_is_resumed_twice_repeats_nothing(framework, asynchronous, deployment, worker, ran):
+def test_a_checkpoint_that_is_resumed_twice_repeats_nothing(framework, asynchronous, deployment, worker, ran):
     script = [[refund(10), refund(5000), refund(6000)]]
     paused = framework(script, worker, asynchronous=asynchronous, pause_after=0).start()
     for id in {notice["proposal"] for notice in paused.notices}:
@@ -192,7 +192,7 @@ def test_a_tool_whose_executor_is_not_running_is_undetermined(framework, worker,
     assert "Is its executor running" in caplog.text
 
 
-def test_e6_with_no_processor_every_call_is_undetermined_and_nothing_runs(kafka, caplog, ran):
+def test_with_no_processor_every_call_is_undetermined_and_nothing_runs(kafka, caplog, ran):
     connection = Connection(kafka.broker, "adapters-down.")
     create_topics(connection, 1)
     with BlockingWorker("support", connection=connection, unsigned=True, patience=0.3) as worker:

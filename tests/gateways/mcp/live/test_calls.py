@@ -157,7 +157,7 @@ async def test_a_tool_with_no_executor_stays_one_pending_call(site, till, custom
     assert "Is its executor running?" in caplog.text and site.effects(customer) == []
 
 
-async def test_e6_with_no_processor_a_call_is_undetermined_and_keeps_its_id(site, till, make_connection, customer):
+async def test_with_no_processor_a_call_is_undetermined_and_keeps_its_id(site, till, make_connection, customer):
     alone = Worker("coder", connection=make_connection(1), unsigned=True, patience=0.3)
     async with site.client(till, worker=alone) as client:
         first, second = [await client.call_tool("refund", {"customer": customer, "amount": 1}) for _ in range(2)]

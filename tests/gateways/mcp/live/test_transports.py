@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from mcp import Client
 from tests.gateways.mcp.live.deployment import TILL, text
 from tests.gateways.mcp.live.till import TOKEN
 from tests.support.kafka import free_port
+from tests.support.manual import ACTIVATED, examples
 from tests.support.programs import COMMAND, Background, run
 from tests.support.tools import require
 
@@ -64,10 +66,16 @@ async def test_a_public_git_server_has_one_call_allowed_one_blocked_and_one_revi
     assert "no warnings" in run(*COMMAND, "check", "--strict", tmp_path / "drafted" / "policy.yaml")
 
 
-async def test_streamable_http_on_both_sides_through_a_restart_of_the_server(site, customer, tmp_path):
-    port, token = free_port(), tmp_path / "token"
+@examples("docs/mcp.md", commands="--http-port")
+async def test_streamable_http_on_both_sides_through_a_restart_of_the_server(site, customer, commands):
+    port, token = free_port(), site.folder / "web.token"
     token.write_text(f"{TOKEN}\n")
     address = ["--server-url", f"http://127.0.0.1:{port}/mcp", "--server-token", token]
+    commands = commands.replace("https://crm.example.com", f"http://127.0.0.1:{port}").replace("7401", "0")
+    start_gateway, start_executor = (
+        shlex.split(line, comments=True) for line in commands.replace("crm", "web").splitlines()
+    )
+    here = {"env": ACTIVATED | site.env(), "cwd": site.folder}
 
     async def refund(url, amount, mode="auto"):
         async with Client(url, mode=mode) as client:
@@ -75,9 +83,9 @@ async def test_streamable_http_on_both_sides_through_a_restart_of_the_server(sit
 
     with Background(*TILL, site.ledger, port) as server:
         server.wait_for("running on")
-        with site.executor("web", *address) as executor:
-            command = site.gateway_command(site.save_tools("web", *address), "--http-port", 0, "--wait", 200)
-            with Background(*command, env=site.env()) as gateway:
+        with Background(*start_executor, **here) as executor:
+            site.save_tools("web", *address).rename(site.folder / "web.tools.json")
+            with Background(*start_gateway, "--wait", 200, **here) as gateway:
                 gateway.wait_for("The gateway is at")
                 executor.wait_for("is ready")
                 url = re.search(r"http://127\.0\.0\.1:\d+/mcp", gateway.output)[0]
