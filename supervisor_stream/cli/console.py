@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 from supervisor_stream.cli.options import Broker, Prefix
-from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.protocol.errors import SupervisorError
 
 _MIN_SECRET_LENGTH = 32
@@ -61,15 +60,16 @@ def console(
     --url https://supervisor.example.com --oidc-issuer https://id.example.com/realms/main --oidc-client-id supervisor
     """
     import asyncio
-    import logging
 
     from supervisor_stream.console.access import Access
     from supervisor_stream.console.notifications import load_endpoints, notifying
     from supervisor_stream.console.oidc import LOOPBACK_HOSTS, Naming, OidcSettings
-    from supervisor_stream.console.server import listen, public_url, serve, trace_template, until_signalled
+    from supervisor_stream.console.server import public_url, serve_until_signalled, trace_template
     from supervisor_stream.console.service import Console, Settings
     from supervisor_stream.kafka.connection import Connection
     from supervisor_stream.protocol.keys import Key
+    from supervisor_stream.service.http import listen
+    from supervisor_stream.service.logs import log_as_text
 
     if not (oidc_issuer and oidc_client_id and access):
         given = {"--oidc-issuer": oidc_issuer, "--oidc-client-id": oidc_client_id, "--access": access}
@@ -112,16 +112,8 @@ def console(
         tasks=notifying(load_endpoints(notifications) if notifications else []),
         trace_url=trace_template(trace_url),
     )
-
-    async def main() -> None:
-        async with serve(Console(settings), listener):
-            print(f"The console is at {settings.url}", flush=True)
-            await until_signalled()
-
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("supervisor_stream").setLevel(logging.INFO)
-    silence_client_logs()
-    asyncio.run(main())
+    log_as_text()
+    asyncio.run(serve_until_signalled(Console(settings), listener))
 
 
 def _seconds(option: str, text: str) -> int:

@@ -1,14 +1,11 @@
 """`mcp tools`, `mcp gateway` and `mcp executor`."""
 
-import logging
 from typing import Annotated
 
 import typer
 
 from supervisor_stream.cli.options import Broker, Prefix
-from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.text import visible
 
 app = typer.Typer(help="Supervise an unchanged MCP client and server.")
 
@@ -159,16 +156,8 @@ def _require_one(role: str, key: str | None, unsigned: bool) -> None:
         )
 
 
-class _OneLine(logging.Formatter):
-    """The MCP library logs a traceback, and the server's own bytes, for each line that it cannot parse."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        return visible(f"{self.formatTime(record)} {record.levelname} {record.getMessage()}", keep="\n")
-
-
 def _log_to_stderr() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine())
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    logging.getLogger("supervisor_stream").setLevel(logging.INFO)
-    silence_client_logs()
+    from supervisor_stream.service.logs import log_as_text
+
+    # The MCP library logs a traceback, and the server's own bytes, for each line that it cannot parse.
+    log_as_text(tracebacks=False)

@@ -15,6 +15,7 @@ from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import is_glob, matches
 from supervisor_stream.protocol.records import EVERY_TENANT
 from supervisor_stream.protocol.text import decode_text
+from supervisor_stream.service.files import WatchedFile
 from supervisor_stream.service.models import Body, Name, validate
 
 log = logging.getLogger(__name__)
@@ -103,21 +104,25 @@ class Person:
 class Access:
     def __init__(self, assignments: list[Assignment], path: Path | None = None) -> None:
         self._assignments, self._path = assignments, path
-        self._complaint = ""
 
     @classmethod
     def load(cls, path: Path) -> "Access":
         return cls(_read(path), path)
 
-    def reload(self) -> None:
-        """Take up a change to the file. A bad file leaves the last good one in force."""
-        try:
-            if self._path is not None:
-                self._assignments, self._complaint = _read(self._path), ""
-        except SupervisorError as error:
-            if error.message != self._complaint:
-                log.error("%s The last good access file stays in force.", error.message)
-            self._complaint = error.message
+    async def follow(self) -> None:
+        """Take up each change to the file. A bad file leaves the last good one in force."""
+        if (path := self._path) is None:
+            return
+        file = WatchedFile(str(path))
+        while True:
+            result, _ = await file.next(
+                lambda: _read(path),
+                lambda: log.warning("The access file is open for writing, and is loaded once it is closed."),
+            )
+            if isinstance(result, SupervisorError):
+                log.error("%s The last good access file stays in force.", result.message)
+            else:
+                self._assignments = result
 
     @property
     def groups(self) -> set[str]:

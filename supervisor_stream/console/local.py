@@ -16,12 +16,13 @@ from urllib.parse import urlencode
 
 from supervisor_stream.console.access import Access, Assignment
 from supervisor_stream.console.sending import TIMEOUT_S
-from supervisor_stream.console.server import listen, serve
+from supervisor_stream.console.server import serve
 from supervisor_stream.console.service import Console, Settings, Task
 from supervisor_stream.console.sessions import Identity, person_name
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Key
+from supervisor_stream.service.http import listen
 
 DEFAULT_NAME = "developer"
 _LIFETIME_S = 30 * 86_400

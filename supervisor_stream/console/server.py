@@ -1,38 +1,16 @@
 """Putting the console on a port."""
 
 import asyncio
-import signal
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from urllib.parse import urlsplit
-
-import uvicorn
 
 from supervisor_stream.console.app import build_app
 from supervisor_stream.console.service import TRACE_ID, Console
 from supervisor_stream.protocol.errors import SupervisorError
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals belong to the program that the console is part of."""
-        yield
-
-
-def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes any free one."""
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise SupervisorError(
-            f"The console cannot listen on {host}:{port}: {cause}.", fix="choose another port"
-        ) from None
-    # The connections inherit it. Without it, each answer's body would wait 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+from supervisor_stream.service.http import HttpServer
+from supervisor_stream.service.signals import on_stop_signal
 
 
 def public_url(text: str) -> str:
@@ -63,31 +41,17 @@ def trace_template(text: str | None) -> str | None:
 @asynccontextmanager
 async def serve(console: Console, listener: socket.socket) -> AsyncIterator[None]:
     """Answer requests while the block runs. `console.ready` turns true once Kafka has been read."""
-    config = uvicorn.Config(
-        build_app(console),
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        # Sign-in codes and links travel in addresses.
-        access_log=False,
-        server_header=False,
-        timeout_graceful_shutdown=int(console.settings.command_timeout_s) + 5,
-    )
-    server = _Server(config)
+    server = HttpServer(build_app(console), drain_s=int(console.settings.command_timeout_s) + 5, proxy_headers=True)
     with listener:
-        async with console.running():
-            serving = asyncio.create_task(server.serve([listener]))
-            try:
-                while not server.started and not serving.done():
-                    await asyncio.sleep(0.01)
-                yield
-            finally:
-                server.should_exit = True
-                await serving
+        async with console.running(), server.running(listener):
+            yield
 
 
-async def until_signalled() -> None:
+async def serve_until_signalled(console: Console, listener: socket.socket) -> None:
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await stop.wait()
+    with ExitStack() as stack:
+        async with serve(console, listener):
+            # Only now, so that a signal still ends a start that is waiting for Kafka.
+            stack.enter_context(on_stop_signal(stop.set))
+            print(f"The console is at {console.settings.url}", flush=True)
+            await stop.wait()

@@ -41,7 +41,6 @@ TRACE_ID = "{trace_id}"
 _MAX_COMMANDS_IN_FLIGHT = 64
 _SETTLE_S = 3
 _RESTART_S = 5
-_ACCESS_RELOAD_S = 5
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -127,7 +126,7 @@ class Console:
         await self.settings.connection.partition_count([topics.CHANGELOG, topics.AUDIT, topics.COMMANDS])
         if self.provider is not None:
             await self.provider.discover()
-        work = [self._state.run(), self._audit.run(), self._pulse.run(), self._watch_access()]
+        work = [self._state.run(), self._audit.run(), self._pulse.run(), self.settings.access.follow()]
         tasks = [asyncio.create_task(job) for job in (*work, *map(self._keep_up, self.settings.tasks))]
         try:
             yield
@@ -196,11 +195,6 @@ class Console:
     def _set_clock(self, history: History) -> None:
         if history.last_ms is not None:
             self.clock.observe(history.last_ms)
-
-    async def _watch_access(self) -> None:
-        while True:
-            await asyncio.sleep(_ACCESS_RELOAD_S)
-            self.settings.access.reload()
 
     async def _keep_up(self, task: Task) -> None:
         while True:

@@ -3,16 +3,15 @@
 import asyncio
 import gc
 import logging
-import signal
 import sys
-from collections.abc import Callable
 
 from aiokafka.errors import GroupCoordinatorNotAvailableError
 
 from supervisor_stream.processor.processor import Processor, Settings
-from supervisor_stream.processor.telemetry import configure_logging
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.service import health
+from supervisor_stream.service.logs import log_as_json
+from supervisor_stream.service.signals import on_stop_signal
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ _YOUNG_OBJECTS = 50_000
 
 def serve(settings: Settings, web_host: str, web_port: int | None) -> None:
     """Returns after SIGTERM or SIGINT. The process is expected to end then."""
-    configure_logging()
+    log_as_json()
     logging.getLogger("aiokafka.consumer.group_coordinator").addFilter(_is_news)
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     gc.set_threshold(_YOUNG_OBJECTS)
@@ -58,26 +57,12 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 async def _serve(settings: Settings, web_host: str, web_port: int | None) -> None:
     processor = Processor(settings)
     telemetry = processor.telemetry
-    loop = asyncio.get_running_loop()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(processor.stop))
-    try:
-        if web_port is not None:
-            routes = {
-                "/healthz": _probe(processor.vitals.why_not_healthy),
-                "/readyz": _probe(processor.vitals.why_not_ready),
-                "/metrics": lambda: (200, *telemetry.render()),
-            }
-            await health.serve(web_host, web_port, routes)
-        await processor.run()
-        log.info("The processor has stopped")
-    finally:
-        telemetry.shutdown()
-
-
-def _probe(why_not: Callable[[], str | None]) -> Callable[[], health.Response]:
-    def answer() -> health.Response:
-        problem = why_not()
-        return 503 if problem else 200, health.TEXT, f"{problem or 'ok'}\n".encode()
-
-    return answer
+    with on_stop_signal(processor.stop):
+        try:
+            if web_port is not None:
+                routes = health.probes(processor.vitals.why_not_healthy, processor.vitals.why_not_ready)
+                await health.serve(web_host, web_port, routes | {"/metrics": lambda: (200, *telemetry.render())})
+            await processor.run()
+            log.info("The processor has stopped")
+        finally:
+            telemetry.shutdown()

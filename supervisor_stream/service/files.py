@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from supervisor_stream.kafka.clock import BrokerClock, steady_ms
+from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.service.background import off_loop
 from supervisor_stream.service.writers import Writers
 
@@ -63,8 +64,8 @@ class WatchedFile:
         self._loaded: list[_Version | None] = []
         """Empty until the first load."""
 
-    async def next(self, load: Callable[[], T], on_open: Callable[[], None]) -> tuple[T, Written]:
-        """Wait for a finished version that has not been loaded, and `load` it on a thread.
+    async def next(self, load: Callable[[], T], on_open: Callable[[], None]) -> tuple[T | SupervisorError, Written]:
+        """Wait for a finished version that has not been loaded, and `load` it on a thread. A refusal is returned.
 
         `on_open` is called once if a writer is found to hold it open. A path that is no regular file is loaded
         unread, since a pipe can be read only once, and the loader has the words for a file that is missing.
@@ -83,7 +84,11 @@ class WatchedFile:
                 on_open()
             if writing or (writing is None and not self._quiet()):
                 continue
-            result = await off_loop(load)
+            result: T | SupervisorError
+            try:
+                result = await off_loop(load)
+            except SupervisorError as refusal:
+                result = refusal
             if not await off_loop(self._changed):
                 self._loaded = [self._seen]
                 self._writers.forget()

@@ -11,6 +11,7 @@ from supervisor_stream.protocol.errors import SupervisorError
 
 Response = tuple[int, str, bytes]
 """Status, content type and body."""
+WhyNot = Callable[[], str | None]
 
 TEXT = "text/plain; charset=utf-8"
 _MAX_HEAD_BYTES = 16 * 1024
@@ -40,11 +41,22 @@ async def serve(host: str, port: int, routes: Mapping[str, Callable[[], Response
     try:
         return await asyncio.start_server(answer, host, port, limit=_MAX_HEAD_BYTES)
     except (OSError, OverflowError) as error:
-        number = getattr(error, "errno", None) or 0
-        cause = os.strerror(number).lower() if number > 0 else str(error).rstrip(".")
-        raise SupervisorError(
-            f"Cannot listen on {host}:{port}: {cause}.", fix="choose another port, or stop what is using this one"
-        ) from None
+        raise cannot_listen(host, port, error, fix="choose another port, or stop what is using this one") from None
+
+
+def cannot_listen(host: str, port: int, error: OSError | OverflowError, *, fix: str) -> SupervisorError:
+    number = getattr(error, "errno", None) or 0
+    cause = os.strerror(number).lower() if number > 0 else str(error).partition(" (while")[0].rstrip(".")
+    return SupervisorError(f"Cannot listen on {host}:{port}: {cause}.", fix=fix)
+
+
+def probes(why_not_healthy: WhyNot, why_not_ready: WhyNot) -> dict[str, Callable[[], Response]]:
+    """The routes `/healthz` and `/readyz`: 200 and `ok`, or 503 and the reason."""
+
+    def answer(problem: str | None) -> Response:
+        return 503 if problem else 200, TEXT, f"{problem or 'ok'}\n".encode()
+
+    return {"/healthz": lambda: answer(why_not_healthy()), "/readyz": lambda: answer(why_not_ready())}
 
 
 async def _respond(reader: asyncio.StreamReader, routes: Mapping[str, Callable[[], Response]]) -> bytes:

@@ -1,5 +1,6 @@
 """Sign-in, tokens and roles, against the real `console` command."""
 
+import asyncio
 import subprocess
 import sys
 import time
@@ -210,7 +211,8 @@ def test_what_the_console_signs_serves_one_purpose_until_it_expires():
         (ACCESS + "roles: []", "duplicate key"),
     ],
 )
-def test_a_bad_access_file_is_named_and_leaves_the_last_good_one(tmp_path, text, complaint):
+async def test_a_bad_access_file_is_named_and_leaves_the_last_good_one(tmp_path, text, complaint, caplog, monkeypatch):
+    monkeypatch.setattr("supervisor_stream.service.files.POLL_S", 0.01)
     path = tmp_path / "access.yaml"
     path.write_text(ACCESS)
     access = Access.load(path)
@@ -218,12 +220,13 @@ def test_a_bad_access_file_is_named_and_leaves_the_last_good_one(tmp_path, text,
 
     with pytest.raises(SupervisorError, match=complaint):
         Access.load(path)
-    access.reload()
+    following = asyncio.create_task(access.follow())
+    await asyncio.to_thread(wait_until, lambda: "The last good access file stays in force" in caplog.text, 30)
     assert access.person("root@example.com", []).may("operator", "*")
 
     path.write_text(ACCESS.replace("Root", "Other"))
-    access.reload()
-    assert not access.person("root@example.com", []).may("viewer", "acme")
+    await asyncio.to_thread(wait_until, lambda: not access.person("root@example.com", []).may("viewer", "acme"), 30)
+    following.cancel()
 
 
 def test_the_console_refuses_to_start_without_sign_in():

@@ -2,21 +2,18 @@
 
 import asyncio
 import logging
-import os
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import uvicorn
 from mcp.server.stdio import stdio_server
 
 from supervisor_stream.gateways.mcp.gateway import Gateway
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import visible
 from supervisor_stream.sdk.worker import Worker
+from supervisor_stream.service.http import LOOPBACK, HttpServer, listen
+from supervisor_stream.service.signals import on_stop_signal
 
-# Whoever reaches the gateway speaks as its agent, so it is never offered to the network.
-LOOPBACK = "127.0.0.1"
 _DRAIN_S = 5
 
 log = logging.getLogger(__name__)
@@ -28,19 +25,13 @@ async def serve_stdio(gateway: Gateway) -> None:
 
 
 async def serve_http(gateway: Gateway, port: int) -> None:
-    try:
-        listener = socket.create_server((LOOPBACK, port))
-    except OSError as error:
-        cause = os.strerror(error.errno or 0).lower()
-        raise SupervisorError(f"Cannot listen on {LOOPBACK}:{port}: {cause}.", fix="use another --http-port") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Whoever reaches the gateway speaks as its agent, so it is never offered to the network.
     # Given a loopback host, the app refuses other Host and Origin headers, which keeps web pages out.
-    app = gateway.server.streamable_http_app(host=LOOPBACK)
-    config = uvicorn.Config(app, ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=_DRAIN_S)
-    with listener:
+    server = HttpServer(gateway.server.streamable_http_app(host=LOOPBACK), drain_s=_DRAIN_S, lifespan=True)
+    with listen(LOOPBACK, port, "--http-port") as listener, on_stop_signal(server.interrupt):
         async with _connecting(gateway.worker):
             log.info("The gateway is at http://%s:%d/mcp", *listener.getsockname())
-            await uvicorn.Server(config).serve([listener])
+            await server.serve([listener])
 
 
 @asynccontextmanager

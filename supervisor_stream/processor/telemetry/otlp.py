@@ -12,10 +12,11 @@ from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from supervisor_stream.processor.telemetry import catalog, settings
+from supervisor_stream.processor.telemetry import catalog
 from supervisor_stream.processor.telemetry.catalog import Snapshot
 from supervisor_stream.processor.telemetry.spans import Spans
 from supervisor_stream.protocol.topics import Names
+from supervisor_stream.service.settings import setting
 
 _SCOPE = InstrumentationScope("supervisor_stream", version("supervisor-stream"))
 _CUMULATIVE = sdk.AggregationTemporality.CUMULATIVE
@@ -33,7 +34,7 @@ def start_spans(protocol: str, resource: Resource, names: Names) -> Spans:
 def start_metrics(protocol: str, resource: Resource, snapshot: Callable[[], Snapshot | None]) -> MeterProvider:
     """`snapshot` is called on the reader's own thread."""
     exporter = _exporters(protocol, "metric").OTLPMetricExporter()
-    interval_ms = settings.number("OTEL_METRIC_EXPORT_INTERVAL", 60_000, 1, 86_400_000)
+    interval_ms = setting("OTEL_METRIC_EXPORT_INTERVAL", float, 60_000, ge=1, le=86_400_000)
     reader = sdk.PeriodicExportingMetricReader(exporter, interval_ms, metric_producers=[_Producer(snapshot)])
     return MeterProvider([reader], resource, shutdown_on_exit=False)
 

@@ -8,6 +8,7 @@ one of its dicts does so in one call, which the interpreter does not interrupt.
 import asyncio
 import functools
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING, Literal
 
 from supervisor_stream.core.engine import Tracer
 from supervisor_stream.kafka.clock import BrokerClock
-from supervisor_stream.processor.telemetry import catalog, exposition, settings
+from supervisor_stream.processor.telemetry import catalog, exposition
 from supervisor_stream.processor.telemetry.attributes import describe
 from supervisor_stream.processor.telemetry.catalog import Labels, Metric, Snapshot
 from supervisor_stream.processor.telemetry.gauges import Gauges, PartitionStatus
@@ -25,6 +26,7 @@ from supervisor_stream.processor.telemetry.sampling import Sampler
 from supervisor_stream.processor.telemetry.tally import Tally
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.topics import Names
+from supervisor_stream.service.settings import setting
 
 if TYPE_CHECKING:
     from supervisor_stream.processor.telemetry.spans import Spans
@@ -116,7 +118,7 @@ class Telemetry:
         return self._clock.now_ms() if self._clock.known else time.time_ns() // 1_000_000
 
     def _start_exporters(self, prefix: str) -> None:
-        traces, metrics = settings.protocol_of("TRACES"), settings.protocol_of("METRICS")
+        traces, metrics = _protocol_of("TRACES"), _protocol_of("METRICS")
         if not (traces or metrics):
             return
         from supervisor_stream.processor.telemetry import otlp
@@ -184,6 +186,19 @@ class Telemetry:
         if time.monotonic() - self._complained_at >= _COMPLAINT_PAUSE_SECONDS:
             self._complained_at = time.monotonic()
             _log.warning("Telemetry failed. Verdicts are not affected.", exc_info=True)
+
+
+def _protocol_of(signal: Literal["TRACES", "METRICS"]) -> str | None:
+    """How to export a signal. None unless an endpoint is named: OpenTelemetry's default of localhost is not used."""
+    if setting("OTEL_SDK_DISABLED", bool, False):
+        return None
+    if setting(f"OTEL_{signal}_EXPORTER", Literal["otlp", "none"], "otlp") == "none":
+        return None
+    own, common = f"OTEL_EXPORTER_OTLP_{signal}_", "OTEL_EXPORTER_OTLP_"
+    if not any(os.environ.get(f"{prefix}ENDPOINT", "").strip() for prefix in (own, common)):
+        return None
+    prefix = own if os.environ.get(f"{own}PROTOCOL", "").strip() else common
+    return setting(f"{prefix}PROTOCOL", Literal["http/protobuf", "grpc"], "http/protobuf")
 
 
 def _log_decisions(records: Sequence[AuditRecord]) -> None:

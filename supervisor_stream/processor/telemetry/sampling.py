@@ -6,12 +6,19 @@ only after the commit. So they are derived from the record: the core stays pure,
 
 from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Self
+from typing import Literal, Self
 
-from supervisor_stream.processor.telemetry import settings
 from supervisor_stream.protocol.audit import AuditRecord
+from supervisor_stream.service.settings import setting
 
-_SAMPLERS = ("always_on", "always_off", "traceidratio")
+_SAMPLERS = Literal[
+    "always_on",
+    "always_off",
+    "traceidratio",
+    "parentbased_always_on",
+    "parentbased_always_off",
+    "parentbased_traceidratio",
+]
 _ODD_DIGITS = frozenset("13579bdf")
 
 
@@ -29,11 +36,11 @@ class Sampler:
 
     @classmethod
     def from_environment(cls) -> Self:
-        name = settings.choice("OTEL_TRACES_SAMPLER", *(f"parentbased_{name}" for name in _SAMPLERS), *_SAMPLERS)
+        name = setting("OTEL_TRACES_SAMPLER", _SAMPLERS, "parentbased_always_on")
         ratio = float(name.endswith("always_on"))
         if name.endswith("traceidratio"):
-            ratio = settings.number("OTEL_TRACES_SAMPLER_ARG", 1, 0, 1)
-        return cls(ratio, name.startswith("parentbased_"), settings.flag("SUPERVISOR_TRACE_ALL_REFUSALS"))
+            ratio = setting("OTEL_TRACES_SAMPLER_ARG", float, 1, ge=0, le=1)
+        return cls(ratio, name.startswith("parentbased_"), setting("SUPERVISOR_TRACE_ALL_REFUSALS", bool, False))
 
     def __call__(self, record: AuditRecord) -> str | None:
         if record.id is None and record.kind in ("timer", "policy", "note"):

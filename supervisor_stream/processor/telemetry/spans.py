@@ -8,12 +8,12 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from supervisor_stream.processor.telemetry import settings
 from supervisor_stream.processor.telemetry.attributes import Attributes, arguments_of, clean, describe, reason_of
 from supervisor_stream.processor.telemetry.sampling import is_sampled
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.protocol.topics import Names
+from supervisor_stream.service.settings import setting
 
 MAX_EVENTS = 8
 """With the limits on text, this keeps a span to about 16,000 characters."""
@@ -44,10 +44,10 @@ class _Counted(SpanExporter):
 class Spans:
     def __init__(self, exporter: SpanExporter, resource: Resource, scope: InstrumentationScope, names: Names) -> None:
         self._resource, self._scope, self._names = resource, scope, names
-        self._with_arguments = settings.flag("SUPERVISOR_TRACE_ARGUMENTS")
-        self._with_reasons = settings.flag("SUPERVISOR_TRACE_REASONS", default=True)
-        self._capacity = int(settings.number("OTEL_BSP_MAX_QUEUE_SIZE", 2_048, 1, 1_000_000))
-        batch_size = min(int(settings.number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512, 1, 1_000_000)), self._capacity)
+        self._with_arguments = setting("SUPERVISOR_TRACE_ARGUMENTS", bool, False)
+        self._with_reasons = setting("SUPERVISOR_TRACE_REASONS", bool, True)
+        self._capacity = setting("OTEL_BSP_MAX_QUEUE_SIZE", int, 2_048, ge=1, le=1_000_000)
+        batch_size = min(setting("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", int, 512, ge=1, le=1_000_000), self._capacity)
         self._exporter = _Counted(exporter)
         self._processor = BatchSpanProcessor(self._exporter, self._capacity, max_export_batch_size=batch_size)
         self._queued = self._dropped = 0

@@ -14,9 +14,9 @@ from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_na
 from supervisor_stream.sdk.executor.dispatcher import Dispatcher, Joins
 from supervisor_stream.sdk.executor.runner import LAST_REPORT_S, DaemonThreads, Handler, Runner
 from supervisor_stream.sdk.kafka import KafkaTransport
-from supervisor_stream.sdk.signals import on_stop_signal
 from supervisor_stream.sdk.transport import ExecutorLink, Transport
 from supervisor_stream.service import health
+from supervisor_stream.service.signals import on_stop_signal
 
 H = TypeVar("H", bound=Handler)
 

@@ -19,8 +19,9 @@ from supervisor_stream.protocol.commands import Review
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Key, Keyring, save
 from supervisor_stream.protocol.records import Decision
+from supervisor_stream.service.signals import interrupt_on_signals, run_until_interrupted
 from supervisor_stream.tools.cluster.topics import create_topics
-from supervisor_stream.tools.dev import children, interrupts
+from supervisor_stream.tools.dev import children
 from supervisor_stream.tools.dev.kafka import LocalKafka, free_port
 from supervisor_stream.tools.dev.narrator import Narrator, spell
 
@@ -32,14 +33,14 @@ _PATIENCE_S = 60
 
 def demo() -> None:
     narrator = Narrator()
-    interrupts.interrupt_on_signals()
+    interrupt_on_signals()
     with tempfile.TemporaryDirectory(prefix="supervisor-demo-") as directory:
         narrator.note("Starting Apache Kafka on this machine ...")
         kafka = LocalKafka(Path(directory) / "kafka")
         try:
             connection = Connection(kafka.start().broker)
             create_topics(connection, 2)
-            interrupts.run(play(dict.fromkeys(ROLES, connection), Path(directory), narrator))
+            run_until_interrupted(play(dict.fromkeys(ROLES, connection), Path(directory), narrator))
         finally:
             kafka.kill()  # its data is about to be deleted
     narrator.note("\nNext: `supervisor-stream init` writes a policy, and `supervisor-stream dev` runs it.")

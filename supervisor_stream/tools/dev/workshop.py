@@ -15,8 +15,9 @@ from supervisor_stream.policy import load_policy
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Key, Keyring, Role, save
 from supervisor_stream.protocol.text import visible
+from supervisor_stream.service.signals import interrupt_on_signals, run_until_interrupted
 from supervisor_stream.tools.cluster.topics import create_topics
-from supervisor_stream.tools.dev import children, interrupts
+from supervisor_stream.tools.dev import children
 from supervisor_stream.tools.dev.kafka import LocalKafka, free_port, is_free
 
 _PARTITIONS = 2
@@ -38,7 +39,7 @@ def dev(
     tasks, trace_url = notifying(load_endpoints(notifications) if notifications else []), trace_template(trace_url)
     directory = directory.absolute()
     silence_client_logs()
-    interrupts.interrupt_on_signals()
+    interrupt_on_signals()
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not any(directory.iterdir()):
@@ -51,7 +52,7 @@ def dev(
         create_topics(connection, _PARTITIONS)
         _make_keys(directory)
         port = port or _port(directory, "console")
-        interrupts.run(_serve(connection, policy, directory, port, unsigned, tasks, trace_url))
+        run_until_interrupted(_serve(connection, policy, directory, port, unsigned, tasks, trace_url))
     print(f"Stopped. The data stays in {_short(directory)}.")
 
 

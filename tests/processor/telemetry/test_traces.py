@@ -1,3 +1,5 @@
+import json
+import logging
 import random
 import time
 
@@ -7,6 +9,7 @@ from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 from supervisor_stream.processor.telemetry import Telemetry
 from supervisor_stream.processor.telemetry.sampling import Sampler, is_sampled
 from supervisor_stream.protocol import topics
+from supervisor_stream.service.logs import JsonFormatter
 from tests.processor.telemetry.watched import POLICY
 from tests.support.desk import Desk, act
 from tests.support.kafka import wait_until
@@ -213,3 +216,15 @@ def test_bad_settings_are_named_and_do_not_stop_the_processor(collector, monkeyp
     telemetry.shutdown()
     assert telemetry.tracer is not None
     assert [name for name in bad if name not in caplog.text] == []
+
+
+def test_commands_and_unknown_steps_are_logged_with_their_trace(watch, collector, caplog):
+    caplog.set_level(logging.INFO, "supervisor_stream")
+    desk = watch(POLICY, **collector.environment)
+    plan = desk.propose(act("refund", amount=5000))
+    desk.review(plan)
+    desk.wait(minutes=10)
+    review, unknown = [json.loads(JsonFormatter().format(record)) for record in caplog.records]
+    assert (review["command"], review["by"], review["result"]) == ("review", "ana@example.com", "applied")
+    assert (unknown["level"], unknown["id"]) == ("warning", plan.id)
+    assert review["trace_id"] == unknown["trace_id"] == desk.audit[1].traceparent[3:35]

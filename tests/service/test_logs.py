@@ -7,11 +7,8 @@ import threading
 
 import pytest
 
-from supervisor_stream.processor.telemetry import log_writer
-from supervisor_stream.processor.telemetry.log_writer import LogWriter
-from supervisor_stream.processor.telemetry.logs import JsonFormatter
-from tests.processor.telemetry.watched import POLICY
-from tests.support.desk import act
+from supervisor_stream.service import logs
+from supervisor_stream.service.logs import JsonFormatter, LogWriter
 from tests.support.kafka import wait_until
 
 PROGRAM = r"""
@@ -19,10 +16,10 @@ import logging, warnings
 from aiokafka.errors import KafkaConnectionError
 from aiokafka.structs import ConsumerRecord
 from opentelemetry.sdk.trace import TracerProvider
-from supervisor_stream.processor.telemetry import configure_logging
+from supervisor_stream.service.logs import log_as_json
 
-configure_logging()
-configure_logging()
+log_as_json()
+log_as_json()
 log, kafka = logging.getLogger("supervisor_stream.test"), logging.getLogger("aiokafka.consumer")
 record = ConsumerRecord("t", 0, 0, 0, 0, b"k", b'{"password": "hunter2"}', None, 0, 0, [])
 
@@ -84,7 +81,7 @@ def test_no_record_or_exception_gives_a_secret_away(stderr):
 
 
 def test_a_pipe_that_nobody_reads_costs_lines_and_says_so_later(monkeypatch):
-    monkeypatch.setattr(log_writer, "MAX_WAITING_BYTES", 10_000)
+    monkeypatch.setattr(logs, "MAX_WAITING_BYTES", 10_000)
     reading, writing = os.pipe()
     writer, received = LogWriter(writing), []
     writer.setFormatter(JsonFormatter())
@@ -103,15 +100,3 @@ def test_a_pipe_that_nobody_reads_costs_lines_and_says_so_later(monkeypatch):
         os.close(writing)
         reader.join()
     assert 0 < sum("xxx" in json.loads(line)["message"] for line in received) < 500
-
-
-def test_commands_and_unknown_steps_are_logged_with_their_trace(watch, collector, caplog):
-    caplog.set_level(logging.INFO, "supervisor_stream")
-    desk = watch(POLICY, **collector.environment)
-    plan = desk.propose(act("refund", amount=5000))
-    desk.review(plan)
-    desk.wait(minutes=10)
-    review, unknown = [json.loads(JsonFormatter().format(record)) for record in caplog.records]
-    assert (review["command"], review["by"], review["result"]) == ("review", "ana@example.com", "applied")
-    assert (unknown["level"], unknown["id"]) == ("warning", plan.id)
-    assert review["trace_id"] == unknown["trace_id"] == desk.audit[1].traceparent[3:35]

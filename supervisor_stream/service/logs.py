@@ -1,34 +1,40 @@
-"""JSON lines on stderr.
+"""Logs on stderr: JSON lines from the processor, and text from the programs that people watch.
 
-A line is ASCII, so nothing in it can start another line or drive a terminal. Bytes are never shown, nor is
+A JSON line is ASCII, so nothing in it can start another line or drive a terminal. Bytes are never shown, nor is
 the text of an exception that might quote an input, nor the objects that libraries put in their messages.
 """
 
 import json
 import logging
+import os
 import re
 import sys
 import threading
 import traceback
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Literal
 
+import orjson
 from aiokafka.errors import KafkaError
 from opentelemetry import trace
 
-from supervisor_stream.processor.telemetry import settings
-from supervisor_stream.processor.telemetry.log_writer import LogWriter
+from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.protocol import headers
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.text import shorten
+from supervisor_stream.protocol.text import shorten, visible
+from supervisor_stream.service.settings import setting
 
 MAX_TEXT_LENGTH = 4_000
 REPEAT_SECONDS = 10
 _MAX_ITEMS = 100
 _MAX_DEPTH = 4
+MAX_WAITING_BYTES = 4 * 1024 * 1024
+FLUSH_SECONDS = 0.1
+_STDERR = 2
 
 _OURS = "supervisor_stream"
 _NOISY = ("faust", "mode", "aiokafka", "kafka")
@@ -38,7 +44,22 @@ _BYTES_LITERAL = re.compile(r"""\bb(?:'(?:[^'\\]|\\.)*(?:'|$)|"(?:[^"\\]|\\.)*(?
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 
 
-def configure_logging() -> None:
+def log_as_text(level: int = logging.INFO, *, tracebacks: bool = True) -> None:
+    """`level` is for our own messages. Libraries' begin at WARNING."""
+    handler = logging.StreamHandler()
+    usual = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
+    handler.setFormatter(usual if tracebacks else _MessageOnly())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger(_OURS).setLevel(level)
+    silence_client_logs()
+
+
+class _MessageOnly(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return visible(f"{self.formatTime(record)} {record.levelname} {record.getMessage()}", keep="\n")
+
+
+def log_as_json() -> None:
     """Send all of this process's logging, warnings and uncaught exceptions to stderr as JSON. Safe to repeat."""
     root = logging.getLogger()
     writer = next((handler for handler in root.handlers if isinstance(handler, LogWriter)), None)
@@ -47,7 +68,7 @@ def configure_logging() -> None:
         writer.setFormatter(JsonFormatter())
         writer.addFilter(_Repeats())
     root.handlers = [writer]
-    name = settings.choice("SUPERVISOR_LOG_LEVEL", "info", "debug", "warning", "error")
+    name = setting("SUPERVISOR_LOG_LEVEL", Literal["debug", "info", "warning", "error"], "info")
     level = logging.getLevelNamesMapping()[name.upper()]
     logging.getLogger(_OURS).setLevel(level)
     # Below WARNING, Kafka's clients log whole requests, so no setting lets that through.
@@ -105,7 +126,15 @@ class JsonFormatter(logging.Formatter):
         for name, value in vars(record).items():
             if name not in _STANDARD_FIELDS and (ours or name == "repeats"):
                 line.setdefault(name, _plain(value))
-        return json.dumps(line, separators=(",", ":"))
+        return _ascii_json(line)
+
+
+def _ascii_json(line: dict[str, Any]) -> str:
+    """orjson cannot escape what is not ASCII, and refuses half a surrogate pair. `json` takes those rare lines."""
+    with suppress(orjson.JSONEncodeError):
+        if (text := orjson.dumps(line).decode()).isascii() and text.isprintable():
+            return text
+    return json.dumps(line, separators=(",", ":"))
 
 
 def _message(record: logging.LogRecord, ours: bool) -> str:
@@ -166,3 +195,57 @@ def _trace_ids(record: logging.LogRecord) -> dict[str, str]:
         return {"trace_id": given[3:35], "span_id": given[36:52]}
     context = trace.get_current_span().get_span_context()
     return {"trace_id": f"{context.trace_id:032x}", "span_id": f"{context.span_id:016x}"} if context.is_valid else {}
+
+
+class LogWriter(logging.Handler):
+    """Writes from a thread of its own, so that a pipe that nobody reads cannot stop verdicts."""
+
+    def __init__(self, descriptor: int = _STDERR) -> None:
+        super().__init__()
+        self._descriptor = descriptor
+        self._changed = threading.Condition()
+        self._waiting = bytearray()
+        self._dropped = 0
+        self._stalled = False
+        threading.Thread(target=self._write_forever, name="log-writer", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            line = self.format(record)
+        except Exception:  # logging's own fallback would print the arguments
+            line = self._notice(f"A line from {record.pathname}:{record.lineno} could not be formatted.")
+        with self._changed:
+            if len(self._waiting) >= MAX_WAITING_BYTES:
+                self._dropped += 1
+                return
+            if self._dropped:
+                line = self._notice(f"{self._dropped} lines were dropped, because stderr was not read.") + "\n" + line
+                self._dropped = 0
+            self._waiting += f"{line}\n".encode()
+            self._changed.notify_all()
+        if record.levelno >= logging.ERROR:
+            self.flush()  # the process may be about to exit without cleaning up
+
+    def flush(self) -> None:
+        """Wait briefly for the lines so far. Once that has failed, nothing waits until stderr has caught up."""
+        with self._changed:
+            if not self._stalled:
+                self._stalled = not self._changed.wait_for(lambda: not self._waiting, FLUSH_SECONDS)
+
+    def _notice(self, message: str) -> str:
+        return self.format(logging.LogRecord(__name__, logging.WARNING, __file__, 0, message, None, None))
+
+    def _write_forever(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
+                chunk = bytes(self._waiting[:65_536])
+            written = len(chunk)
+            # Not through `sys.stderr`: Python aborts at exit if a daemon thread holds its lock.
+            with suppress(OSError):
+                written = os.write(self._descriptor, chunk)
+            with self._changed:
+                del self._waiting[:written]
+                if not self._waiting:
+                    self._stalled = False
+                    self._changed.notify_all()
