@@ -1,8 +1,7 @@
-"""`tail`, `explain`, `audit verify` and `audit export`."""
+"""The commands that read the audit log: `tail`, `explain`, `audit verify`, `audit export` and `backtest`."""
 
 import asyncio
 import contextlib
-import os
 import sys
 from collections.abc import Coroutine, Iterable
 from datetime import UTC, datetime, timedelta
@@ -13,14 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from supervisor_stream.cli.options import Broker, Json, Prefix
+from supervisor_stream.cli.output import ending_with_the_reader, print_json, print_lines, progress_bar, writing
 from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.kafka.connection import Connection
-from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import visible
 
 if TYPE_CHECKING:
-    from supervisor_stream.tools.audit.log import Log
+    from supervisor_stream.tools.audit.log import Log, LogSelection
 
 T = TypeVar("T")
 _WHEN = "2027-01-05T10:00:00Z, 2027-01-05 (UTC), or how long ago, as in 90m or 7d"
@@ -64,19 +63,20 @@ def tail(
     A repeated filter matches any of its values, and different filters must all match.
     """
     from supervisor_stream.tools.audit.tail import Filter, line_of, watch
+    from supervisor_stream.tools.audit.wording import printable_json
 
     wanted = Filter(*(tuple(values or ()) for values in (tenant, agent, run, verdict, rule, action, kind)))
-    connection, start = Connection.from_env(broker, prefix), moment(since, "--since")
+    connection, start = Connection.from_env(broker, prefix), _moment(since, "--since")
 
     def say_waiting() -> None:
         print(f"Following {connection.names.topic('audit')}. Ctrl-C stops.", file=sys.stderr, flush=True)
 
     async def print_records() -> None:
         async for records in watch(connection, wanted, since=start, follow=follow, on_following=say_waiting):
-            show(_json_text(value) if as_json else line_of(record) for record, value in records)
+            print_lines(printable_json(value) if as_json else line_of(record) for record, value in records)
 
     with contextlib.suppress(KeyboardInterrupt):
-        complete(print_records())
+        _complete(print_records())
 
 
 def explain(
@@ -91,11 +91,10 @@ def explain(
 
     Example: supervisor-stream explain p-1 --tenant acme
     """
-    from supervisor_stream.tools.audit.explain import find
-    from supervisor_stream.tools.audit.timeline_text import describe
+    from supervisor_stream.tools.audit.explain import describe, find
 
-    timelines = complete(find(log_of(export, broker, prefix), id, tenant))
-    report({"timelines": timelines} if as_json else None, describe(timelines))
+    timelines = _complete(find(_log_of(export, broker, prefix), id, tenant))
+    _report({"timelines": timelines} if as_json else None, describe(timelines))
 
 
 @app.command()
@@ -123,18 +122,17 @@ def verify(
     Example: supervisor-stream audit verify --public-keys public.json --heads heads.json --save-heads heads.json
     """
     from supervisor_stream.protocol.keys import PublicKeys
-    from supervisor_stream.tools.audit import heads as saved
-    from supervisor_stream.tools.audit.progress import on_terminal
+    from supervisor_stream.tools.audit.verify import describe, load_heads
     from supervisor_stream.tools.audit.verify import verify as verify_log
-    from supervisor_stream.tools.audit.verify_text import describe
 
     keys = PublicKeys.load(public_keys).public_keys if public_keys else None
-    earlier = saved.load(heads) if heads else None
-    with on_terminal("Verifying") as progress:
-        found = complete(verify_log(log_of(export, broker, prefix), keys, earlier, prefix=prefix, progress=progress))
-    report(found if as_json else None, describe(found))
+    earlier = load_heads(heads) if heads else None
+    with progress_bar("Verifying") as progress:
+        found = _complete(verify_log(_log_of(export, broker, prefix), keys, earlier, prefix=prefix, progress=progress))
+    _report(found if as_json else None, describe(found))
     if save_heads and found.intact:
-        saved.save(found.heads(earlier), save_heads)
+        with writing(save_heads) as file:
+            file.write(found.heads(earlier).to_json())
     if not found.intact or (strict and not found.complete):
         raise typer.Exit(1)
 
@@ -158,27 +156,68 @@ def export(
     Example: supervisor-stream audit export --tenant acme --since 30d -o acme.jsonl
     """
     from supervisor_stream.tools.audit.export import export as write_export
-    from supervisor_stream.tools.audit.files import writing
-    from supervisor_stream.tools.audit.log import Selection
-    from supervisor_stream.tools.audit.progress import on_terminal
 
-    start, end = period(since, until)
-    selection = Selection(tenants=tenant or [], since=start, until=end)
+    selection = _selection(tenant, since, until)
     as_csv = format == Format.CSV if format else output is not None and output.suffix.lower() == ".csv"
-    log = log_of(None, broker, prefix)
-    with writing(output) as file, on_terminal("Exporting", wanted=output is not None) as progress:
-        summary = complete(write_export(log, file, selection, as_csv=as_csv, progress=progress))
+    log = _log_of(None, broker, prefix)
+    with writing(output) as file, progress_bar("Exporting", wanted=output is not None) as progress:
+        summary = _complete(write_export(log, file, selection, as_csv=as_csv, progress=progress))
     print(*map(visible, summary), sep="\n", file=sys.stderr)
 
 
-def log_of(export: Path | None, broker: str | None, prefix: str | None) -> "Log":
+def backtest(
+    policy: Annotated[Path, typer.Option(metavar="FILE", help="The policy to try.")],
+    export: Export = None,
+    whole_history: Annotated[
+        bool, typer.Option("--whole-history", help="Put it in place of every recorded policy, not only the latest.")
+    ] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Report from this time on, such as 7d. What came before still fills budgets."
+        ),
+    ] = None,
+    until: Until = None,
+    tenant: Tenants = None,
+    examples: Annotated[int, typer.Option(min=0, max=1_000_000, help="How many to list for each kind of change.")] = 3,
+    fail_on_change: Annotated[bool, typer.Option("--fail-on-change", help="Exit 1 if any verdict changes.")] = False,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Processes that share the partitions. Default: one a core, up to 8.")
+    ] = None,
+    broker: Broker = None,
+    prefix: Prefix = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a policy would have changed in the recorded history: verdicts, spend and reviewers' load.
+
+    Example: supervisor-stream backtest --policy policy.yaml --since 7d --fail-on-change
+
+    The policy takes the place of the latest recorded one. Earlier periods run under the policies that they had.
+    """
+    from supervisor_stream.policy import load_policy
+    from supervisor_stream.tools.backtest.report import describe
+    from supervisor_stream.tools.backtest.run import backtest as run_backtest
+
+    selection = _selection(tenant, since, until)
+    candidate, log = load_policy(policy), _log_of(export, broker, prefix)
+    with progress_bar("Backtesting") as progress:
+        work = run_backtest(
+            log, candidate, selection, whole_history=whole_history, examples=examples, jobs=jobs, progress=progress
+        )
+        found = _complete(work)
+    _report(found if as_json else None, describe(found, str(policy)))
+    if fail_on_change and found.changed:
+        raise typer.Exit(1)
+
+
+def _log_of(export: Path | None, broker: str | None, prefix: str | None) -> "Log":
     from supervisor_stream.tools.audit.export_file import ExportFile
     from supervisor_stream.tools.audit.topic import Topic
 
     return ExportFile(export) if export else Topic(Connection.from_env(broker, prefix))
 
 
-def moment(text: str | None, option: str) -> datetime | None:
+def _moment(text: str | None, option: str) -> datetime | None:
     """A time, a date, or a duration before now."""
     from supervisor_stream.policy.time_formats import parse_duration
 
@@ -193,34 +232,24 @@ def moment(text: str | None, option: str) -> datetime | None:
         raise SupervisorError(f"{option} is {text!r}, which is not a time.", fix=f"write {_WHEN}") from None
 
 
-def period(since: str | None, until: str | None) -> tuple[datetime | None, datetime | None]:
-    start, end = moment(since, "--since"), moment(until, "--until")
+def _selection(tenants: list[str] | None, since: str | None, until: str | None) -> "LogSelection":
+    from supervisor_stream.tools.audit.log import LogSelection
+
+    start, end = _moment(since, "--since"), _moment(until, "--until")
     if start and end and start >= end:
         raise SupervisorError("--since is not before --until, so no record could match.")
-    return start, end
+    return LogSelection(tenants=tenants or [], since=start, until=end)
 
 
-def complete(work: Coroutine[Any, Any, T]) -> T:
+def _complete(work: Coroutine[Any, Any, T]) -> T:
     silence_client_logs()
-    try:
+    with ending_with_the_reader():
         return asyncio.run(work)
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would otherwise complain again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit from None
 
 
-def report(data: Any, lines: Iterable[str]) -> None:
+def _report(data: Any, lines: Iterable[str]) -> None:
     """Print `data` as JSON, or else the lines."""
-    show(lines if data is None else [_json_text(encode(data))])
-
-
-def show(lines: Iterable[str]) -> None:
-    sys.stdout.write("".join(visible(line) + "\n" for line in lines))
-    sys.stdout.flush()
-
-
-def _json_text(value: bytes) -> str:
-    from supervisor_stream.tools.audit.wording import printable_json
-
-    return printable_json(value)
+    if data is None:
+        print_lines(lines)
+    else:
+        print_json(data)

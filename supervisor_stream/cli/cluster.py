@@ -1,7 +1,6 @@
 """`topics create`, `acls` and `doctor`."""
 
 import dataclasses
-import json
 import re
 from enum import StrEnum
 from typing import Annotated
@@ -9,6 +8,7 @@ from typing import Annotated
 import typer
 
 from supervisor_stream.cli.options import Broker, Json, Prefix
+from supervisor_stream.cli.output import print_json
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import visible
@@ -61,7 +61,7 @@ def create(
     connection = Connection.from_env(broker, prefix)
     report = create_topics(connection, partitions, replicas=replicas, audit_retention_ms=_retention_ms(audit_retention))
     if as_json:
-        print(json.dumps(dataclasses.asdict(report)))
+        print_json(report)
         return
     for state, names in (("exists ", report.existing), ("created", report.created)):
         for name in names:
@@ -121,7 +121,7 @@ def acls(
     if as_json:
         new = set(added)
         listed = [dataclasses.asdict(acl) | ({"added": acl in new} if apply else {}) for acl in needed]
-        print(json.dumps({"partitions": partitions, "acls": listed}))
+        print_json({"partitions": partitions, "acls": listed})
     elif apply:
         for holder in holders:
             print(f"{holder.title}: {visible(holder.principal)}")
@@ -145,7 +145,7 @@ def doctor(broker: Broker = None, prefix: Prefix = None, role: Roles = None, as_
     connection = Connection.from_env(broker, prefix)
     diagnosis = examine(connection, parse_holders(role, connection.names) if role else [])
     if as_json:
-        print(json.dumps(dataclasses.asdict(diagnosis)))
+        print_json(diagnosis)
     else:
         for finding in diagnosis.findings:
             typer.echo(f"{typer.style(finding.level, fg=_COLOURS[finding.level])}: {visible(finding.message)}")

@@ -22,8 +22,8 @@ COMMANDS = {
         "init": "policy:init",
         "check": "policy:check",
         "test": "policy:test",
-        "replay": "replay:replay",
-        "backtest": "backtest:backtest",
+        "replay": "policy:replay",
+        "backtest": "audit:backtest",
     },
     "Serve": {"run": "run:run", "console": "console:console", "sidecar": "sidecar:sidecar", "mcp": "mcp:app"},
     "Review and intervene": {

@@ -1,6 +1,5 @@
 """`keys`: the processor's keyring, and the keys that it issues."""
 
-import json
 import os
 import re
 from pathlib import Path
@@ -10,6 +9,7 @@ import msgspec
 import typer
 
 from supervisor_stream.cli.options import Json
+from supervisor_stream.cli.output import print_json, print_lines
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Keyring, PublicKeys, Role, save
 from supervisor_stream.tools.cluster import rotation
@@ -67,7 +67,10 @@ def show(keyring: KeyringSource = _KEYRING.name, as_json: Json = False) -> None:
         "retired": sorted(ring.retired_public_keys),
         "revoked": sorted(ring.revoked),
     }
-    print(json.dumps(facts) if as_json else "\n".join(f"{name}: {value or 'none'}" for name, value in facts.items()))
+    if as_json:
+        print_json(facts)
+    else:
+        print_lines(f"{name}: {value or 'none'}" for name, value in facts.items())
 
 
 @app.command()

@@ -1,12 +1,17 @@
-"""`init`, `check` and `test`."""
+"""The commands for writing a policy, which need no broker: `init`, `check`, `test` and `replay`."""
 
+import contextlib
+import os
 import sys
-from typing import Annotated, Any
+import time
+from typing import IO, Annotated
 
 import typer
 
 from supervisor_stream.cli.options import Json
-from supervisor_stream.protocol.text import visible, visible_json
+from supervisor_stream.cli.output import ending_with_the_reader, print_json
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.text import visible
 
 
 def init(
@@ -43,7 +48,7 @@ def init(
         draft = starter()
     written = write_project(path, draft)
     if as_json:
-        _print_json({"written": [visible(str(file)) for file in written]})
+        print_json({"written": [visible(str(file)) for file in written]})
         return
     for file in written:
         print(visible(f"Wrote {file}"))
@@ -73,7 +78,7 @@ def check(
     every = [diagnostic for diagnostics in found.values() for diagnostic in diagnostics]
     failed = any(strict or diagnostic.severity == "error" for diagnostic in every)
     if as_json:
-        _print_json({"ok": not failed, "diagnostics": [diagnostic.to_json() for diagnostic in every]})
+        print_json({"ok": not failed, "diagnostics": [diagnostic.to_json() for diagnostic in every]})
     else:
         for policy, diagnostics in found.items():
             errors = sum(diagnostic.severity == "error" for diagnostic in diagnostics)
@@ -115,7 +120,7 @@ def test(
     suites = run_suites(policies or ["policy.yaml"], cases or [], match)
     passed = all(suite.passed(strict=strict) for suite in suites)
     if as_json:
-        _print_json({"ok": passed, "policies": [to_json(suite) for suite in suites]})
+        print_json({"ok": passed, "policies": [to_json(suite) for suite in suites]})
     else:
         print("\n\n".join(map(to_text, suites)))
     if junit is not None:
@@ -126,7 +131,48 @@ def test(
         raise typer.Exit(1)
 
 
-def _print_json(value: dict[str, Any]) -> None:
-    import orjson
+def replay(
+    events: Annotated[str, typer.Argument(metavar="EVENTS", help="JSON Lines, or - for standard input.")],
+    policy: Annotated[str, typer.Option(metavar="FILE", help="The policy to judge by.")] = "policy.yaml",
+    as_json: Json = False,
+) -> None:
+    """Judge a file of events as the processor would, with no broker.
 
-    sys.stdout.buffer.write(visible_json(orjson.dumps(value)) + b"\n")
+    Example: supervisor-stream replay --policy policy.yaml events.jsonl
+
+    A line is a proposal, or {"at": TIME, "topic": "proposals" | "commands" | "outcomes", "value": {...}}.
+    `at` is optional, and alone it only moves the clock. Exits 0 whatever the verdicts are.
+    """
+    from supervisor_stream.policy import load_policy
+    from supervisor_stream.tools.authoring.events import EventStream
+    from supervisor_stream.tools.authoring.replay import JsonLines, Screen, Table
+    from supervisor_stream.tools.authoring.replay import replay as run
+
+    loaded, file = load_policy(policy), "stdin" if events == "-" else events
+    screen = Screen()
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    output = JsonLines(screen, file) if as_json else Table(screen, colour=colour)
+    try:
+        with ending_with_the_reader(), _opened(events) as stream:
+            source = EventStream(stream, screen.before_read)
+            try:
+                for number, batch in run(loaded, source, file, time.time_ns() // 1_000_000, screen.warn):
+                    screen.line = number
+                    output.show(number, batch)
+                    for bug in batch.errors:
+                        screen.warn(f"{file}:{number}: this is a bug in supervisor-stream: {bug!r}")
+                output.finish()
+            finally:
+                screen.flush()
+    except OSError as error:
+        raise SupervisorError(f"The replay of {file} could not go on: {error.strerror or error}.") from None
+
+
+def _opened(events: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+    if events == "-":
+        return contextlib.nullcontext(sys.stdin.buffer)
+    try:
+        return open(events, "rb")
+    except OSError as error:
+        message = f"{events} cannot be read: {error.strerror or error}."
+        raise SupervisorError(message, fix="check the path, or give - to read standard input") from None

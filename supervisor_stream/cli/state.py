@@ -2,15 +2,14 @@
 
 import asyncio
 import getpass
-import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from supervisor_stream.cli.options import Broker, Json, Prefix
+from supervisor_stream.cli.output import print_json, print_lines, writing
 from supervisor_stream.protocol.errors import SupervisorError
 
 if TYPE_CHECKING:
@@ -36,7 +35,6 @@ def export(
 ) -> None:
     """Write budgets, holds, halts, escalations and all other state to a file. Processors may be running."""
     from supervisor_stream.kafka.connection import Connection
-    from supervisor_stream.tools.audit.files import writing
     from supervisor_stream.tools.backup.export import export_state
 
     connection = Connection.from_env(broker, prefix)
@@ -47,7 +45,11 @@ def export(
         text += " Processors were running, so this is a backup: to move the state, stop them and export again."
     elif done.unjudged:
         text += " Some inputs have not been judged, and would not move: let a processor finish them, and export again."
-    print(json.dumps(asdict(done)) if as_json else text, file=sys.stderr if str(file) == "-" else sys.stdout)
+    beside = sys.stderr if str(file) == "-" else sys.stdout
+    if as_json:
+        print_json(done, beside)
+    else:
+        print(text, file=beside)
 
 
 @app.command("import")
@@ -69,7 +71,7 @@ def import_(
     keys = _keyring(keyring, unsigned)
     done = asyncio.run(import_state(connection, file, keys, by=_person(by), replace=replace))
     text = f"Imported {done.entries:,} entries of {done.tenants:,} tenants into {done.partitions} partitions."
-    print(json.dumps(asdict(done)) if as_json else "\n".join([text, *_aftermath(done)]))
+    _report(done, [text], as_json)
 
 
 @app.command("accept-loss")
@@ -92,18 +94,22 @@ def accept_loss(
     keys = _keyring(keyring, unsigned)
     done = asyncio.run(loss.accept_loss(connection, keys, by=_person(by), why=reason))
     ending = "Accepted, and recorded on audit." if done.accepted else "Nothing is missing, so nothing was changed."
-    print(json.dumps(asdict(done)) if as_json else "\n".join([*done.accepted, ending, *_aftermath(done)]))
+    _report(done, [*done.accepted, ending], as_json)
 
 
-def _aftermath(done: "Report") -> list[str]:
-    lines = [f"Audit records that were caught up with: {done.followed:,}."] if done.followed else []
+def _report(done: "Report", lines: list[str], as_json: bool) -> None:
+    if as_json:
+        print_json(done)
+        return
+    if done.followed:
+        lines.append(f"Audit records that were caught up with: {done.followed:,}.")
     if done.blocked:
         lines.append(f"Open proposals that could not be rebuilt, and will be blocked: {done.blocked:,}.")
     lines += [f"Partition {partition} opens halted, because {why}." for partition, why in done.halted.items()]
     if done.halted:
         lines.append("Spend, halts and memories may be missing there. Start the processors and put them right.")
         lines.append("Then lift the halt: supervisor-stream resume --all")
-    return lines
+    print_lines(lines)
 
 
 def _keyring(keyring: str | None, unsigned: bool) -> "Keyring | None":

@@ -1,1 +1,1 @@
-"""Reading the audit log: verify, export, explain and backtest."""
+"""Reading the audit log: tail, explain, verify and export."""

@@ -1,23 +1,34 @@
-"""Finding one proposal's records in the audit log."""
+"""`explain`: finding one proposal's records in the audit log, and telling its timeline in a terminal."""
 
+from collections.abc import Iterator
 from contextlib import aclosing, suppress
+from datetime import timedelta
 from functools import partial
 
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy.model import Policy
-from supervisor_stream.protocol.audit import AuditRecord, PolicyText, input_of
+from supervisor_stream.protocol.audit import AuditRecord, MemoryEffect, PolicyText, input_of
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Action
+from supervisor_stream.protocol.records import Action, BudgetEffect
 from supervisor_stream.protocol.topics import home_partition
 from supervisor_stream.tools.audit.log import Extent, Log, decode
-from supervisor_stream.tools.audit.timeline import Timeline, has_edit, timelines
+from supervisor_stream.tools.audit.timeline import Edit, Event, Objection, Timeline, has_edit, timelines
 from supervisor_stream.tools.audit.topic import Topic
-from supervisor_stream.tools.audit.wording import counted, selection_text
+from supervisor_stream.tools.audit.wording import counted, selection_text, value_text, when
 
 MAX_RECORDS = 20_000
 MAX_IDLE_RECORDS = 1_000
 """Of those that change nothing, such as a worker's polls, later ones are left out."""
+_INDENT = " " * 4
+_NOTABLE_DELAY = timedelta(seconds=5)
+_TITLES = {
+    "proposal": "proposed",
+    "repeat": "sent again",
+    "status": "the agent asked for its status",
+    "cancel": "the agent cancelled",
+    "timeout": "timed out",
+}
 
 
 class UnknownProposal(SupervisorError):
@@ -97,3 +108,113 @@ def _unknown(log: Log, extent: Extent, id: str, tenant: str | None, partitions: 
     else:
         message += " Nothing has expired from it, so the id is unknown."
     return UnknownProposal(message, fix="check the id, the tenant and the prefix; `supervisor-stream tail` shows ids")
+
+
+def describe(timelines: list[Timeline]) -> Iterator[str]:
+    if len(timelines) > 1:
+        tenants = len({timeline.tenant for timeline in timelines})
+        hint = f", in {tenants} tenants. --tenant picks one." if tenants > 1 else ": it was forgotten in between."
+        yield f"This id was used {len(timelines)} times{hint}"
+    for timeline in timelines:
+        if len(timelines) > 1:
+            yield from ("", "=" * 80)
+        yield from _heading(timeline)
+        policy = None
+        for event in timeline.events:
+            yield ""
+            yield f"{when(event.at)}  {_title(event)}"
+            yield from (_INDENT + line for line in _details(event))
+            if event.policy != policy:
+                yield f"{_INDENT}policy {event.policy[:19]}"
+            policy = event.policy
+        yield ""
+        yield f"Result: {_ending(timeline)}"
+
+
+def _heading(timeline: Timeline) -> Iterator[str]:
+    yield f"Proposal {timeline.id}"
+    facts = {name: getattr(timeline, name) for name in ("tenant", "agent", "run", "branch", "intent")}
+    facts |= {"context": timeline.context and value_text(timeline.context), "trace": timeline.trace_id}
+    yield from (f"  {name:8}{value}" for name, value in facts.items() if value)
+    yield from (f"  {f'step {step}':8}{_call(action)}" for step, action in enumerate(timeline.proposed))
+    if not timeline.proposed and timeline.state is not None:
+        yield "  The record of the proposal itself is not here: that part of the history has expired or was left out."
+
+
+def _call(action: Action) -> str:
+    return f"{action.name} {value_text(action.args, 2_000)}"
+
+
+def _title(event: Event) -> str:
+    if event.summary:
+        title = f"{event.by} {event.summary}"
+    elif event.kind == "outcome" and event.outcome:
+        title = f"the executor reported step {event.outcome.step} {event.outcome.status}"
+    else:
+        title = _TITLES.get(event.kind, "an input under this id")
+    title += f", {event.times:,} times" if event.times > 1 else ""
+    if event.granted_step is not None:
+        title += f" -> approve: step {event.granted_step} ({event.granted_action}) is granted"
+    elif event.verdict:
+        title += f" -> {event.verdict}"
+    title += f" (would be {event.would_be})" if event.would_be not in (None, event.verdict) else ""
+    return title + ("" if event.result == "applied" else f" [{event.result}]")
+
+
+def _details(event: Event) -> Iterator[str]:
+    if event.written_at is not None and event.at - event.written_at > _NOTABLE_DELAY:
+        yield f"written at {when(event.written_at)}"
+    if event.comment:
+        yield f"comment: {event.comment}"
+    yield from map(_edit, event.edits)
+    if event.outcome is not None:
+        reported = {"result": event.outcome.result, "error": event.outcome.error}
+        yield from (f"{name}: {value_text(value)}" for name, value in reported.items() if value is not None)
+    said = not event.reason or (event.objections and event.verdict not in (None, "approve") and event.kind != "review")
+    if not said and not (event.kind == "outcome" and event.granted_step is not None):
+        yield event.reason
+    for objection in event.objections:
+        yield from _objection(objection, overruled=event.verdict == "approve")
+    if event.suggestion:
+        yield from (f"suggested: {_call(action)}" for action in event.suggestion.actions)
+    yield from (_budget(effect, "") for effect in event.budgets)
+    yield from (_budget(effect, " if approved") for effect in event.budgets_if_approved)
+    yield from map(_memory, event.remembered)
+
+
+def _edit(edit: Edit) -> str:
+    if edit.argument is None:
+        return f"dropped step {edit.step} ({edit.action})"
+    change = f"{value_text(edit.before)} -> {value_text(edit.after)}"
+    return f"changed step {edit.step} ({edit.action}): {edit.argument} {change}"
+
+
+def _objection(objection: Objection, *, overruled: bool) -> Iterator[str]:
+    finding = objection.finding
+    notes = [finding.verdict + (f" to {finding.queue}" if finding.queue else "")]
+    notes += [] if finding.step is None else [f"step {finding.step}"]
+    notes += ["shadow, not enforced"] if objection.shadow else ["overruled"] if overruled else []
+    yield f"rule {finding.rule} ({', '.join(notes)}): {finding.reason}"
+    yield from (f"  saw {name} = {value_text(value)}" for name, value in objection.values.items())
+
+
+def _budget(effect: BudgetEffect, condition: str) -> str:
+    name = effect.budget + (f" {value_text(effect.key)}" if effect.key else "")
+    pairs = (("spent", effect.spent_before, effect.spent), ("held", effect.held_before, effect.held))
+    parts = [f"{what} {value_text(a)}" + (f" -> {value_text(b)}" if a != b else "") for what, a, b in pairs]
+    limit = "" if effect.limit is None else f", limit {value_text(effect.limit)}"
+    return f"budget {name}{condition}: {', '.join(parts)}{limit}"
+
+
+def _memory(effect: MemoryEffect) -> str:
+    name = f"memory {effect.memory}" + (f" {value_text(effect.key)}" if effect.key else "")
+    if effect.gap is not None:
+        return f"{name} is now an error to read, because {effect.gap}"
+    return f"{name}: remembered {'values too large to record' if effect.cut else value_text(effect.values)}"
+
+
+def _ending(timeline: Timeline) -> str:
+    if timeline.state is None:
+        return "no proposal was judged under this id, in the history that is here."
+    waiting = {"escalated": ", and waiting for a review", "approved": ", and waiting for the executor"}
+    return f"{timeline.state}{waiting.get(timeline.state, '')}. {timeline.reason}".rstrip()

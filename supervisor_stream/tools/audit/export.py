@@ -1,23 +1,44 @@
-"""Exporting the audit log, or the part of it that belongs to some tenants or times."""
+"""`audit export`: the log, or the part of it that belongs to some tenants or times, as JSON Lines or CSV."""
 
+import csv
+import io
 from contextlib import aclosing
 from datetime import UTC, datetime
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.text import visible
 from supervisor_stream.protocol.topics import home_partition
-from supervisor_stream.tools.audit.export_csv import CsvWriter
-from supervisor_stream.tools.audit.export_file import EXPORT_FORMAT, Header, JsonLinesWriter
-from supervisor_stream.tools.audit.log import Log, Progress, Selection, Stored, decode
+from supervisor_stream.tools.audit.export_file import EXPORT_FORMAT, AuditExportHeader, JsonLinesWriter
+from supervisor_stream.tools.audit.log import Log, LogSelection, Progress, Stored, decode
 from supervisor_stream.tools.audit.redaction import is_shared_with, redacted
 from supervisor_stream.tools.audit.wording import counted, selection_text
+
+_PLAIN = ("kind", "result", "tenant", "id", "agent", "run", "action", "step", "verdict", "would_be", "state", "reason")
+COLUMNS = (
+    "at",
+    "partition",
+    "offset",
+    "seq",
+    *_PLAIN,
+    "rules",
+    "command",
+    "key",
+    "policy",
+    "trace_id",
+    "budgets",
+    "input",
+    "remembered",
+)
+# A spreadsheet runs a cell that starts with one of these, or with their full-width twins.
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 class _Picker:
     """One partition's selected records. With `context`, also those that a backtest of them needs."""
 
-    def __init__(self, selection: Selection, *, context: bool) -> None:
+    def __init__(self, selection: LogSelection, *, context: bool) -> None:
         self._selection, self._context = selection, context
         self._seen = self._passed = 0
         self._policy_before: tuple[Stored, AuditRecord, int] | None = None
@@ -56,11 +77,11 @@ class _Picker:
 
 
 async def export(
-    log: Log, file: BinaryIO, selection: Selection, *, as_csv: bool = False, progress: Progress | None = None
+    log: Log, file: BinaryIO, selection: LogSelection, *, as_csv: bool = False, progress: Progress | None = None
 ) -> list[str]:
     """Returns what to tell the user about it."""
     extent = await log.extent()
-    header = Header(
+    header = AuditExportHeader(
         prefix=extent.prefix,
         partitions=extent.partitions,
         expired=extent.expired,
@@ -83,7 +104,7 @@ async def export(
     return _summary(header, count - shared, shared, as_csv)
 
 
-def _summary(header: Header, own: int, shared: int, as_csv: bool) -> list[str]:
+def _summary(header: AuditExportHeader, own: int, shared: int, as_csv: bool) -> list[str]:
     first = f"Exported {counted(own, 'record')}"
     first += f" ({selection_text(header.selection)})" if header.selection else ""
     lines = [first + (f", and {shared:,} more that a backtest of them needs." if shared else ".")]
@@ -97,3 +118,45 @@ def _summary(header: Header, own: int, shared: int, as_csv: bool) -> list[str]:
             "signature, and cannot tell whether a record that belongs in it was left out."
         )
     return lines
+
+
+def cell(value: Any) -> str:
+    text = "" if value is None else visible(str(value), keep="\t\r\n")
+    return f"'{text}" if text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+class CsvWriter:
+    """For spreadsheets. What it writes cannot be verified or read back."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        # Without a byte-order mark, Excel does not read a file as UTF-8.
+        file.write(b"\xef\xbb\xbf")
+        self._write_rows([list(COLUMNS)])
+
+    def write(self, records: list[Stored]) -> None:
+        self._write_rows([[cell(value) for value in _row(stored)] for stored in records])
+
+    def close(self) -> None:
+        """CSV has no trailer."""
+
+    def _write_rows(self, rows: list[list[str]]) -> None:
+        text = io.StringIO()
+        # Unquoted, `a;=1` would be two cells where the semicolon is the separator.
+        csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
+        self._file.write(text.getvalue().encode())
+
+
+def _row(stored: Stored) -> list[Any]:
+    fields: dict[str, Any] = {"partition": stored.partition, "offset": stored.offset}
+    if (record := decode(stored.value)) is None:
+        fields["reason"] = "This is not an audit record. Run `audit verify`."
+    else:
+        fields |= {name: getattr(record, name) for name in ("seq", *_PLAIN, "command", "key", "policy")}
+        fields["at"] = record.at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        fields["rules"] = " ".join(dict.fromkeys(finding.rule for finding in record.findings))
+        fields["trace_id"] = (record.traceparent or record.parent or "")[3:35]
+        fields["budgets"] = encode(record.budgets).decode() if record.budgets else None
+        fields["remembered"] = encode(record.remembered).decode() if record.remembered else None
+        fields["input"] = bytes(record.input).decode(errors="replace")
+    return [fields.get(name) for name in COLUMNS]

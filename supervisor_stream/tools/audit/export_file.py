@@ -22,13 +22,13 @@ _MAX_LINE_BYTES = 8 * 1024 * 1024
 _LINES_AT_ONCE = 1_000
 
 
-class Header(Extent, kw_only=True):
+class AuditExportHeader(Extent, kw_only=True):
     format: Literal["supervisor-stream-audit"]
     version: int
     exported_at: Time
 
 
-class _Version(Struct):
+class _HeaderStart(Struct):
     format: Literal["supervisor-stream-audit"]
     version: int
 
@@ -56,7 +56,7 @@ _read_json = decoder(Raw).decode
 
 
 class JsonLinesWriter:
-    def __init__(self, file: BinaryIO, header: Header) -> None:
+    def __init__(self, file: BinaryIO, header: AuditExportHeader) -> None:
         self._file = file
         self._counts = [0] * header.partitions
         file.write(encode(header) + b"\n")
@@ -120,14 +120,14 @@ class ExportFile:
         except OSError as error:
             raise SupervisorError(f"Cannot read {self._path}: {error.strerror}.") from None
 
-    def _header(self, file: BinaryIO) -> Header:
+    def _header(self, file: BinaryIO) -> AuditExportHeader:
         line = file.readline(_MAX_LINE_BYTES).removeprefix(b"\xef\xbb\xbf")
         if not line.endswith(b"\n") and b'{"prefix":'.startswith(line[:10]):
             raise BrokenExport(f"{self._path} is truncated: it ends before its header does.", truncated=True)
         try:
-            if (version := decoder(_Version).decode(line).version) > EXPORT_FORMAT:
+            if (version := decoder(_HeaderStart).decode(line).version) > EXPORT_FORMAT:
                 raise SupervisorError(f"{self._path} has format {version}.", fix="upgrade supervisor-stream")
-            header = decoder(Header).decode(line)
+            header = decoder(AuditExportHeader).decode(line)
             if 0 < header.partitions <= MAX_PARTITIONS:
                 return header
         except (ValueError, RecursionError):

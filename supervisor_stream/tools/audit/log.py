@@ -31,7 +31,7 @@ class Stored(Struct, gc=False):
     """A filtered export took other tenants' data out of it, so it is no longer what was hashed."""
 
 
-class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class LogSelection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Some tenants, or all, between two times."""
 
     tenants: list[str] = []
@@ -52,7 +52,7 @@ class Extent(Struct, kw_only=True):
     partitions: int
     expired: list[int] = []
     """The partitions whose first records the broker has deleted."""
-    selection: Selection = Selection()
+    selection: LogSelection = LogSelection()
 
 
 class BrokenExport(SupervisorError):

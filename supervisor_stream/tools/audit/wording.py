@@ -8,7 +8,7 @@ from typing import Any
 from supervisor_stream.protocol.codec import canonical
 from supervisor_stream.protocol.text import is_hidden, shorten
 from supervisor_stream.protocol.times import spell, to_ms
-from supervisor_stream.tools.audit.log import Selection
+from supervisor_stream.tools.audit.log import LogSelection
 
 
 def when(time: datetime) -> str:
@@ -23,7 +23,7 @@ def value_text(value: Any, limit: int = 400) -> str:
     return shorten(canonical(value).decode(), limit)
 
 
-def selection_text(selection: Selection) -> str:
+def selection_text(selection: LogSelection) -> str:
     parts = [f"the tenant {name}" for name in selection.tenants]
     bounds = (("from", selection.since), ("before", selection.until))
     return ", ".join(parts + [f"{word} {when(time)}" for word, time in bounds if time])

@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from supervisor_stream.core.catchup import CatchUp
-from supervisor_stream.tools.audit.links import Link, Mark
+from supervisor_stream.tools.audit.chain import ChainRecord, RecordPosition, SignatureCheck
 from supervisor_stream.tools.audit.log import Log
-from supervisor_stream.tools.audit.vouching import Vouching
 
 
 @dataclass(slots=True)
 class _Run:
     """Records that each name the hash of the one before."""
 
-    vouching: Vouching
+    signatures: SignatureCheck
     records: int = 0
 
 
@@ -41,18 +40,18 @@ async def _unvouched(audit: Log, partition: int, public_keys: Mapping[int, bytes
 
     def close(run: _Run | None) -> None:
         if run is not None:
-            run.vouching.end_run(must_be_signed=False)
-            if left := run.records - run.vouching.vouched:
+            run.signatures.end_run(must_be_signed=False)
+            if left := run.records - run.signatures.vouched:
                 found.append(range(position - left, position))
 
     async for records in audit.read([partition]):
         for stored in records:
-            link = Link.of(stored)
-            if run is None or link.prev != prev:
+            record = ChainRecord.of(stored)
+            if run is None or record.prev != prev:
                 close(run)
-                run = _Run(Vouching(partition, public_keys, prefix))
-            run.vouching.add(link, Mark(link.seq, stored.offset, link.hash))
+                run = _Run(SignatureCheck(partition, public_keys, prefix))
+            run.signatures.add(record, RecordPosition(record.seq, stored.offset, record.hash))
             run.records += 1
-            position, prev = position + 1, link.hash
+            position, prev = position + 1, record.hash
     close(run)
     return found

@@ -12,7 +12,7 @@ from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.keys import Keyring, PublicKeys
 from supervisor_stream.protocol.signatures import Notary
 from supervisor_stream.tools.audit.export import export
-from supervisor_stream.tools.audit.log import Extent, Selection, Stored
+from supervisor_stream.tools.audit.log import Extent, LogSelection, Stored
 from tests.support.desk import Desk, act
 
 POLICY = """\
@@ -81,7 +81,7 @@ class Ledger(Desk):
         path = self.directory / f"export-{next(self._files)}"
         log = Held(self.committed() if records is None else records, expired=list(expired), partitions=partitions)
         with path.open("wb") as file:
-            asyncio.run(export(log, file, Selection(**selection), as_csv=as_csv))
+            asyncio.run(export(log, file, LogSelection(**selection), as_csv=as_csv))
         return path
 
     def policy_file(self, text=POLICY):

@@ -1,4 +1,4 @@
-"""What another policy would have changed in a recorded history. Each partition runs through a core of its own."""
+"""`backtest`: what another policy would have changed. Each partition runs through a core of its own."""
 
 from contextlib import aclosing
 from decimal import localcontext
@@ -8,20 +8,18 @@ from supervisor_stream.core.budgets import EXACT
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import home_partition
-from supervisor_stream.tools.audit.assumptions import assumptions
-from supervisor_stream.tools.audit.backtest_report import Backtest
-from supervisor_stream.tools.audit.comparison import Comparison, Totals
-from supervisor_stream.tools.audit.differences import Changes, counts, spend
-from supervisor_stream.tools.audit.log import Log, Progress, Selection
-from supervisor_stream.tools.audit.processes import share_out
-from supervisor_stream.tools.audit.recorded_policies import RecordedPolicies
+from supervisor_stream.tools.audit.log import Log, LogSelection, Progress
 from supervisor_stream.tools.audit.wording import selection_text
+from supervisor_stream.tools.backtest.comparison import Changes, Comparison, Totals, count_rows, spend_rows
+from supervisor_stream.tools.backtest.processes import share_out
+from supervisor_stream.tools.backtest.report import Backtest, assumptions
+from supervisor_stream.tools.backtest.rerun import RecordedPolicies
 
 
 async def backtest(
     log: Log,
     candidate: Policy,
-    selection: Selection | None = None,
+    selection: LogSelection | None = None,
     *,
     whole_history: bool = False,
     examples: int = 3,
@@ -29,7 +27,7 @@ async def backtest(
     progress: Progress | None = None,
 ) -> Backtest:
     """The candidate takes the place of the latest recorded policy, or with `whole_history` of them all."""
-    extent, selection = await log.extent(), selection or Selection()
+    extent, selection = await log.extent(), selection or LogSelection()
     homes = sorted({home_partition(tenant, extent.partitions) for tenant in selection.tenants}) or None
     policies = RecordedPolicies(candidate, whole_history=whole_history)
     await policies.collect(log, homes, selection.until)
@@ -49,7 +47,7 @@ async def backtest(
 async def _compare(
     log: Log,
     policies: RecordedPolicies,
-    selection: Selection,
+    selection: LogSelection,
     examples: int,
     partitions: list[int],
     progress: Progress | None,
@@ -74,7 +72,7 @@ async def _compare(
     return found
 
 
-def _nothing_to_compare(log: Log, selection: Selection, totals: Totals) -> SupervisorError:
+def _nothing_to_compare(log: Log, selection: LogSelection, totals: Totals) -> SupervisorError:
     """An error, so that a check in CI cannot pass on no evidence."""
     where = log.name + (f" ({selection_text(selection)})" if selection else "")
     if totals.counts["earlier"]:
@@ -83,7 +81,7 @@ def _nothing_to_compare(log: Log, selection: Selection, totals: Totals) -> Super
     return SupervisorError(f"There is no proposal in {where}, so there is nothing to compare.")
 
 
-def _report(log: Log, selection: Selection, policies: RecordedPolicies, totals: Totals) -> Backtest:
+def _report(log: Log, selection: LogSelection, policies: RecordedPolicies, totals: Totals) -> Backtest:
     changes = totals.changes.commonest_first()
     return Backtest(
         source=log.name,
@@ -97,8 +95,8 @@ def _report(log: Log, selection: Selection, policies: RecordedPolicies, totals: 
         last_at=totals.last_at,
         changed=sum(change.count for change in changes),
         changes=changes,
-        spend=spend(totals.was, totals.now),
-        queues=counts(totals.was.queues, totals.now.queues),
-        shadow=counts(totals.was.shadow, totals.now.shadow),
+        spend=spend_rows(totals.was, totals.now),
+        queues=count_rows(totals.was.queues, totals.now.queues),
+        shadow=count_rows(totals.was.shadow, totals.now.shadow),
         assumptions=assumptions(totals.counts, list(totals.notes), policies.reload_refusal()),
     )

@@ -1,0 +1,1 @@
+"""Trying a policy on the history that the audit log records."""
