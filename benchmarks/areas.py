@@ -23,8 +23,8 @@ _AREAS = {
     "Judge: the rest of the core": r"core/(check|proposals|lifecycle|intake|engine|outcomes|runs)\.py",
     "Metrics and logs": r"supervisor_stream/processor/telemetry/",
     "Kafka: pack records": r"writer\.py:(pack|_changelog)|message_accumulator\.py:append",
-    "Kafka: transactions": r"processor/writer\.py|aiokafka/producer/",
-    "Kafka: fetch": r"aiokafka/consumer/|processor/(feed|inbox)\.py|/faust/",
+    "Kafka: transactions": r"processor/writer\.py|kafka/producers\.py|aiokafka/producer/",
+    "Kafka: fetch": r"aiokafka/consumer/|kafka/(feed|reader)\.py|processor/inbox\.py|/faust/",
     "Kafka: wire protocol and sockets": r"aiokafka/(conn|client)\.py",
     "Batching": r"processor/(session|partition)\.py",
 }

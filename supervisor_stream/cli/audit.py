@@ -212,9 +212,9 @@ def backtest(
 
 def _log_of(export: Path | None, broker: str | None, prefix: str | None) -> "Log":
     from supervisor_stream.tools.audit.export_file import ExportFile
-    from supervisor_stream.tools.audit.topic import Topic
+    from supervisor_stream.tools.audit.topic import AuditTopic
 
-    return ExportFile(export) if export else Topic(Connection.from_env(broker, prefix))
+    return ExportFile(export) if export else AuditTopic(Connection.from_env(broker, prefix))
 
 
 def _moment(text: str | None, option: str) -> datetime | None:

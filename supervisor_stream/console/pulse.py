@@ -2,14 +2,12 @@
 
 import asyncio
 import time
-from typing import Any
-
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import GroupAuthorizationFailedError, KafkaError
 
 from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.mirror import Mirror
 from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import GroupNotAuthorized
+from supervisor_stream.kafka.groups import GroupReader
 from supervisor_stream.protocol.errors import SupervisorError
 
 _ASK_EVERY_S = 3
@@ -45,28 +43,16 @@ class Pulse:
         while True:
             try:
                 await self._watch()
-            except GroupAuthorizationFailedError:
+            except GroupNotAuthorized:
                 return
-            except (KafkaError, SupervisorError, OSError):
+            except (SupervisorError, OSError):
                 self._empty_since_s = None
             await asyncio.sleep(_ASK_EVERY_S)
 
     async def _watch(self) -> None:
-        await self._connection.check()
-        admin = AIOKafkaAdminClient(**self._connection.client_options(), client_id="supervisor-stream")
-        try:
-            await admin.start()
+        async with GroupReader(self._connection, self._connection.names.processor_group) as group:
             while True:
                 async with asyncio.timeout(_TIMEOUT_S):
-                    members = await self._members(admin)
+                    members = await group.count_members()
                 self._empty_since_s = None if members else self._empty_since_s or time.monotonic()
                 await asyncio.sleep(_ASK_EVERY_S)
-        finally:
-            await admin.close()
-
-    async def _members(self, admin: Any) -> int:
-        (response,) = await admin.describe_consumer_groups([self._connection.names.processor_group])
-        error_code, _, _, _, _, members, *_ = response.groups[0]
-        if error_code == GroupAuthorizationFailedError.errno:
-            raise GroupAuthorizationFailedError
-        return len(members)

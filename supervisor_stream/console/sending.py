@@ -7,17 +7,15 @@ view to load, and no producer is left behind to deliver a command long after its
 import asyncio
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
-from typing import Any
 
 import msgspec
-from aiokafka import TopicPartition
-from aiokafka.errors import KafkaError
 from msgspec.structs import replace
 
 from supervisor_stream.console.answers import Answer, summarize
-from supervisor_stream.console.clients import running
 from supervisor_stream.kafka.connection import Connection
-from supervisor_stream.kafka.errors import BrokerUnreachable, NotAuthorized
+from supervisor_stream.kafka.errors import BrokerUnreachable, KafkaFailure, NotAuthorized
+from supervisor_stream.kafka.producers import Sender
+from supervisor_stream.kafka.reader import Place, Reader
 from supervisor_stream.protocol import codec, headers, topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.commands import Command, Selection
@@ -36,7 +34,7 @@ async def send_command(
 ) -> Answer:
     """Raises `SupervisorError` only if the command was certainly not sent. With no key it goes unsigned."""
     value = _encode(command)
-    marks = sign_input(key, topics.COMMANDS, connection.prefix, value) if key else []
+    signed = sign_input(key, topics.COMMANDS, connection.prefix, value) if key else []
     deadline = asyncio.get_running_loop().time() + timeout_s
     async with AsyncExitStack() as clients:
         try:
@@ -44,22 +42,23 @@ async def send_command(
                 count = await connection.partition_count([topics.COMMANDS, topics.AUDIT])
                 everywhere = isinstance(command, Selection) and is_glob(command.tenant)
                 partitions = list(range(count)) if everywhere else [topics.home_partition(command.tenant, count)]
-                consumer = await clients.enter_async_context(running(connection.consumer(fetch_max_wait_ms=200)))
-                await _listen_from_now(consumer, connection.names.topic(topics.AUDIT), partitions)
-                # A command's id makes a copy harmless, and an idempotent producer would retry for ever.
-                producer = connection.producer(enable_idempotence=False, acks="all")
-                await clients.enter_async_context(running(producer))
+                reader = await clients.enter_async_context(Reader(connection, fetch_max_wait_ms=200))
+                await reader.assign_from_now([Place(topics.AUDIT, partition) for partition in partitions])
+                # A command's id makes a copy harmless.
+                sender = Sender(connection)
+                clients.push_async_callback(sender.close)
+                await sender.start()
         except TimeoutError:
             raise BrokerUnreachable(f"Kafka at {connection.broker} did not answer in {timeout_s:g} s.") from None
 
         if everywhere:
-            marks.append((headers.BROADCAST, b"1"))
-        topic, tenant = connection.names.topic(topics.COMMANDS), command.tenant.encode()
+            signed.append((headers.BROADCAST, b"1"))
+        tenant = command.tenant.encode()
         records: dict[int, AuditRecord] = {}
         cause = f"The processor did not answer in {timeout_s:g} s."
         try:
             async with asyncio.timeout_at(deadline):
-                sends = [producer.send_and_wait(topic, value, tenant, p, headers=marks) for p in partitions]
+                sends = [sender.send(Place(topics.COMMANDS, p), tenant, value, signed) for p in partitions]
                 sent = await asyncio.gather(*sends, return_exceptions=True)
                 errors = [error for error in sent if isinstance(error, BaseException)]
                 if errors:
@@ -68,11 +67,11 @@ async def send_command(
                         raise explained
                     cause = explained.message
                 offsets = {copy.partition: copy.offset for copy in sent if not isinstance(copy, BaseException)}
-                await _collect(consumer, command.id, offsets, records)
+                await _collect(reader, command.id, offsets, records)
         except TimeoutError:
             pass
-        except KafkaError as error:
-            cause = connection.explain(error).message
+        except KafkaFailure as failure:
+            cause = failure.message
         return summarize(command, partitions, records, cause)
 
 
@@ -85,17 +84,10 @@ def _encode(command: Command) -> bytes:
     return value
 
 
-async def _listen_from_now(consumer: Any, topic: str, partitions: list[int]) -> None:
-    assigned = [TopicPartition(topic, partition) for partition in partitions]
-    consumer.assign(assigned)
-    for partition, offset in (await consumer.end_offsets(assigned)).items():
-        consumer.seek(partition, offset)
-
-
-async def _collect(consumer: Any, command_id: str, offsets: dict[int, int], found: dict[int, AuditRecord]) -> None:
+async def _collect(reader: Reader, command_id: str, offsets: dict[int, int], found: dict[int, AuditRecord]) -> None:
     sign = b'"command":' + codec.encode(command_id)
     while len(found) < len(offsets):
-        for source, messages in (await consumer.getmany(timeout_ms=1_000)).items():
+        for source, messages in (await reader.poll(1_000)).items():
             # The id is not enough: someone else's input could claim it, and be refused.
             ours = f"{topics.COMMANDS}/{source.partition}/{offsets.get(source.partition)}"
             for message in messages:

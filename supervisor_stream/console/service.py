@@ -17,7 +17,7 @@ from msgspec import Struct
 from supervisor_stream.console.access import Access, Denied, Person
 from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.clock import Clock
-from supervisor_stream.console.follower import Follower
+from supervisor_stream.console.follower import TopicFollower
 from supervisor_stream.console.history import History
 from supervisor_stream.console.mirror import Mirror
 from supervisor_stream.console.oidc import OidcSettings, Provider, is_public
@@ -86,8 +86,8 @@ class Console:
         self.public_sign_in = is_public(issuer)
         self.sessions = Sessions(settings.secret, f"{issuer}\0{settings.connection.prefix}")
         self.clock = Clock()
-        self._state = Follower(settings.connection, topics.CHANGELOG, Mirror)
-        self._audit = Follower(settings.connection, topics.AUDIT, History, self._set_clock)
+        self._state = TopicFollower(settings.connection, topics.CHANGELOG, Mirror)
+        self._audit = TopicFollower(settings.connection, topics.AUDIT, History, self._set_clock)
         self._pulse = Pulse(settings.connection)
         self._in_flight = 0
         self.audit_search = asyncio.Lock()

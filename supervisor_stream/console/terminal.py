@@ -2,7 +2,6 @@
 
 import asyncio
 import getpass
-import logging
 import re
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -15,6 +14,7 @@ from supervisor_stream.console.client import ApiClient
 from supervisor_stream.console.responses import Detail, ShownAction, ShownBudget
 from supervisor_stream.console.sending import send_command
 from supervisor_stream.console.wording import key_texts, literal
+from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy import parse_duration
 from supervisor_stream.protocol import codec
@@ -135,8 +135,7 @@ class DirectHalts:
     def command(self, fields: dict[str, Any]) -> Answer:
         key = Key.load("halt", self.key_source)
         halt = Halt(by=self.by or _default_name(key), **{name: v for name, v in fields.items() if name != "type"})
-        # It logs every failed attempt to connect; the error says it once.
-        logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+        silence_client_logs()
         try:
             return asyncio.run(send_command(Connection.from_env(self.broker, self.prefix), key, halt))
         except UnicodeError:

@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from aiokafka import errors
-from aiokafka.protocol.admin import DescribeAclsRequest
-from aiokafka.protocol.metadata import MetadataRequest
 from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AclBinding,
@@ -29,6 +27,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.kafka.errors import BrokerUnreachable, NotAuthorized, not_authorized, topics_missing, unreachable
+from supervisor_stream.kafka.hooks import DescribeAclsRequest, MetadataRequest
 from supervisor_stream.kafka.probe import ask_any
 from supervisor_stream.protocol.errors import SupervisorError
 
@@ -108,7 +107,7 @@ class Admin:
                 answers = self._client.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT_S)
                 return _description(answers[name].result())
             except KafkaException as error:
-                if code_of(error) == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                if _code_of(error) == KafkaError.UNKNOWN_TOPIC_OR_PART:
                     return None
                 raise
 
@@ -124,9 +123,9 @@ class Admin:
             try:
                 found[name] = _description(answers[name].result())
             except KafkaException as error:
-                if code_of(error) == KafkaError.UNKNOWN_TOPIC_OR_PART:
+                if _code_of(error) == KafkaError.UNKNOWN_TOPIC_OR_PART:
                     raise topics_missing(connection.peer, [name]) from None
-                if code_of(error) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                if _code_of(error) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
                     raise not_authorized(connection.peer, "topic", [name]) from None
                 raise unreachable(connection.broker, error.args[0].str()) from None
         return found
@@ -150,7 +149,7 @@ class Admin:
                     future.result()
                     created.append(name)
                 except KafkaException as error:
-                    if code_of(error) != KafkaError.TOPIC_ALREADY_EXISTS:
+                    if _code_of(error) != KafkaError.TOPIC_ALREADY_EXISTS:
                         raise
         return created
 
@@ -269,7 +268,7 @@ def _binding(acl: Acl) -> AclBinding:
     )
 
 
-def code_of(error: KafkaException) -> int:
+def _code_of(error: KafkaException) -> int:
     return int(error.args[0].code())
 
 
@@ -280,11 +279,11 @@ def _explaining(connection: Connection, action: str, *, needs: str | None = None
         yield
     except KafkaException as error:
         cause = error.args[0].str().rstrip(".")
-        if code_of(error) in _REFUSALS:
+        if _code_of(error) in _REFUSALS:
             raise NotAuthorized(
                 f"{connection.principal} is not allowed to {action} at {connection.broker}.",
                 fix=f"use a user that has {needs}" if needs else _ADMIN_FIX,
             ) from error
-        if code_of(error) in _SILENCES:
+        if _code_of(error) in _SILENCES:
             raise unreachable(connection.broker, f"could not {action} ({cause})") from error
         raise SupervisorError(f"Kafka at {connection.broker} would not {action}: {cause}.") from error

@@ -3,8 +3,8 @@
 import os
 import re
 import ssl
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -12,14 +12,13 @@ from typing import Any, Self
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
-from supervisor_stream.kafka import probe
+from supervisor_stream.kafka import hooks, probe
 from supervisor_stream.kafka.errors import (
-    BrokerUnreachable,
     Diagnosed,
+    KafkaFailure,
     Peer,
     explain,
 )
-from supervisor_stream.kafka.hooks import harden
 from supervisor_stream.protocol.errors import SupervisorError, holds_secret, shown, shown_secret_file
 from supervisor_stream.protocol.topics import Names
 
@@ -195,7 +194,7 @@ class Connection:
             "max_partition_fetch_bytes": MAX_OUTPUT_BYTES,
         }
         consumer = AIOKafkaConsumer(**(options | defaults | overrides))
-        harden(consumer._client, self.peer, options)
+        hooks.harden(consumer, lambda: self._diagnose(options))
         return consumer
 
     def producer(self, **overrides: Any) -> AIOKafkaProducer:
@@ -207,8 +206,14 @@ class Connection:
             "max_request_size": MAX_OUTPUT_BYTES,
         }
         producer = AIOKafkaProducer(**(options | defaults | overrides))
-        harden(producer.client, self.peer, options)
+        hooks.harden(producer, lambda: self._diagnose(options))
         return producer
+
+    async def _diagnose(self, options: dict[str, Any]) -> None:
+        try:
+            await probe.fetch_metadata(self.peer, options, options["bootstrap_servers"], [])
+        except KafkaFailure as cause:
+            raise Diagnosed(cause) from None
 
     async def check(self) -> None:
         """Connect and sign in once, or raise the reason why not."""
@@ -226,20 +231,29 @@ class Connection:
             )
         return counts[names[0]]
 
-    def explain(self, error: BaseException) -> SupervisorError:
+    def explain(self, error: BaseException) -> KafkaFailure:
         """One clear message for a failure of aiokafka's. Only a `BrokerUnreachable` is worth retrying."""
         return explain(self.peer, error)
 
-    @asynccontextmanager
-    async def explaining(self) -> AsyncIterator[None]:
-        """Raise aiokafka's failures inside the block as `SupervisorError`s, asking the broker for a hidden cause."""
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        """Raise aiokafka's failures inside the block as `KafkaFailure`s."""
         try:
             yield
         except KafkaError as error:
-            explained = self.explain(error)
-            if isinstance(explained, BrokerUnreachable) and not isinstance(error, Diagnosed):
+            raise self.explain(error) from error
+
+    @asynccontextmanager
+    async def explaining(self) -> AsyncIterator[None]:
+        """Like `translating`, and if the broker seems unreachable, ask it for a hidden cause."""
+        try:
+            with self.translating():
+                yield
+        except KafkaFailure as failure:
+            if failure.needs_probe:
+                failure.needs_probe = False
                 await self.check()
-            raise explained from error
+            raise
 
     @property
     def peer(self) -> Peer:

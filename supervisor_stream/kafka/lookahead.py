@@ -9,11 +9,11 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 
-from aiokafka import ConsumerRecord, TopicPartition
-from aiokafka.errors import KafkaError
-
+from supervisor_stream.kafka import hooks
 from supervisor_stream.kafka.clock import steady_ms
 from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.errors import KafkaFailure
+from supervisor_stream.kafka.reader import Fetched, Place, Reader
 
 _ASK_EVERY_S = 0.2
 # Records are gathered for this long, so a busy topic costs only ten fetches a second.
@@ -24,42 +24,38 @@ _KEPT_ENDS = 8
 log = logging.getLogger(__name__)
 
 
-class Lookahead:
-    def __init__(self, connection: Connection, topic: str) -> None:
-        self.consumer = connection.consumer(
+class Lookahead(Reader):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(
+            connection,
             isolation_level="read_uncommitted",
             auto_offset_reset="earliest",
             fetch_min_bytes=_GATHER_BYTES,
             fetch_max_wait_ms=_GATHER_MS,
         )
-        self._connection, self._topic = connection, topic
-        self._positions: dict[int, int] = {}
-        self._ends: dict[int, deque[tuple[int, int]]] = {}
-        """By partition: when we asked for the log's end, and the answer."""
+        self._delivered_to: dict[Place, int] = {}
+        self._ends: dict[Place, deque[tuple[int, int]]] = {}
+        """When we asked for the log's end, and the answer."""
 
-    def follow(self, starts: Mapping[int, int]) -> None:
-        """Read these partitions from these offsets, and no others. `read` and `watch_ends` must not be running."""
-        self._positions = dict(starts)
-        self._ends = {partition: deque(maxlen=_KEPT_ENDS) for partition in starts}
+    def assign(self, starts: Mapping[Place, int]) -> None:
+        """`deliver_next` and `watch_ends` must not be running."""
+        self._delivered_to = dict(starts)
+        self._ends = {place: deque(maxlen=_KEPT_ENDS) for place in starts}
         self.consumer.unsubscribe()
         if starts:
-            self.consumer.assign([TopicPartition(self._topic, partition) for partition in starts])
-        for partition, offset in starts.items():
-            self.consumer.seek(TopicPartition(self._topic, partition), offset)
+            super().assign(starts)
 
-    def is_current(self, partition: int, within_ms: int) -> bool:
+    def is_current(self, place: Place, within_ms: int) -> bool:
         """Whether every record that was written over `within_ms` ago has been delivered."""
         since_ms = steady_ms() - within_ms
-        ends = self._ends.get(partition, ())
-        return any(asked_ms >= since_ms and end <= self._positions[partition] for asked_ms, end in ends)
+        ends = self._ends.get(place, ())
+        return any(asked_ms >= since_ms and end <= self._delivered_to[place] for asked_ms, end in ends)
 
-    async def read(self, deliver: Callable[[int, list[ConsumerRecord]], None]) -> None:
-        """Deliver what comes next, if anything comes soon."""
-        for found, records in (await self.consumer.getmany(timeout_ms=_GATHER_MS)).items():
-            deliver(found.partition, records)
+    async def deliver_next(self, deliver: Callable[[Fetched], None]) -> None:
+        deliver(await self.poll(_GATHER_MS))
         # A transaction's marker moves the position, though it is no record.
-        for found in self.consumer.assignment():
-            self._positions[found.partition] = await self.consumer.position(found)
+        for place in self.assigned:
+            self._delivered_to[place] = await self.position(place)
 
     async def watch_ends(self) -> None:
         """Until cancelled. Each broker is asked separately, so one that is down holds up no other's partitions."""
@@ -67,19 +63,20 @@ class Lookahead:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 by_leader = defaultdict(list)
-                for found in self.consumer.assignment():
-                    by_leader[self.consumer._client.cluster.leader_for_partition(found)].append(found)
-                for leader, partitions in by_leader.items():
+                for place in self.assigned:
+                    by_leader[hooks.leader_of(self.consumer, self._partition(place))].append(place)
+                for leader, places in by_leader.items():
                     if leader not in asking or asking[leader].done():
-                        asking[leader] = tasks.create_task(self._ask(partitions))
+                        asking[leader] = tasks.create_task(self._ask(places))
                 await asyncio.sleep(_ASK_EVERY_S)
 
-    async def _ask(self, partitions: list[TopicPartition]) -> None:
+    async def _ask(self, places: list[Place]) -> None:
         asked_ms = steady_ms()
         try:
-            ends = await self.consumer.end_offsets(partitions)
-        except (KafkaError, OSError) as error:
-            log.warning("%s The end of `%s` is not known.", self._connection.explain(error).message, self._topic)
+            ends = await self.ends(places)
+        except (KafkaFailure, OSError) as error:
+            topic = self.connection.names.topic(places[0].topic)
+            log.warning("%s The end of `%s` is not known.", self.connection.explain(error).message, topic)
             return
-        for found, end in ends.items():
-            self._ends[found.partition].append((asked_ms, end))
+        for place, end in ends.items():
+            self._ends[place].append((asked_ms, end))

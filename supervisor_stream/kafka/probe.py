@@ -12,13 +12,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.conn import create_conn
-from aiokafka.protocol.admin import ApiVersionRequest
-from aiokafka.protocol.metadata import MetadataRequest
 
 from supervisor_stream.kafka import errors as failures
-from supervisor_stream.kafka.errors import BrokerUnreachable, Peer
-from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.kafka.errors import BrokerUnreachable, KafkaFailure, Peer
+from supervisor_stream.kafka.hooks import ApiVersionRequest, MetadataRequest, create_conn
 
 # Per step. Long enough for a busy broker's TLS and SCRAM handshakes, short enough for a person to wait.
 _TIMEOUT_S = 8
@@ -62,12 +59,12 @@ async def fetch_metadata(peer: Peer, options: dict[str, Any], addresses: Sequenc
 async def ask_any(peer: Peer, options: dict[str, Any], addresses: Sequence[str], request: Any) -> Any:
     """The first answer from any of `addresses`. With none, a refusal says more than a silence, so it is raised."""
     attempts = [asyncio.create_task(_ask(peer, options, address, request)) for address in addresses]
-    problems: list[SupervisorError] = []
+    problems: list[KafkaFailure] = []
     try:
         for attempt in asyncio.as_completed(attempts):
             try:
                 return await attempt
-            except SupervisorError as problem:
+            except KafkaFailure as problem:
                 problems.append(problem)
     finally:
         for task in attempts:
@@ -99,7 +96,7 @@ async def _ask(peer: Peer, options: dict[str, Any], address: str, request: Any, 
         raise failures.unreachable(address, failures.cause_of(error)) from error
 
 
-async def _why_it_hung_up(peer: Peer, options: dict[str, Any], address: str) -> SupervisorError | None:
+async def _why_it_hung_up(peer: Peer, options: dict[str, Any], address: str) -> KafkaFailure | None:
     try:
         answer = await _greet(address, options.get("ssl_context"))
     except _FAILURES as error:
@@ -109,24 +106,24 @@ async def _why_it_hung_up(peer: Peer, options: dict[str, Any], address: str) -> 
     if _is_kafka(answer):
         if peer.sasl_mechanism:
             return None
-        return SupervisorError(
+        return KafkaFailure(
             f"Kafka at {address} wants clients to sign in, and {peer.principal} did not.",
             fix="set SUPERVISOR_KAFKA_USERNAME, SUPERVISOR_KAFKA_PASSWORD_FILE and SUPERVISOR_KAFKA_SASL_MECHANISM",
         )
     if answer.startswith(_TLS_ALERT):
-        return SupervisorError(
+        return KafkaFailure(
             f"Kafka at {address} expects TLS, which is off.",
             fix="set SUPERVISOR_KAFKA_TLS=true, or SUPERVISOR_KAFKA_CA_FILE if it has a private CA",
         )
     if answer:
-        return SupervisorError(f"What answers at {address} is not Kafka.", fix="check the host and the port")
+        return KafkaFailure(f"What answers at {address} is not Kafka.", fix="check the host and the port")
     try:
         plain = peer.tls and _is_kafka(await _greet(address, None))
     except _FAILURES:
         return None
     if not plain:
         return None
-    return SupervisorError(
+    return KafkaFailure(
         f"Kafka at {address} does not use TLS on this port.",
         fix="use the port of its TLS listener, or unset SUPERVISOR_KAFKA_TLS and the CA and certificate files",
     )

@@ -11,13 +11,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import faust
-from aiokafka import AIOKafkaConsumer, TopicPartition
 from faust.app.base import BootStrategy
 from faust.tables.manager import TableManager
 from faust.transport.drivers import aiokafka as driver
 from mode import Service
 
 from supervisor_stream.kafka.connection import MAX_INPUT_MESSAGE_BYTES, Connection
+from supervisor_stream.kafka.feed import Feed
+from supervisor_stream.kafka.reader import Place
 from supervisor_stream.protocol import topics
 
 _CRASH_POLL_S = 0.5
@@ -37,9 +38,9 @@ class _InlineThread(driver.AIOKafkaConsumerThread):
         result = fun(*args, **kwargs)
         return await result if isinstance(result, Awaitable) else result
 
-    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+    def _create_worker_consumer(self, transport: Any) -> Any:
         assert isinstance(self.app, _App)
-        return self.app.kafka_consumer
+        return self.app.feed.consumer
 
 
 class _Consumer(driver.Consumer):
@@ -81,7 +82,7 @@ class _Boot(BootStrategy):
 class _App(faust.App):
     BootStrategy = _Boot
     logger = _log
-    kafka_consumer: AIOKafkaConsumer
+    feed: Feed
 
     def _new_transport(self) -> _Transport:
         return _Transport(self.conf.broker_consumer, self)
@@ -114,10 +115,10 @@ class Group:
         self._inputs = app.topic(*map(names.topic, topics.INPUTS))
         app.topics.add(self._inputs)
         session_timeout_ms = int(session_timeout_s * 1000)
-        self.consumer = app.kafka_consumer = connection.consumer(
-            group_id=names.processor_group,
+        self.feed = app.feed = Feed(
+            connection,
+            names.processor_group,
             partition_assignment_strategy=[app.assignor],
-            auto_offset_reset="none",
             session_timeout_ms=session_timeout_ms,
             rebalance_timeout_ms=2 * session_timeout_ms,
             request_timeout_ms=max(30_000, 3 * session_timeout_ms),
@@ -125,19 +126,16 @@ class Group:
             heartbeat_interval_ms=min(500, session_timeout_ms // 4),
             max_partition_fetch_bytes=MAX_INPUT_MESSAGE_BYTES,
             fetch_max_bytes=8 * MAX_INPUT_MESSAGE_BYTES,
-            fetch_max_wait_ms=15,
             consumer_timeout_ms=1_000,
             metadata_max_age_ms=10_000,
         )
 
-    async def join(
-        self, on_revoked: Callable[[], Awaitable[None]], on_assigned: Callable[[set[TopicPartition]], None]
-    ) -> None:
+    async def join(self, on_revoked: Callable[[], Awaitable[None]], on_assigned: Callable[[set[Place]], None]) -> None:
         async def revoked(*_: Any, **__: Any) -> None:
             await on_revoked()
 
         async def assigned(app: Any, /, *places: Any, **_: Any) -> None:
-            on_assigned({TopicPartition(*place) for place in places[0]})
+            on_assigned(set(map(self.feed.place_of, places[0])))
 
         self._app.on_partitions_revoked.connect(revoked)
         self._app.on_partitions_assigned.connect(assigned)

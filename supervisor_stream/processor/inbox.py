@@ -5,20 +5,19 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Mapping
 from itertools import accumulate, islice
-from typing import Any
 
 from supervisor_stream.core.context import Input
-from supervisor_stream.processor.feed import Feed
+from supervisor_stream.kafka.feed import Feed
+from supervisor_stream.kafka.reader import LOG_APPEND_TIME, KafkaRecord, Place
 from supervisor_stream.processor.metadata import Metadata
 from supervisor_stream.protocol import topics
 
 # Fetching stops at either limit, so an inbox holds at most this and one more fetch.
 FULL_RECORDS = 4_000
 FULL_BYTES = 2 * 1024 * 1024
-_LOG_APPEND_TIME = 1
 
 
-def _size(record: Any) -> int:
+def _size(record: KafkaRecord) -> int:
     size = len(record.value or b"") + len(record.key or b"")
     for name, value in record.headers:
         size += len(name) + len(value or b"")
@@ -30,7 +29,7 @@ class Inbox:
 
     def __init__(self, feed: Feed, topic: str, partition: int) -> None:
         self.topic = topic
-        self.place = feed.place(topic, partition)
+        self.place = Place(topic, partition)
         self.records: deque[Input] = deque()
         self._feed = feed
         self._progress = feed.progress(self.place)
@@ -41,18 +40,18 @@ class Inbox:
     @property
     def offset(self) -> int:
         """Everything before this has been judged."""
-        return int(self.records[0].offset if self.records else self._progress.position)
+        return self.records[0].offset if self.records else self._progress.position
 
     @property
     def end(self) -> int:
         """As of the last fetch."""
-        return int(self._progress.highwater or 0)
+        return self._progress.highwater or 0
 
-    def add(self, records: list[Any]) -> None:
+    def add(self, records: list[KafkaRecord]) -> None:
         sizes = [_size(record) for record in records]
         self.records += [
             Input(
-                self.topic, r.value, r.headers, r.offset, r.timestamp if r.timestamp_type == _LOG_APPEND_TIME else None
+                self.topic, r.value, r.headers, r.offset, r.timestamp if r.timestamp_type == LOG_APPEND_TIME else None
             )
             for r in records
         ]

@@ -8,12 +8,15 @@ import asyncio
 import logging
 import time
 
-from aiokafka import errors
-
 from supervisor_stream.core.engine import Engine
-from supervisor_stream.kafka.errors import BrokerUnreachable, NotAuthorized
+from supervisor_stream.kafka.errors import (
+    KafkaFailure,
+    without_stray_cancellation,
+)
+from supervisor_stream.kafka.feed import Route
+from supervisor_stream.kafka.reader import KafkaRecord, Place
 from supervisor_stream.processor.checkpoint import Checkpoint
-from supervisor_stream.processor.feed import NotOwner, Route
+from supervisor_stream.processor.metadata import group_offsets
 from supervisor_stream.processor.restore import (
     History,
     Loss,
@@ -26,8 +29,7 @@ from supervisor_stream.processor.session import Pending, Session
 from supervisor_stream.processor.shared import Shared
 from supervisor_stream.processor.writer import DEADLINE_S, ChangelogMoved, Writer, follows
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.service.background import cancel, off_loop, wait_for_event, without_stray_cancellation
+from supervisor_stream.service.background import cancel, off_loop, wait_for_event
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,6 @@ _FIRST_RETRY_S = 0.2
 _LAST_RETRY_S = 3.0
 # A restore that gets no record for this long starts again: its barrier may be gone with its topic.
 _RESTORE_SILENCE_S = 30.0
-_PASSING = (errors.KafkaError, OSError, BrokerUnreachable, NotOwner, ChangelogMoved)
 
 
 class Partition:
@@ -79,18 +80,15 @@ class Partition:
         while not self._closing:
             try:
                 await without_stray_cancellation(self._serve())
-            except _PASSING as error:
-                explained = self._shared.connection.explain(error)
-                if isinstance(explained, NotAuthorized):
-                    raise explained from error
-                await self._back_off(error, explained)
+            except (KafkaFailure, OSError, ChangelogMoved) as error:
+                failure = self._shared.connection.explain(error)
+                if not failure.may_pass:
+                    raise
+                await self._back_off(failure)
 
-    async def _back_off(self, error: Exception, explained: SupervisorError) -> None:
-        fenced = isinstance(error, errors.ProducerFenced)
-        cause = "another producer has fenced this one" if fenced else str(error) or explained.message
-        details = {"partition": self.number, "error": type(error).__name__, "cause": cause}
-        rebalancing = isinstance(error, NotOwner | errors.GroupCoordinatorNotAvailableError)
-        log.log(logging.INFO if rebalancing else logging.WARNING, "The partition is closed for now", extra=details)
+    async def _back_off(self, failure: KafkaFailure) -> None:
+        details = {"partition": self.number, "error": failure.code, "cause": failure.detail}
+        log.log(logging.INFO if failure.routine else logging.WARNING, "The partition is closed for now", extra=details)
         self._failures += 1
         if not self._closing:
             await asyncio.sleep(min(_LAST_RETRY_S, _FIRST_RETRY_S * 2 ** min(self._failures - 1, 10)))
@@ -146,7 +144,7 @@ class Partition:
             facts = await self._shared.metadata.facts()
             check_partition_counts(self._shared.connection.names, facts, self._shared.partitions)
             ends = await self._shared.metadata.ends([topics.AUDIT], self.number)
-            return History(ends[topics.AUDIT], await self._shared.feed.group_offsets(self.number))
+            return History(ends[topics.AUDIT], await group_offsets(self._shared.feed, self.number))
 
     async def fence(self, writer: Writer) -> int:
         """Returns the barrier's offset."""
@@ -159,7 +157,7 @@ class Partition:
         feed, restored, arrived = self._shared.feed, Restored(), asyncio.Event()
         failures: list[Exception] = []
 
-        def deliver(records: list[object]) -> None:
+        def deliver(records: list[KafkaRecord]) -> None:
             if restored.offset < barrier:
                 restored.apply(records, barrier)
                 self.steps += not self._failures
@@ -169,7 +167,7 @@ class Partition:
             failures.append(error)
             arrived.set()
 
-        place = feed.place(topics.CHANGELOG, self.number)
+        place = Place(topics.CHANGELOG, self.number)
         starts = await self._shared.metadata.starts([topics.CHANGELOG], self.number)
         feed.follow(place, starts[topics.CHANGELOG], Route(deliver, fail))
         try:

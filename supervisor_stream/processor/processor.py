@@ -8,15 +8,17 @@ from collections.abc import Awaitable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from aiokafka import TopicPartition
-from aiokafka.errors import KafkaError
-
 from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.kafka.connection import Connection
-from supervisor_stream.kafka.errors import BrokerUnreachable
+from supervisor_stream.kafka.errors import (
+    BrokerUnreachable,
+    KafkaFailure,
+    TopicRecreated,
+    without_stray_cancellation,
+)
+from supervisor_stream.kafka.reader import Place
 from supervisor_stream.processor.faust_app import Group
-from supervisor_stream.processor.feed import Feed, NotOwner
-from supervisor_stream.processor.metadata import Metadata
+from supervisor_stream.processor.metadata import Metadata, commit_group_offsets
 from supervisor_stream.processor.partition import Partition
 from supervisor_stream.processor.reload import Keys, Policies
 from supervisor_stream.processor.restore import check_partition_counts
@@ -25,7 +27,7 @@ from supervisor_stream.processor.telemetry import PartitionStatus, Telemetry
 from supervisor_stream.processor.vitals import Vitals
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.service.background import cancel, wait_for_event, without_stray_cancellation
+from supervisor_stream.service.background import cancel, wait_for_event
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +60,7 @@ class Processor:
         self._shared: Shared
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._reported_offsets: dict[TopicPartition, tuple[int, str]] = {}
+        self._reported_offsets: dict[Place, tuple[int, str]] = {}
         self._joined = False
         self._newly_assigned = asyncio.Event()
 
@@ -70,9 +72,8 @@ class Processor:
         """Until `stop`, or until something happens that trying again cannot cure."""
         self._spawn(self._start())
         try:
-            await self._ended
-        except KafkaError as error:
-            raise self._settings.connection.explain(error) from error
+            with self._settings.connection.translating():
+                await self._ended
         finally:
             self.vitals.stopping = True
             if self._joined:
@@ -90,7 +91,7 @@ class Processor:
         count = await self._check_cluster(metadata)
         self._policies.report_error()
         group = Group(connection, count, self._settings.session_timeout_s)
-        feed = Feed(group.consumer, connection.names)
+        feed = group.feed
         self._shared = Shared(
             connection, count, feed, metadata, self._policies, self._keys, self.telemetry, self._clock
         )
@@ -135,11 +136,11 @@ class Processor:
         await asyncio.gather(*(partition.stop(_LAST_COMMIT_S) for partition in self.partitions.values()))
         await self._report_offsets()
 
-    def _on_assigned(self, places: set[TopicPartition]) -> None:
+    def _on_assigned(self, places: set[Place]) -> None:
         feed = self._shared.feed
         feed.park(places)
         numbers = {place.partition for place in places}
-        if places != {feed.place(topic, n) for topic in (*topics.INPUTS, topics.CHANGELOG) for n in numbers}:
+        if places != {Place(topic, n) for topic in (*topics.INPUTS, topics.CHANGELOG) for n in numbers}:
             raise SupervisorError(
                 "The group split one partition's topics between processors: "
                 "a topic is missing, or the topics no longer have the same number of partitions.",
@@ -184,10 +185,10 @@ class Processor:
         for number, partition in self.partitions.items():
             if checkpoint := partition.session.checkpoint if partition.session else partition.checkpoint:
                 for topic, offset in checkpoint.offsets.items():
-                    place, entry = feed.place(topic, number), (offset, checkpoint.lineage)
+                    place, entry = Place(topic, number), (offset, checkpoint.lineage)
                     if self._reported_offsets.get(place) != entry:
                         moved[place] = entry
-        if moved and await _succeeds(feed.commit_group_offsets(moved), _FAREWELL_S):
+        if moved and await _succeeds(commit_group_offsets(feed, moved), _FAREWELL_S):
             self._reported_offsets.update(moved)
 
     async def _watch_topics(self) -> None:
@@ -199,7 +200,7 @@ class Processor:
                 check_partition_counts(shared.connection.names, facts, shared.partitions)
                 for partition in self.partitions.values():
                     if partition.session and known not in (None, facts):
-                        partition.session.fail(KafkaError("a topic was created again"))
+                        partition.session.fail(TopicRecreated("a topic was created again"))
                 known = facts
             await asyncio.sleep(TOPIC_CHECK_S)
 
@@ -219,7 +220,7 @@ class Processor:
 
 async def _succeeds(request: Awaitable[object], timeout_s: float) -> bool:
     """For a request that the processor can do without. No way in which Kafka fails it may end the process."""
-    with contextlib.suppress(NotOwner, KafkaError, OSError):
+    with contextlib.suppress(KafkaFailure, OSError):
         async with asyncio.timeout(timeout_s):
             await without_stray_cancellation(request)
         return True

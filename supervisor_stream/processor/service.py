@@ -5,8 +5,6 @@ import gc
 import logging
 import sys
 
-from aiokafka.errors import GroupCoordinatorNotAvailableError
-
 from supervisor_stream.processor.processor import Processor, Settings
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.service import health
@@ -24,7 +22,6 @@ _YOUNG_OBJECTS = 50_000
 def serve(settings: Settings, web_host: str, web_port: int | None) -> None:
     """Returns after SIGTERM or SIGINT. The process is expected to end then."""
     log_as_json()
-    logging.getLogger("aiokafka.consumer.group_coordinator").addFilter(_is_news)
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     gc.set_threshold(_YOUNG_OBJECTS)
     loop = _new_loop()
@@ -39,11 +36,6 @@ def serve(settings: Settings, web_host: str, web_port: int | None) -> None:
         raise SystemExit(3) from None
     finally:
         logging.disable()  # those tasks would be reported as they are collected
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """A new cluster has no coordinator until someone asks for one, and aiokafka logs that as an error."""
-    return not any(isinstance(argument, GroupCoordinatorNotAvailableError) for argument in record.args or ())
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

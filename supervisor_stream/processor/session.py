@@ -16,8 +16,8 @@ from msgspec.structs import replace
 
 from supervisor_stream.core.context import Batch
 from supervisor_stream.core.engine import Engine
+from supervisor_stream.kafka.feed import Route
 from supervisor_stream.processor.checkpoint import Checkpoint
-from supervisor_stream.processor.feed import Route
 from supervisor_stream.processor.inbox import Inbox, LogEnds
 from supervisor_stream.processor.shared import Shared
 from supervisor_stream.processor.slices import Slicer

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.kafka.connection import Connection
-from supervisor_stream.processor.feed import Feed
+from supervisor_stream.kafka.feed import Feed
 from supervisor_stream.processor.metadata import Metadata
 from supervisor_stream.processor.reload import Keys, Policies
 from supervisor_stream.processor.slices import Turns

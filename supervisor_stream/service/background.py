@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -31,17 +31,6 @@ async def wait_for_event(event: asyncio.Event, timeout_s: float | None) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout_s):
             await event.wait()
-
-
-async def without_stray_cancellation(work: Awaitable[T]) -> T:
-    """aiokafka may let the cancellation of one of its own tasks escape, which would end ours in silence."""
-    try:
-        return await work
-    except asyncio.CancelledError as error:
-        task = asyncio.current_task()
-        if task is None or task.cancelling():
-            raise
-        raise ConnectionAbortedError("a request to Kafka was cancelled") from error
 
 
 async def let_others_run() -> None:

@@ -19,10 +19,10 @@ from pathlib import PurePath
 from typing import Any, Literal
 
 import orjson
-from aiokafka.errors import KafkaError
 from opentelemetry import trace
 
 from supervisor_stream.kafka import silence_client_logs
+from supervisor_stream.kafka.errors import ClientError
 from supervisor_stream.protocol import headers
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import shorten, visible
@@ -39,7 +39,7 @@ _STDERR = 2
 _OURS = "supervisor_stream"
 _NOISY = ("faust", "mode", "aiokafka", "kafka")
 _STANDARD_FIELDS = frozenset(vars(logging.makeLogRecord({}))) | {"message", "asctime", "traceparent"}
-_QUOTABLE_ERRORS = (SupervisorError, KafkaError, OSError, ImportError)
+_QUOTABLE_ERRORS = (SupervisorError, ClientError, OSError, ImportError)
 _BYTES_LITERAL = re.compile(r"""\bb(?:'(?:[^'\\]|\\.)*(?:'|$)|"(?:[^"\\]|\\.)*(?:"|$))""")
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
 

@@ -249,7 +249,7 @@ def test_a_commit_whose_answer_is_lost_is_not_repeated_and_worn_producers_are_re
 # As if the broker that leads `commands` were slower than the others.
 SLOW_COMMANDS = """
 import asyncio
-from supervisor_stream.processor.feed import Feed
+from supervisor_stream.kafka.feed import Feed
 follow = Feed.follow
 
 def late(self, place, offset, route):

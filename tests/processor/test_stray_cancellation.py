@@ -4,7 +4,7 @@ from tests.processor.story import policy
 
 CANCEL = """
 import asyncio
-from supervisor_stream.processor.feed import Feed
+from supervisor_stream.kafka.feed import Feed
 
 async def cancelled(*_):
     print("cancelled by aiokafka", flush=True)
@@ -15,7 +15,7 @@ Feed.{} = cancelled
 
 
 def test_an_offset_commit_that_is_cancelled_ends_neither_the_work_nor_a_clean_stop(make_connection, start_processor):
-    processor = start_processor(make_connection(partitions=1), policy(), prelude=CANCEL.format("commit_group_offsets"))
+    processor = start_processor(make_connection(partitions=1), policy(), prelude=CANCEL.format("commit"))
     processor.wait_log("cancelled by aiokafka", count=2)
     assert processor.stop() == 0
     assert processor.events("The processor has stopped")

@@ -207,7 +207,7 @@ async def test_a_member_that_has_lost_its_generation_commits_nothing(office):
     async with office.executor() as executor:
         link = executor._link
         assert await link.commit({0: Commit(0, "")})
-        link.consumer._coordinator.reset_generation()
+        link.reader.consumer._coordinator.reset_generation()
         assert not await link.commit({0: Commit(0, "")})
 
 

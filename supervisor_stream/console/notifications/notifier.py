@@ -9,18 +9,18 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import httpx
 import msgspec
-from aiokafka import ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import CommitFailedError, GroupAuthorizationFailedError, IllegalStateError, KafkaError
 
-from supervisor_stream.console.clients import running
 from supervisor_stream.console.mirror import Mirror
 from supervisor_stream.console.notifications.endpoints import Endpoint
 from supervisor_stream.console.notifications.outbox import Outbox, waiting_in
 from supervisor_stream.console.service import Console, Task
+from supervisor_stream.kafka.errors import GroupNotAuthorized, KafkaFailure, NotOwner
+from supervisor_stream.kafka.groups import GroupReader
+from supervisor_stream.kafka.reader import Place
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 
@@ -59,12 +59,11 @@ def notifying(endpoints: Sequence[Endpoint]) -> list[Task]:
     return [task] if endpoints else []
 
 
-class _Notifier(ConsumerRebalanceListener):  # type: ignore[misc]
+class _Notifier:
     def __init__(self, console: Console, outboxes: list[Outbox]) -> None:
         self._console, self._outboxes = console, outboxes
         self._connection = console.settings.connection
-        self._topic = self._connection.names.topic(topics.CHANGELOG)
-        self._consumer: Any = None
+        self._group: GroupReader
         self._committed: dict[int, Cursors] = {}
         """For each partition that is this replica's."""
         self._open: set[int] = set()
@@ -77,32 +76,32 @@ class _Notifier(ConsumerRebalanceListener):  # type: ignore[misc]
         while True:
             try:
                 await self._share(group)
-            except GroupAuthorizationFailedError:
+            except GroupNotAuthorized:
                 log.warning(
                     "Kafka does not let the console use the group %s, so every replica sends every notification, "
                     "and again after a restart. Allow it Read on that group, then restart it.",
                     group,
                 )
                 await self._send_everything()
-            except (KafkaError, SupervisorError, TimeoutError) as error:
-                if problem != (problem := str(error) or "Kafka does not answer."):
+            except (SupervisorError, TimeoutError) as error:
+                if problem != (problem := getattr(error, "message", "Kafka does not answer.")):
                     log.warning("Notifications wait for Kafka: %s", problem)
             await asyncio.sleep(_RETRY_S)
 
     async def _share(self, group: str) -> NoReturn:
-        self._consumer = self._connection.consumer(group_id=group, **_MEMBERSHIP)
-        self._consumer.subscribe([self._topic], listener=self)
-        async with running(self._consumer):
+        self._group = GroupReader(self._connection, group, **_MEMBERSHIP)
+        self._group.subscribe(topics.CHANGELOG, self._on_assigned, self._on_revoked)
+        async with self._group:
             try:
                 while True:
                     async with asyncio.timeout(_KAFKA_TIMEOUT_S):
-                        await self._consumer.getmany()  # keeps the membership alive, and raises its errors
+                        await self._group.poll(0)  # keeps the membership alive, and raises its errors
                         await self._take_over()
                         self._look()
                         await self._commit()
                     await asyncio.sleep(_TICK_S)
             finally:
-                await self.on_partitions_revoked([])
+                await self._on_revoked()
 
     async def _send_everything(self) -> NoReturn:
         self._committed = {partition: {} for partition in range(self._console.mirror.partitions)}
@@ -110,12 +109,11 @@ class _Notifier(ConsumerRebalanceListener):  # type: ignore[misc]
             self._look()
             await asyncio.sleep(_TICK_S)
 
-    async def on_partitions_assigned(self, assigned: Any) -> None:
-        self._consumer.pause(*assigned)
+    def _on_assigned(self, _: list[Place]) -> None:
         self._assignments += 1
 
-    async def on_partitions_revoked(self, revoked: Any) -> None:
-        with suppress(KafkaError, TimeoutError):
+    async def _on_revoked(self) -> None:
+        with suppress(KafkaFailure, TimeoutError):
             async with asyncio.timeout(_LAST_COMMIT_S):
                 await self._commit()
         self._committed, self._open = {}, set()
@@ -124,18 +122,17 @@ class _Notifier(ConsumerRebalanceListener):  # type: ignore[misc]
             outbox.pause()
 
     async def _take_over(self) -> None:
-        new = [partition for partition in self._consumer.assignment() if partition.partition not in self._committed]
+        new = [place for place in self._group.assigned if place.partition not in self._committed]
         if not new:
             return
         assignment = self._assignments
-        # `committed` gives the offset without its metadata.
-        stored = await self._consumer._coordinator.fetch_committed_offsets(new)
-        ends = await self._consumer.end_offsets(new)
+        stored = await self._group.committed(new)
+        ends = await self._group.ends(new)
         if assignment == self._assignments:
-            for partition in new:
-                cursors = _read(stored[partition].metadata) if partition in stored else {}
+            for place in new:
+                cursors = _read(stored[place][1]) if place in stored else {}
                 # A cursor past the end is from a log that is gone.
-                self._committed[partition.partition] = {n: at for n, at in cursors.items() if at <= ends[partition]}
+                self._committed[place.partition] = {n: at for n, at in cursors.items() if at <= ends[place]}
 
     def _look(self) -> None:
         mirror = self._console.mirror
@@ -159,14 +156,14 @@ class _Notifier(ConsumerRebalanceListener):  # type: ignore[misc]
         cursors = {partition: {name: at[partition] for name, at in reached.items()} for partition in self._open}
         moved = {partition: now for partition, now in cursors.items() if now != self._committed[partition]}
         offsets = {
-            TopicPartition(self._topic, p): (min(now.values()), msgspec.json.encode(_Stored(_FORMAT, now)).decode())
+            Place(topics.CHANGELOG, p): (min(now.values()), msgspec.json.encode(_Stored(_FORMAT, now)).decode())
             for p, now in moved.items()
         }
         assignment = self._assignments
         if offsets:
             # During a rebalance. The next owner starts from the commit before.
-            with suppress(CommitFailedError, IllegalStateError):
-                await self._consumer.commit(offsets)
+            with suppress(NotOwner):
+                await self._group.commit(offsets)
                 if assignment == self._assignments:
                     self._committed |= moved
 
@@ -174,7 +171,7 @@ class _Notifier(ConsumerRebalanceListener):  # type: ignore[misc]
 def _read(metadata: str) -> Cursors:
     """With no cursors, everything that waits is sent again, which is the safe way to be wrong."""
     try:
-        stored = msgspec.json.decode(metadata or "", type=_Stored)
+        stored = msgspec.json.decode(metadata, type=_Stored)
     except msgspec.DecodeError:
         return {}
     return stored.cursors if stored.v == _FORMAT else {}

@@ -14,7 +14,7 @@ from supervisor_stream.protocol.records import Action, BudgetEffect
 from supervisor_stream.protocol.topics import home_partition
 from supervisor_stream.tools.audit.log import Extent, Log, decode
 from supervisor_stream.tools.audit.timeline import Edit, Event, Objection, Timeline, has_edit, timelines
-from supervisor_stream.tools.audit.topic import Topic
+from supervisor_stream.tools.audit.topic import AuditTopic
 from supervisor_stream.tools.audit.wording import counted, selection_text, value_text, when
 
 MAX_RECORDS = 20_000
@@ -37,7 +37,7 @@ class UnknownProposal(SupervisorError):
 
 async def explain(connection: Connection, id: str, tenant: str | None = None) -> list[Timeline]:
     """The timelines under this id on the audit topic, oldest first. Raises `UnknownProposal`."""
-    return await find(Topic(connection), id, tenant)
+    return await find(AuditTopic(connection), id, tenant)
 
 
 async def find(log: Log, id: str, tenant: str | None = None) -> list[Timeline]:

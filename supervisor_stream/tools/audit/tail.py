@@ -1,14 +1,13 @@
 """Following the audit topic."""
 
-import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import get_args
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-
 from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.reader import KafkaRecord, Place, Reader, places_of, reading
+from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord, Kind, Timer, input_of
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import BaseCommand
@@ -20,7 +19,6 @@ from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.tools.audit.log import decode
 from supervisor_stream.tools.audit.redaction import is_for_many, redacted
-from supervisor_stream.tools.audit.topic import PATIENCE_S, Watchdog, audit_partitions, consuming
 from supervisor_stream.tools.audit.wording import when
 
 Found = tuple[AuditRecord, bytes]
@@ -110,70 +108,52 @@ async def watch(
 ) -> AsyncIterator[list[Found]]:
     """What is already there comes in order of time. With no `since`, following starts now."""
 
-    def pick(records: list[ConsumerRecord]) -> list[Found]:
-        decoded = ((decode(record.value or b""), record.value) for record in records)
+    def pick(records: list[KafkaRecord]) -> list[Found]:
+        decoded = ((decode(value), value) for record in records if (value := record.value))
         recent = ((record, value) for record, value in decoded if record and (since is None or record.at >= since))
         return [wanted.narrowed(record, value) for record, value in recent if wanted.admits(record)]
 
-    partitions = await audit_partitions(connection)
-    async with consuming(connection, fetch_max_wait_ms=100) as consumer:
-        consumer.assign(partitions)
-        ends = await consumer.end_offsets(partitions)
+    places = await places_of(connection, topics.AUDIT)
+    async with reading(connection, fetch_wait_ms=100) as reader:
+        ends = await reader.ends(places)
         if since is not None or not follow:
-            for partition, offset in (await _starts(consumer, ends, since)).items():
-                consumer.seek(partition, offset)
-            async for found in _catch_up(connection, consumer, ends, pick):
+            reader.assign(await _starts(reader, ends, since))
+            async for found in _catch_up(reader, ends, pick):
                 yield found
         if not follow:
             return
-        for partition, offset in ends.items():
-            consumer.seek(partition, offset)
-        consumer.resume(*partitions)
+        reader.assign(ends)
         on_following()
-        heard = time.monotonic()
-        while True:
-            fetched = await consumer.getmany(timeout_ms=1_000)
-            if fetched or time.monotonic() - heard > PATIENCE_S:
-                if not fetched:
-                    await connection.check()  # silence must mean that nothing happens, not that the broker is gone
-                heard = time.monotonic()
-            yield _by_time(item for records in fetched.values() for item in pick(records))
+        async for records in reader.stream():
+            yield _by_time(pick(records))
 
 
-async def _starts(
-    consumer: AIOKafkaConsumer, ends: dict[TopicPartition, int], since: datetime | None
-) -> dict[TopicPartition, int]:
+async def _starts(reader: Reader, ends: dict[Place, int], since: datetime | None) -> dict[Place, int]:
     if since is None:
-        return dict(await consumer.beginning_offsets(list(ends)))
+        return await reader.starts(ends)
     # Kafka indexes the time of writing, which a clock that was set back makes earlier than `at`.
-    found = await consumer.offsets_for_times(dict.fromkeys(ends, max(0, to_ms(since) - MAX_CLOCK_SKEW_MS)))
-    return {partition: first.offset if (first := found[partition]) else end for partition, end in ends.items()}
+    return ends | await reader.offsets_at(ends, max(0, to_ms(since) - MAX_CLOCK_SKEW_MS))
 
 
 async def _catch_up(
-    connection: Connection,
-    consumer: AIOKafkaConsumer,
-    ends: dict[TopicPartition, int],
-    pick: Callable[[list[ConsumerRecord]], list[Found]],
+    reader: Reader, ends: dict[Place, int], pick: Callable[[list[KafkaRecord]], list[Found]]
 ) -> AsyncIterator[list[Found]]:
     """Merge the partitions. One is fetched only when nothing of it waits, so memory stays bounded."""
-    waiting: dict[TopicPartition, list[Found]] = {partition: [] for partition in ends}
-    watchdog = Watchdog(connection)
+    waiting: dict[Place, list[Found]] = {place: [] for place in ends}
     while True:
-        positions = {partition: await consumer.position(partition) for partition in ends}
-        unfinished = [partition for partition, end in ends.items() if positions[partition] < end]
-        if empty := [partition for partition in unfinished if not waiting[partition]]:
-            await watchdog.expect_more_than(sum(positions.values()))
-            consumer.pause(*(partition for partition in ends if partition not in empty))
-            consumer.resume(*empty)
-            for partition, records in (await consumer.getmany(*empty, timeout_ms=50)).items():
-                waiting[partition] += pick([record for record in records if record.offset < ends[partition]])
+        unfinished = [place for place, end in ends.items() if await reader.position(place) < end]
+        if empty := {place: ends[place] for place in unfinished if not waiting[place]}:
+            reader.pause(*(ends.keys() - empty.keys()))
+            reader.resume(*empty)
+            for place, records in (await reader.poll_up_to(empty, wait_ms=50)).items():
+                waiting[place] += pick(records)
             continue
-        horizon = min((waiting[partition][-1][0].at for partition in unfinished), default=None)
-        yield _by_time(item for found in waiting.values() for item in found if not horizon or item[0].at <= horizon)
-        if horizon is None:
+        # Nothing earlier than this can still come.
+        until = min((waiting[place][-1][0].at for place in unfinished), default=None)
+        yield _by_time(item for found in waiting.values() for item in found if not until or item[0].at <= until)
+        if until is None:
             return
-        waiting = {partition: [item for item in found if item[0].at > horizon] for partition, found in waiting.items()}
+        waiting = {place: [item for item in found if item[0].at > until] for place, found in waiting.items()}
 
 
 def _by_time(found: Iterable[Found]) -> list[Found]:

@@ -10,7 +10,7 @@ from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.keys import Keyring
 from supervisor_stream.protocol.signatures import Notary
-from supervisor_stream.tools.audit.topic import Topic
+from supervisor_stream.tools.audit.topic import AuditTopic
 from supervisor_stream.tools.backup.evidence import present
 from supervisor_stream.tools.backup.rewrite import Rewrite
 from supervisor_stream.tools.backup.survey import Holdings, Survey
@@ -47,7 +47,7 @@ class Restore:
         self._audit_expired = False
 
     async def read_audit(self) -> None:
-        audit, partition = Topic(self._survey.connection), self.found.partition
+        audit, partition = AuditTopic(self._survey.connection), self.found.partition
         self._audit_expired = partition in (await audit.extent()).expired
         await present(audit, partition, self._keyring.public_keys() if self._keyring else None, self.catch_up)
 

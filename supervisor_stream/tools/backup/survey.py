@@ -5,11 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition, errors
-from aiokafka.protocol.admin import DescribeGroupsRequest
-
 from supervisor_stream.core.entries import PARTITION_KEY
 from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.groups import GroupReader
+from supervisor_stream.kafka.reader import KafkaRecord, Place, Reader, reading
 from supervisor_stream.processor.checkpoint import BARRIER_KEY
 from supervisor_stream.processor.metadata import Metadata, TopicFacts, describe_topics, group_offsets
 from supervisor_stream.processor.restore import (
@@ -22,9 +21,6 @@ from supervisor_stream.processor.restore import (
 )
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.tools.audit.topic import consuming, fetch
-
-_MEMBERS = 4  # after the group's name, state, protocol type and protocol
 
 
 @dataclass(slots=True)
@@ -48,24 +44,20 @@ class Survey:
     def __init__(
         self,
         connection: Connection,
-        consumer: AIOKafkaConsumer,
-        onlooker: AIOKafkaConsumer,
+        reader: Reader,
+        group: GroupReader,
         metadata: Metadata,
         facts: dict[str, TopicFacts],
     ) -> None:
         self.connection, self.facts = connection, facts
         self.partitions = facts[topics.CHANGELOG].partitions
-        self._consumer, self._onlooker, self._metadata = consumer, onlooker, metadata
+        self._reader, self._group, self._metadata = reader, group, metadata
         self._read_up_to: dict[int, int] = {}
 
     async def processors(self) -> int:
         # This waits until the group's coordinator answers, which on a new cluster takes a moment.
-        await group_offsets(self._onlooker, self.connection.names, 0)
-        coordinator = self._onlooker._coordinator
-        code, *details = (await coordinator._send_req(DescribeGroupsRequest([coordinator.group_id]))).groups[0]
-        if code:
-            raise errors.for_code(code)(coordinator.group_id)
-        return len(details[_MEMBERS])
+        await group_offsets(self._group, 0)
+        return await self._group.count_members()
 
     async def require_no_processors(self) -> None:
         if count := await self.processors():
@@ -78,7 +70,7 @@ class Survey:
         """For after the fence. A processor that keeps restarting, or was paused, may have come by since `read`."""
         place, offsets = await self._committed(topics.CHANGELOG, partition)
         since = range(max(offsets.start, self._read_up_to[partition]), offsets.stop)
-        async for records, _ in fetch(self.connection, self._consumer, place, since):
+        async for records, _ in self._reader.read(place, since):
             if any(record.key != BARRIER_KEY for record in records):
                 raise SupervisorError(
                     f"A processor changed partition {partition} while it was being read. Nothing was written.",
@@ -87,13 +79,13 @@ class Survey:
 
     async def read(self, partition: int) -> Holdings:
         """With no search for losses, so that even a state which cannot be understood can be replaced."""
-        names, metadata = self.connection.names, self._metadata
+        metadata = self._metadata
         # First, so that with processors running it cannot be ahead of the state.
         audit_end = (await metadata.ends([topics.AUDIT], partition))[topics.AUDIT]
-        history = History(audit_end, await group_offsets(self._onlooker, names, partition))
+        history = History(audit_end, await group_offsets(self._group, partition))
         state = Restored()
         place, offsets = await self._committed(topics.CHANGELOG, partition)
-        async for records, _ in fetch(self.connection, self._consumer, place, offsets):
+        async for records, _ in self._reader.read(place, offsets):
             state.apply(records, offsets.stop)
         starts, ends = await metadata.starts(topics.INPUTS, partition), await metadata.ends(topics.INPUTS, partition)
         self._read_up_to[partition] = offsets.stop
@@ -118,31 +110,30 @@ class Survey:
         back = 16  # markers and aborted records may lie after it
         while True:
             tail = offsets[-back:]
-            found: list[ConsumerRecord] = []
-            async for records, _ in fetch(self.connection, self._consumer, place, tail):
+            found: list[KafkaRecord] = []
+            async for records, _ in self._reader.read(place, tail):
                 found = records or found
             if found or tail == offsets:
-                return bytes(found[-1].value) if found else None
+                return found[-1].value if found else None
             back *= 8
 
     def require_equal_partition_counts(self) -> None:
         check_partition_counts(self.connection.names, self.facts, self.partitions)
 
-    async def _committed(self, topic: str, partition: int) -> tuple[TopicPartition, range]:
-        place = TopicPartition(self.connection.names.topic(topic), partition)
-        starts, ends = await self._consumer.beginning_offsets([place]), await self._consumer.end_offsets([place])
-        return place, range(starts[place], ends[place])
+    async def _committed(self, topic: str, partition: int) -> tuple[Place, range]:
+        place = Place(topic, partition)
+        return place, (await self._reader.offsets([place]))[place]
 
 
 @asynccontextmanager
 async def surveying(connection: Connection) -> AsyncIterator[Survey]:
     facts = await asyncio.to_thread(describe_topics, connection, as_processor=False)
     metadata = Metadata(connection)
-    # The onlooker reads the group's offsets and never joins. confluent-kafka returns their metadata garbled.
-    group = connection.names.processor_group
-    async with consuming(connection) as consumer, consuming(connection, group_id=group) as onlooker:
+    # It reads the group's offsets and never joins. confluent-kafka returns their metadata garbled.
+    group = GroupReader(connection, connection.names.processor_group)
+    async with reading(connection) as reader, group:
         try:
             await metadata.start()
-            yield Survey(connection, consumer, onlooker, metadata, facts)
+            yield Survey(connection, reader, group, metadata, facts)
         finally:
             await metadata.stop()

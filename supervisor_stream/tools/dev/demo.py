@@ -7,12 +7,10 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from aiokafka import TopicPartition
-
 from supervisor_stream import Action, Reply, Worker
-from supervisor_stream.console.clients import running
 from supervisor_stream.console.sending import send_command
 from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.reader import Reader, places_of
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import decoder
 from supervisor_stream.protocol.commands import Review
@@ -129,12 +127,14 @@ class _Story:
         self.narrator.say("supervisor", "approved", answer.reason)
 
     async def _escalation(self, proposal: str) -> Decision:
-        count = await self.console.partition_count([topics.ESCALATIONS])
-        async with running(self.console.consumer(auto_offset_reset="earliest")) as consumer:
-            consumer.assign([TopicPartition(self.console.names.topic(topics.ESCALATIONS), n) for n in range(count)])
-            while (decision := decoder(Decision).decode((await consumer.getone()).value)).id != proposal:
-                pass
-            return decision
+        places = await places_of(self.console, topics.ESCALATIONS)
+        async with Reader(self.console, auto_offset_reset="earliest") as reader:
+            reader.assign(dict.fromkeys(places, 0))
+            while True:
+                for records in (await reader.poll(1_000)).values():
+                    for record in records:
+                        if (decision := decoder(Decision).decode(record.value or b"")).id == proposal:
+                            return decision
 
     async def _finish(self, first: Reply) -> None:
         reply = _expect(await self.worker.wait(first.id), "succeeded")

@@ -11,6 +11,7 @@ from confluent_kafka import TopicPartition
 
 from supervisor_stream.core import Engine, Input
 from supervisor_stream.kafka.admin import connect
+from supervisor_stream.kafka.reader import Place, reading
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
@@ -18,9 +19,7 @@ from supervisor_stream.protocol.keys import Keyring, PublicKeys
 from supervisor_stream.protocol.signatures import sign_input
 from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.tools.audit.explain import explain
-from supervisor_stream.tools.audit.sieve import fit_sieve
 from supervisor_stream.tools.audit.tail import Filter, watch
-from supervisor_stream.tools.audit.topic import audit_partitions, consuming
 from tests.support.desk import act
 from tests.support.kafka import Record, produce, produce_all, read, run
 from tests.support.processor import start_processor  # noqa: F401
@@ -164,14 +163,12 @@ async def test_the_search_skips_aborted_records_and_sees_into_compressed_ones(co
     assert [t.tenant for t in await explain(connection, "x", OTHER)] == [OTHER]
 
     # The hook really drops batches: an upgrade of aiokafka must not quietly undo it.
-    home = (await audit_partitions(connection))[topics.home_partition("acme", 2)]
-    async with consuming(connection) as consumer:
-        fit_sieve(consumer, b'"id":"x"')
-        consumer.assign([home])
-        consumer.seek(home, 0)
-        unpacked = [await consumer.getone()]
-        while b'"amount":2' not in unpacked[-1].value:
-            unpacked.append(await consumer.getone())
+    home = Place(topics.AUDIT, topics.home_partition("acme", 2))
+    async with reading(connection) as reader:
+        reader.skip_batches_without(b'"id":"x"')
+        offsets = (await reader.offsets([home]))[home]
+        unpacked = [record async for records, _ in reader.read(home, offsets) for record in records]
+    assert any(b'"amount":2' in record.value for record in unpacked)
     assert len(unpacked) < 50
 
 
