@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NoReturn, TypeVar
 
+import msgspec
+import orjson
 import typer
 
 from supervisor_stream.console.answers import Answer
@@ -13,10 +15,9 @@ from supervisor_stream.console.client import ApiClient
 from supervisor_stream.console.responses import Detail, HaltInForce, Page, ShownAction, ShownBudget, StoppedRun, Summary
 from supervisor_stream.console.terminal import DirectHalts, command_id
 from supervisor_stream.console.wording import amount, duration, key_texts, literal
-from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.records import EVERY_TENANT
-from supervisor_stream.protocol.text import shorten, visible
-from supervisor_stream.tools.audit.wording import printable_json, table, when
+from supervisor_stream.protocol.text import shorten, visible, visible_json
+from supervisor_stream.tools.audit.wording import table, when
 
 _EXIT_CODES = {"applied": 0, "refused": 1, "undetermined": 3}
 _OPENINGS = {"applied": "", "refused": "Refused: ", "undetermined": "Not known to be done: "}
@@ -33,7 +34,12 @@ def say(lines: Iterable[str], *, aside: bool = False) -> None:
 
 
 def say_json(value: Any) -> None:
-    print(printable_json(encode(value)))
+    """For whatever holds an amount or an agent's arguments: msgspec writes a decimal exactly."""
+    print(literal(value))
+
+
+def _say_plain_json(value: Any) -> None:
+    print(visible_json(orjson.dumps(msgspec.to_builtins(value, str_keys=True))).decode())
 
 
 def _say_table(heads: Sequence[str], rows: Iterable[Sequence[str]], *, left: int | None = None) -> None:
@@ -50,7 +56,7 @@ def send(way: ApiClient | DirectHalts, fields: dict[str, Any], chosen_id: str | 
 def finish(answer: Answer, retry: str, as_json: bool) -> NoReturn:
     """Print what came of a command, and exit accordingly. `retry` is the options that make it the same command."""
     if as_json:
-        say_json(answer)
+        _say_plain_json(answer)
     else:
         say([_OPENINGS[answer.result] + answer.reason + (" (It was sent before.)" if answer.repeated else "")])
         _say_live_grants(answer)
@@ -129,7 +135,7 @@ def halts(console: ApiClient, tenant: str | None, as_json: bool) -> None:
     stopped = console.listing("/stopped-runs", StoppedRun, {"tenant": tenant}, _MAX_HALTS)
     if as_json:
         totals = {"halts_total": in_force.total, "stopped_runs_total": stopped.total}
-        return say_json({"halts": in_force.items, "stopped_runs": stopped.items, **totals})
+        return _say_plain_json({"halts": in_force.items, "stopped_runs": stopped.items, **totals})
     _say_page(in_force, "TENANT AGENT RUN ACTION BY SINCE COMMENT", halt_row, "No halt is in force.")
     say([""])
     return _say_page(stopped, "TENANT STOPPED-RUN WHY", lambda r: [r.tenant, r.run, r.reason], "No run is stopped.")
