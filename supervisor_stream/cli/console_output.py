@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NoReturn, TypeVar
 
-import msgspec
-import orjson
 import typer
 
+from supervisor_stream.cli.output import print_json
 from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.client import ApiClient
 from supervisor_stream.console.responses import Detail, HaltInForce, Page, ShownAction, ShownBudget, StoppedRun, Summary
 from supervisor_stream.console.terminal import DirectHalts, command_id
 from supervisor_stream.console.wording import amount, duration, key_texts, literal
 from supervisor_stream.protocol.records import EVERY_TENANT
-from supervisor_stream.protocol.text import shorten, visible, visible_json
+from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.tools.audit.wording import table, when
 
 _EXIT_CODES = {"applied": 0, "refused": 1, "undetermined": 3}
@@ -33,15 +32,6 @@ def say(lines: Iterable[str], *, aside: bool = False) -> None:
         print(visible(line), file=sys.stderr if aside else sys.stdout)
 
 
-def say_json(value: Any) -> None:
-    """For whatever holds an amount or an agent's arguments: msgspec writes a decimal exactly."""
-    print(literal(value))
-
-
-def _say_plain_json(value: Any) -> None:
-    print(visible_json(orjson.dumps(msgspec.to_builtins(value, str_keys=True))).decode())
-
-
 def _say_table(heads: Sequence[str], rows: Iterable[Sequence[str]], *, left: int | None = None) -> None:
     cells = [[visible(cell) for cell in row] for row in (heads, *rows)]
     say(line.removeprefix("  ") for line in table(cells, left=len(heads) if left is None else left))
@@ -56,7 +46,7 @@ def send(way: ApiClient | DirectHalts, fields: dict[str, Any], chosen_id: str | 
 def finish(answer: Answer, retry: str, as_json: bool) -> NoReturn:
     """Print what came of a command, and exit accordingly. `retry` is the options that make it the same command."""
     if as_json:
-        _say_plain_json(answer)
+        print_json(answer)
     else:
         say([_OPENINGS[answer.result] + answer.reason + (" (It was sent before.)" if answer.repeated else "")])
         _say_live_grants(answer)
@@ -94,7 +84,7 @@ def escalations(console: ApiClient, filters: Mapping[str, Any], limit: int, as_j
 
     page = console.listing("/escalations", Summary, filters, limit)
     if as_json:
-        return say_json({"escalations": page.items, "total": page.total})
+        return print_json({"escalations": page.items, "total": page.total})
     return _say_page(page, "ID TENANT AGENT LEFT APPROVALS PLAN", row, "No escalation is waiting.")
 
 
@@ -105,7 +95,7 @@ def unknown_steps(console: ApiClient, filters: Mapping[str, Any], limit: int, as
 
     page = console.listing("/unknown-steps", Summary, filters, limit)
     if as_json:
-        return say_json({"unknown_steps": page.items, "total": page.total})
+        return print_json({"unknown_steps": page.items, "total": page.total})
     return _say_page(page, "ID TENANT STEP EXECUTOR IDEMPOTENCY-KEY ACTION", row, "No step is unknown.")
 
 
@@ -119,7 +109,7 @@ def budgets(console: ApiClient, filters: Mapping[str, Any], limit: int, as_json:
 
     page = console.listing("/budgets", ShownBudget, filters, limit)
     if as_json:
-        return say_json({"budgets": page.items, "total": page.total})
+        return print_json({"budgets": page.items, "total": page.total})
     heads = "TENANT BUDGET KEY WINDOW SPENT HELD FREE LIMIT ADJUSTED"
     return _say_page(page, heads, row, "No budget has been drawn on.", left=4)
 
@@ -135,7 +125,7 @@ def halts(console: ApiClient, tenant: str | None, as_json: bool) -> None:
     stopped = console.listing("/stopped-runs", StoppedRun, {"tenant": tenant}, _MAX_HALTS)
     if as_json:
         totals = {"halts_total": in_force.total, "stopped_runs_total": stopped.total}
-        return _say_plain_json({"halts": in_force.items, "stopped_runs": stopped.items, **totals})
+        return print_json({"halts": in_force.items, "stopped_runs": stopped.items, **totals})
     _say_page(in_force, "TENANT AGENT RUN ACTION BY SINCE COMMENT", halt_row, "No halt is in force.")
     say([""])
     return _say_page(stopped, "TENANT STOPPED-RUN WHY", lambda r: [r.tenant, r.run, r.reason], "No run is stopped.")

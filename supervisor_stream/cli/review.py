@@ -18,6 +18,7 @@ from supervisor_stream.cli.options import (
     TokenFile,
     text,
 )
+from supervisor_stream.cli.output import print_json
 
 if TYPE_CHECKING:
     from supervisor_stream.console.client import ApiClient
@@ -82,7 +83,7 @@ def show(
 
     with client.connect(console_url, token, token_file) as console:
         shown = console.proposal(proposal, tenant)
-    return output.say_json(shown) if as_json else output.say(output.describe(shown))
+    return print_json(shown) if as_json else output.say(output.describe(shown))
 
 
 @app.command()
