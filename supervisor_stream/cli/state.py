@@ -10,6 +10,7 @@ import typer
 
 from supervisor_stream.cli.options import Broker, Json, Prefix
 from supervisor_stream.cli.output import print_json, print_lines, writing
+from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.protocol.errors import SupervisorError
 
 if TYPE_CHECKING:
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(
     help="Back up the state, or move it to another cluster or partition count.\n\n"
-    "Example: supervisor-stream state export state.jsonl --broker localhost:9092"
+    "Example: supervisor-stream state export state.jsonl --broker localhost:9092",
+    callback=silence_client_logs,
 )
 
 KeyringFile = Annotated[str | None, typer.Option(metavar="FILE", help="The processor's, to verify and sign audit.")]

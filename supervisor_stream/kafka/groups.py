@@ -14,6 +14,7 @@ from supervisor_stream.kafka.reader import Place, Reader
 Offsets = Mapping[Place, tuple[int, str]]
 """Each offset with the text that the group stores beside it."""
 
+_RETRY_S = 0.1
 _REBALANCED = (errors.UnknownMemberIdError, errors.IllegalGenerationError, errors.RebalanceInProgressError)
 
 
@@ -47,9 +48,17 @@ class GroupReader(Reader):
         return hooks.knows_coordinator(self.consumer)
 
     async def count_members(self) -> int:
+        """It waits until the group's coordinator answers, which after a broker's failure takes a moment."""
         with self._translating():
-            await hooks.find_coordinator(self.consumer)
-            return await hooks.count_members(self.consumer)
+            while True:
+                await hooks.find_coordinator(self.consumer)
+                try:
+                    return await hooks.count_members(self.consumer)
+                except errors.KafkaError as error:
+                    if not error.retriable:
+                        raise
+                hooks.forget_coordinator(self.consumer)
+                await asyncio.sleep(_RETRY_S)
 
     async def confirm_membership(self) -> None:
         """Raises unless the group's coordinator says that our assignment is the current one."""

@@ -200,6 +200,10 @@ async def find_coordinator(consumer: AIOKafkaConsumer) -> None:
     await consumer._coordinator.ensure_coordinator_known()
 
 
+def forget_coordinator(consumer: AIOKafkaConsumer) -> None:
+    consumer._coordinator.coordinator_dead()
+
+
 def membership(consumer: AIOKafkaConsumer) -> tuple[int, str]:
     """The group's generation and our member id."""
     return consumer._coordinator.generation, consumer._coordinator.member_id

@@ -27,6 +27,11 @@ from tests.support.kafka_certificates import Authority
 BROKER = "127.0.0.1:9092"
 
 
+@pytest.fixture(scope="module")
+def roles(secured_kafka):
+    return secured_kafka.deploy(executors=["payments"])
+
+
 def failure_to_start(connection):
     """What a caller who starts a client and explains its failure would show."""
 

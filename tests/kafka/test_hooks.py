@@ -40,6 +40,7 @@ PARTS = {
         "self.generation = ",
         "self.member_id = ",
         "self._coordination_task = ",
+        "def coordinator_dead(self)",
         "def request_rejoin(self)",
         "async def ensure_coordinator_known(self)",
         "async def _send_req(self, request)",

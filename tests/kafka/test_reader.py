@@ -4,6 +4,7 @@ import pytest
 
 from supervisor_stream.kafka import reader as reader_module
 from supervisor_stream.kafka.errors import KafkaFailure, OffsetOutOfRange
+from supervisor_stream.kafka.groups import GroupReader
 from supervisor_stream.kafka.reader import Place, reading
 from tests.support.kafka import Record, produce_all
 
@@ -39,3 +40,10 @@ async def test_a_reader_does_not_wait_for_ever_for_the_rest_of_a_range(five_reco
     async with reading(five_records) as reader:
         with pytest.raises(KafkaFailure, match="though there is more to read"):
             await values(reader, range(6))
+
+
+async def test_counting_a_groups_members_outlasts_the_loss_of_its_coordinator(connection):
+    async with GroupReader(connection, connection.names.processor_group) as group:
+        assert await group.count_members() == 0
+        group.consumer._coordinator.coordinator_id = 99  # a broker that is gone
+        assert await group.count_members() == 0

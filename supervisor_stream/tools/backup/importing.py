@@ -26,9 +26,9 @@ from supervisor_stream.protocol.records import EVERY_TENANT
 from supervisor_stream.protocol.times import spell, to_ms
 from supervisor_stream.protocol.topics import home_partition
 from supervisor_stream.tools.backup.file import Export, Line, read_export
+from supervisor_stream.tools.backup.partitions import reading_state
 from supervisor_stream.tools.backup.restoring import Report, Restore
 from supervisor_stream.tools.backup.rewrite import Rewrite, rewrite
-from supervisor_stream.tools.backup.survey import surveying
 
 _NOT_THE_LAST_WORD = "the export was made beside running processors, and what they did next is not on this audit log"
 
@@ -51,26 +51,26 @@ async def import_state(
     details = {"note": "import", "by": by, "sha256": export.sha256, "exported_at": exported, "prefix": header.prefix}
     checkpoints = {line.partition: line.checkpoint for line in export.lines if line.checkpoint}
 
-    async with surveying(connection) as survey:
-        survey.require_equal_partition_counts()
-        await survey.require_no_processors()
-        in_place = (header.prefix, header.partitions) == (connection.prefix, survey.partitions)
+    async with reading_state(connection) as reader:
+        reader.require_equal_partition_counts()
+        await reader.require_no_processors()
+        in_place = (header.prefix, header.partitions) == (connection.prefix, reader.partitions)
         restores = []
-        for partition, data in enumerate(_deal(export, entries, survey.partitions, in_place=in_place)):
-            found = await survey.read(partition)
+        for partition, data in enumerate(_deal(export, entries, reader.partitions, in_place=in_place)):
+            found = await reader.read(partition)
             if not replace and found.state.data.keys() - {PARTITION_KEY, POLICY_KEY}:
                 raise SupervisorError(
                     f"Partition {partition} already has state. Nothing was written.",
                     fix="import under a new prefix, or pass --replace to discard what is there",
                 )
             checkpoint = checkpoints.get(partition) if in_place else None
-            restores.append(restore := Restore(survey, keyring, found, data, checkpoint, export.sha256))
+            restores.append(restore := Restore(reader, keyring, found, data, checkpoint, export.sha256))
             await restore.read_audit()
 
         # A move that was interrupted has already reached some partitions.
         moving = all(restore.unused or restore.catch_up.moved for restore in restores)
         tenants = {kind_and_tenant(key)[1] for key in entries} - {EVERY_TENANT}
-        done = Imported(len(export.lines), len(tenants), survey.partitions)
+        done = Imported(len(export.lines), len(tenants), reader.partitions)
 
         def finish(restore: Restore, now_ms: int) -> Rewrite:
             if not (moving and restore.unused) or restore.catch_up.reached:
@@ -79,7 +79,7 @@ async def import_state(
                 restore.catch_up.distrust(_NOT_THE_LAST_WORD)
             return restore.finish_move(done, now_ms, reason, details)
 
-        await rewrite(survey, range(survey.partitions), lambda now_ms: [finish(each, now_ms) for each in restores])
+        await rewrite(reader, range(reader.partitions), lambda now_ms: [finish(each, now_ms) for each in restores])
         return done
 
 

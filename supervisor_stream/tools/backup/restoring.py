@@ -12,8 +12,8 @@ from supervisor_stream.protocol.keys import Keyring
 from supervisor_stream.protocol.signatures import Notary
 from supervisor_stream.tools.audit.topic import AuditTopic
 from supervisor_stream.tools.backup.evidence import present
+from supervisor_stream.tools.backup.partitions import StateReader, StoredPartition
 from supervisor_stream.tools.backup.rewrite import Rewrite
-from supervisor_stream.tools.backup.survey import Holdings, Survey
 
 
 @dataclass(slots=True, kw_only=True)
@@ -29,25 +29,25 @@ class Report:
 class Restore:
     def __init__(
         self,
-        survey: Survey,
+        reader: StateReader,
         keyring: Keyring | None,
-        found: Holdings,
+        found: StoredPartition,
         data: dict[bytes, bytes],
         checkpoint: Checkpoint | None,
         sha256: str | None = None,
         survivors: dict[bytes, bytes] | None = None,
     ) -> None:
         """`data` is a whole state from some earlier time, and `checkpoint` says which inputs it reflects."""
-        self.found, self._survey, self._checkpoint = found, survey, checkpoint
+        self.found, self._reader, self._checkpoint = found, reader, checkpoint
         self._keyring, self._survivors = keyring, survivors
         vault = Vault(keyring.state_secret if keyring else b"")
         self.catch_up = CatchUp(
-            data, partition=found.partition, partitions=survey.partitions, vault=vault, sha256=sha256
+            data, partition=found.partition, partitions=reader.partitions, vault=vault, sha256=sha256
         )
         self._audit_expired = False
 
     async def read_audit(self) -> None:
-        audit, partition = AuditTopic(self._survey.connection), self.found.partition
+        audit, partition = AuditTopic(self._reader.connection), self.found.partition
         self._audit_expired = partition in (await audit.extent()).expired
         await present(audit, partition, self._keyring.public_keys() if self._keyring else None, self.catch_up)
 
@@ -84,7 +84,7 @@ class Restore:
         self, report: Report, now_ms: int, reason: str, details: dict[str, Any], offsets: dict[str, int]
     ) -> Rewrite:
         catch_up, found = self.catch_up, self.found
-        notary = Notary(self._keyring, self._survey.connection.prefix) if self._keyring else None
+        notary = Notary(self._keyring, self._reader.connection.prefix) if self._keyring else None
         engine = catch_up.reopen(now_ms, reason, details | {"offsets": offsets}, notary, self._survivors)
         report.followed += catch_up.followed
         report.blocked += catch_up.blocked
@@ -94,7 +94,7 @@ class Restore:
 
     def _is_another_log(self, topic: str) -> bool:
         known = self._checkpoint.topic_ids.get(topic) if self._checkpoint else None
-        return known not in (None, self._survey.facts[topic].id)
+        return known not in (None, self._reader.facts[topic].id)
 
     def _next_input(self, topic: str) -> int:
         catch_up, found = self.catch_up, self.found

@@ -16,7 +16,7 @@ from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.processor.checkpoint import IMPORTING, Checkpoint, Revocations
 from supervisor_stream.processor.writer import Writer
 from supervisor_stream.protocol import topics
-from supervisor_stream.tools.backup.survey import Survey
+from supervisor_stream.tools.backup.partitions import StateReader
 
 _TRANSACTION_BYTES = 4 * 1024 * 1024
 
@@ -34,23 +34,23 @@ class Rewrite:
     """If not, the entries stay as they are, and one transaction does it all."""
 
 
-async def rewrite(survey: Survey, partitions: Sequence[int], prepare: Callable[[int], list[Rewrite]]) -> None:
+async def rewrite(reader: StateReader, partitions: Sequence[int], prepare: Callable[[int], list[Rewrite]]) -> None:
     """`prepare` is given the broker's time, and returns each partition's change before any is written."""
     if not partitions:
         return
-    topic_ids = {topic: survey.facts[topic].id for topic in topics.INPUTS}
+    topic_ids = {topic: reader.facts[topic].id for topic in topics.INPUTS}
     async with AsyncExitStack() as stack:
         clock, writers = BrokerClock(), []
         for partition in partitions:
-            writers.append(writer := Writer(survey.connection, partition, clock))
+            writers.append(writer := Writer(reader.connection, partition, clock))
             stack.push_async_callback(writer.close)
             await writer.fence()
-            await survey.require_unchanged(partition)
+            await reader.require_unchanged(partition)
         await writers[0].barrier()
         rewrites = await asyncio.to_thread(prepare, clock.now_ms())
         marks = [
             replace(
-                Checkpoint.fresh(survey.partitions, each.offsets, topic_ids, IMPORTING), revocations=each.revocations
+                Checkpoint.fresh(reader.partitions, each.offsets, topic_ids, IMPORTING), revocations=each.revocations
             )
             for each in rewrites
         ]

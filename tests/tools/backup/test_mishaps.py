@@ -12,7 +12,7 @@ from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.backup.importing import import_state
 from supervisor_stream.tools.backup.loss import accept_loss
-from supervisor_stream.tools.backup.survey import Survey
+from supervisor_stream.tools.backup.partitions import StateReader
 from supervisor_stream.tools.cluster.topics import create_topics
 from tests.processor.story import ask, delete_before, proposal, reply_to, send
 from tests.support.kafka import delete_topics, produce, read, wait_until
@@ -83,7 +83,7 @@ def test_nothing_is_written_if_a_processor_judged_while_the_state_was_being_read
     connection, fence = processor.connection, Writer.fence
     state(connection, "export", file := tmp_path / "state.jsonl")
 
-    async def between_two_restarts(survey):
+    async def between_two_restarts(reader):
         pass
 
     async def after_a_verdict(writer):
@@ -91,7 +91,7 @@ def test_nothing_is_written_if_a_processor_judged_while_the_state_was_being_read
         await asyncio.to_thread(processor.stop)
         await fence(writer)
 
-    monkeypatch.setattr(Survey, "require_no_processors", between_two_restarts)
+    monkeypatch.setattr(StateReader, "require_no_processors", between_two_restarts)
     monkeypatch.setattr(Writer, "fence", after_a_verdict)
     with pytest.raises(SupervisorError, match="Nothing was written"):
         asyncio.run(import_state(connection, file, None, by="ops", replace=True))

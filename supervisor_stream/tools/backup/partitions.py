@@ -1,4 +1,4 @@
-"""What one partition holds, read as a processor would read it, but from outside the group."""
+"""What each partition has stored, read as a processor would read it, but from outside the group."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -24,7 +24,7 @@ from supervisor_stream.protocol.errors import SupervisorError
 
 
 @dataclass(slots=True)
-class Holdings:
+class StoredPartition:
     partition: int
     state: Restored
     history: History
@@ -40,7 +40,7 @@ class Holdings:
         return bool(self.history.audit_end) or any(lineages) or PARTITION_KEY in self.state.data
 
 
-class Survey:
+class StateReader:
     def __init__(
         self,
         connection: Connection,
@@ -55,8 +55,6 @@ class Survey:
         self._read_up_to: dict[int, int] = {}
 
     async def processors(self) -> int:
-        # This waits until the group's coordinator answers, which on a new cluster takes a moment.
-        await group_offsets(self._group, 0)
         return await self._group.count_members()
 
     async def require_no_processors(self) -> None:
@@ -77,7 +75,7 @@ class Survey:
                     fix="stop every processor, and whatever restarts them, then try again",
                 )
 
-    async def read(self, partition: int) -> Holdings:
+    async def read(self, partition: int) -> StoredPartition:
         """With no search for losses, so that even a state which cannot be understood can be replaced."""
         metadata = self._metadata
         # First, so that with processors running it cannot be ahead of the state.
@@ -89,9 +87,9 @@ class Survey:
             state.apply(records, offsets.stop)
         starts, ends = await metadata.starts(topics.INPUTS, partition), await metadata.ends(topics.INPUTS, partition)
         self._read_up_to[partition] = offsets.stop
-        return Holdings(partition, state, history, starts, ends)
+        return StoredPartition(partition, state, history, starts, ends)
 
-    async def holdings(self, partition: int) -> Holdings:
+    async def read_and_check(self, partition: int) -> StoredPartition:
         found = await self.read(partition)
         names, state = self.connection.names, found.state
         try:
@@ -126,14 +124,14 @@ class Survey:
 
 
 @asynccontextmanager
-async def surveying(connection: Connection) -> AsyncIterator[Survey]:
+async def reading_state(connection: Connection) -> AsyncIterator[StateReader]:
     facts = await asyncio.to_thread(describe_topics, connection, as_processor=False)
     metadata = Metadata(connection)
     # It reads the group's offsets and never joins. confluent-kafka returns their metadata garbled.
     group = GroupReader(connection, connection.names.processor_group)
-    async with reading(connection) as reader, group:
+    async with reading(connection) as records, group:
         try:
             await metadata.start()
-            yield Survey(connection, reader, group, metadata, facts)
+            yield StateReader(connection, records, group, metadata, facts)
         finally:
             await metadata.stop()
