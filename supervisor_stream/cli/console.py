@@ -62,10 +62,10 @@ def console(
     import asyncio
 
     from supervisor_stream.console.access import Access
+    from supervisor_stream.console.backend import Console, ConsoleSettings
     from supervisor_stream.console.notifications import load_endpoints, notifying
     from supervisor_stream.console.oidc import LOOPBACK_HOSTS, Naming, OidcSettings
     from supervisor_stream.console.server import public_url, serve_until_signalled, trace_template
-    from supervisor_stream.console.service import Console, Settings
     from supervisor_stream.kafka.connection import Connection
     from supervisor_stream.protocol.keys import Key
     from supervisor_stream.service.http import listen
@@ -93,7 +93,7 @@ def console(
     if not key and not session_secret:
         print("warning: with no key or --session-secret, sign-ins hold only for this one process", file=sys.stderr)
     listener = listen(host, port)
-    settings = Settings(
+    settings = ConsoleSettings(
         connection=Connection.from_env(broker, prefix),
         key=key,
         url=public_url(url or f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"),

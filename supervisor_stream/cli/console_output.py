@@ -9,9 +9,9 @@ from typing import Any, NoReturn, TypeVar
 import typer
 
 from supervisor_stream.cli.output import print_json
-from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.client import ApiClient
 from supervisor_stream.console.responses import Detail, HaltInForce, Page, ShownAction, ShownBudget, StoppedRun, Summary
+from supervisor_stream.console.sending import Answer
 from supervisor_stream.console.terminal import DirectHalts, command_id
 from supervisor_stream.console.wording import amount, duration, key_texts, literal
 from supervisor_stream.protocol.records import EVERY_TENANT

@@ -9,8 +9,8 @@ from starlette.routing import Route
 
 from supervisor_stream.console import auth, proposals, queries
 from supervisor_stream.console.access import Denied, Person
+from supervisor_stream.console.backend import Console
 from supervisor_stream.console.queries import ListQuery
-from supervisor_stream.console.service import Console
 from supervisor_stream.protocol import codec
 
 STATUS_OF_RESULT = {"applied": 200, "refused": 409, "undetermined": 504}
@@ -53,7 +53,7 @@ def _decisions(console: Console, person: Person, query: ListQuery) -> Any:
 
 
 def _budgets(console: Console, person: Person, query: ListQuery) -> Any:
-    return queries.budgets(console.mirror, person, query, console.clock.now_ms())
+    return queries.budgets(console.state, person, query, console.clock.now_ms())
 
 
 async def _me(request: Request) -> Response:
@@ -99,6 +99,6 @@ ROUTES = [
     _listing("/unknown-steps", proposals.unknown_steps),
     _listing("/decisions", _decisions),
     _listing("/budgets", _budgets),
-    _listing("/halts", lambda console, person, query: queries.halts(console.mirror, person, query)),
-    _listing("/stopped-runs", lambda console, person, query: queries.stopped_runs(console.mirror, person, query)),
+    _listing("/halts", lambda console, person, query: queries.halts(console.state, person, query)),
+    _listing("/stopped-runs", lambda console, person, query: queries.stopped_runs(console.state, person, query)),
 ]

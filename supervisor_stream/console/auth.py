@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from supervisor_stream.console.access import Denied, Person
-from supervisor_stream.console.service import Console
+from supervisor_stream.console.backend import Console
 from supervisor_stream.console.sessions import TOKEN_PREFIX, Identity
 
 # An edit form holds a plan of 256 KiB twice over, percent-encoded.

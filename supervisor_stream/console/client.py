@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.responses import Detail, Page
+from supervisor_stream.console.sending import Answer
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.errors import SupervisorError, shown_secret_file
 

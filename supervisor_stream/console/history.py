@@ -1,7 +1,8 @@
-"""What happened lately: a bounded tail of `audit`."""
+"""What happened lately: a bounded tail of `audit`, and the broker's time as its records tell it."""
 
 import heapq
 import logging
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
@@ -11,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from supervisor_stream.kafka.clock import steady_ms
 from supervisor_stream.protocol.codec import decoder
 from supervisor_stream.protocol.records import Time
 from supervisor_stream.protocol.times import to_ms
@@ -20,9 +22,11 @@ log = logging.getLogger(__name__)
 
 MAX_EVENTS = 50_000
 MAX_BYTES = 96 * 1024 * 1024
-_MAX_INPUT_BYTES = 32 * 1024
-_MAX_RECORD_BYTES = 48 * 1024
+_MAX_KEPT_INPUT_BYTES = 32 * 1024
+_MAX_KEPT_RECORD_BYTES = 48 * 1024
 _EVENT_OVERHEAD_BYTES = 400
+# After this long the clock takes a later record's time in any case, since the broker's may have been set back.
+_CLOCK_KEPT_MS = 600_000
 
 
 class _Rule(Struct, gc=False):
@@ -49,7 +53,7 @@ class _Record(Struct, gc=False):
     findings: list[_Rule] = []
 
 
-class Event(Struct, gc=False):
+class HistoryEvent(Struct, gc=False):
     at_ms: int
     kind: str
     result: str
@@ -75,7 +79,7 @@ class Event(Struct, gc=False):
 _read_record = decoder(_Record).decode
 
 
-class History:
+class AuditHistory:
     """When it is full the partition with the most gives way, so a busy tenant cannot push a quiet one out."""
 
     def __init__(self, max_events: int = MAX_EVENTS) -> None:
@@ -84,7 +88,7 @@ class History:
         self.last_ms: int | None = None
         """The time on the record that was read last."""
         self._max_events = max_events
-        self._events: dict[int, deque[Event]] = defaultdict(deque)
+        self._events: dict[int, deque[HistoryEvent]] = defaultdict(deque)
         self._sizes_bytes: dict[int, int] = defaultdict(int)
         self._cut: set[int] = set()
 
@@ -122,19 +126,19 @@ class History:
             for _ in range(1 + len(events) // 100):
                 sizes[largest] -= events.popleft().size_bytes
 
-    def newest_first(self, tenant: str | None = None) -> Iterator[Event]:
+    def newest_first(self, tenant: str | None = None) -> Iterator[HistoryEvent]:
         """Use it up before the next `await`. With a tenant, it skips most of the others but not all."""
         tails = [reversed(self._events[partition]) for partition in self._partitions_of(tenant)]
         return heapq.merge(*tails, key=attrgetter("at_ms"), reverse=True)
 
-    def of_proposal(self, tenant: str, proposal_id: str) -> list[Event]:
+    def of_proposal(self, tenant: str, proposal_id: str) -> list[HistoryEvent]:
         return [e for e in self._home(tenant) if e.id == proposal_id and e.tenant == tenant and e.kind != "invalid"]
 
     def tenants_with(self, proposal_id: str) -> set[str]:
         every = (event for events in self._events.values() for event in events)
         return {e.tenant for e in every if e.id == proposal_id and e.tenant and e.kind == "proposal"}
 
-    def of_run(self, tenant: str, run: str) -> list[Event]:
+    def of_run(self, tenant: str, run: str) -> list[HistoryEvent]:
         return [e for e in self._home(tenant) if e.run == run and e.tenant == tenant and e.kind != "invalid"]
 
     def complete_since_ms(self, tenant: str | None = None) -> int | None:
@@ -142,16 +146,16 @@ class History:
         cut = [self._events[partition] for partition in self._partitions_of(tenant) if partition in self._cut]
         return max((events[0].at_ms for events in cut if events), default=None)
 
-    def _home(self, tenant: str) -> deque[Event]:
+    def _home(self, tenant: str) -> deque[HistoryEvent]:
         return self._events[home_partition(tenant, self.partitions)]
 
     def _partitions_of(self, tenant: str | None) -> Sequence[int]:
         return [home_partition(tenant, self.partitions)] if tenant else range(self.partitions)
 
 
-def _event(record: _Record, whole: bytes) -> Event:
-    kept = record.kind in ("proposal", "command") and len(record.input) <= _MAX_INPUT_BYTES
-    return Event(
+def _event(record: _Record, whole: bytes) -> HistoryEvent:
+    kept = record.kind in ("proposal", "command") and len(record.input) <= _MAX_KEPT_INPUT_BYTES
+    return HistoryEvent(
         to_ms(record.at),
         intern(record.kind),
         intern(record.result),
@@ -165,5 +169,26 @@ def _event(record: _Record, whole: bytes) -> Event:
         record.action,
         tuple(finding.rule for finding in record.findings),
         bytes(record.input) if kept else b"",
-        whole if len(whole) <= _MAX_RECORD_BYTES else b"",
+        whole if len(whole) <= _MAX_KEPT_RECORD_BYTES else b"",
     )
+
+
+class AuditClock:
+    """The broker's time, so that deadlines do not go by this machine's clock.
+
+    The console may write nothing but commands, so it cannot ask. It goes by audit records as they arrive.
+    """
+
+    def __init__(self) -> None:
+        self._ahead_ms: int | None = None
+        self._seen_ms = 0
+
+    def observe(self, at_ms: int) -> None:
+        """A record has just been written with this time. It can only be late, so the least late is the best."""
+        seen_ms = steady_ms()
+        if self._ahead_ms is None or at_ms - seen_ms >= self._ahead_ms or seen_ms - self._seen_ms > _CLOCK_KEPT_MS:
+            self._ahead_ms, self._seen_ms = at_ms - seen_ms, seen_ms
+
+    def now_ms(self) -> int:
+        """This machine's own time, until the first record arrives."""
+        return time.time_ns() // 1_000_000 if self._ahead_ms is None else steady_ms() + self._ahead_ms

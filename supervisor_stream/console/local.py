@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from supervisor_stream.console.access import Access, Assignment
+from supervisor_stream.console.backend import Console, ConsoleSettings, Task
 from supervisor_stream.console.sending import TIMEOUT_S
 from supervisor_stream.console.server import serve
-from supervisor_stream.console.service import Console, Settings, Task
 from supervisor_stream.console.sessions import Identity, person_name
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
@@ -67,7 +67,7 @@ async def serve_locally(
     Links and tokens last through a restart with the same key. With no key, commands go unsigned.
     """
     listener = listen("127.0.0.1", port)
-    settings = Settings(
+    settings = ConsoleSettings(
         connection=connection,
         key=key,
         url=f"http://127.0.0.1:{listener.getsockname()[1]}",

@@ -8,10 +8,10 @@ from itertools import chain
 from msgspec.structs import asdict, replace
 
 from supervisor_stream.console.access import Denied, Person
-from supervisor_stream.console.history import Event
+from supervisor_stream.console.backend import TRACE_ID, Console
+from supervisor_stream.console.history import HistoryEvent
 from supervisor_stream.console.queries import ListQuery, budget_effects, shown_event
 from supervisor_stream.console.responses import Detail, Page, Progress, ShownAction, Summary
-from supervisor_stream.console.service import TRACE_ID, Console
 from supervisor_stream.core import halts
 from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.core.quorums import assignment, may_review
@@ -34,7 +34,7 @@ _SEARCH_TIMEOUT_S = 45
 
 
 def inbox(console: Console, person: Person, query: ListQuery) -> Page[Summary]:
-    found = _matching(console, console.mirror.inbox, person, query)
+    found = _matching(console, console.state.inbox, person, query)
     if query.queue:
         found = [e for e in found if e.escalation and any(q.queue == query.queue for q in e.escalation.quorums)]
     if query.mine:
@@ -43,14 +43,14 @@ def inbox(console: Console, person: Person, query: ListQuery) -> Page[Summary]:
 
 
 def unknown_steps(console: Console, person: Person, query: ListQuery) -> Page[Summary]:
-    found = _matching(console, console.mirror.unknown.values(), person, query)
+    found = _matching(console, console.state.unknown.values(), person, query)
     found.sort(key=lambda entry: (entry.received_ms, entry.tenant, entry.id))
     return query.page(found, lambda entry: _summary(console, person, entry))
 
 
 def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> Detail:
     person.require("viewer", tenant)
-    entry = console.mirror.proposal(tenant, proposal_id)
+    entry = console.state.proposal(tenant, proposal_id)
     events = _latest_use(console.history.of_proposal(tenant, proposal_id))
     if entry is not None:
         found = Detail(**asdict(_summary(console, person, entry)))
@@ -58,7 +58,7 @@ def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> D
         found.findings, found.results, found.reviews = entry.findings, entry.results, entry.reviews
         if entry.escalation is not None:
             found.reviews = [Approval(by=vote.by, comment=vote.comment) for vote in entry.escalation.votes]
-            found.budgets = budget_effects(console.mirror, tenant, entry.escalation.budgets, console.clock.now_ms())
+            found.budgets = budget_effects(console.state, tenant, entry.escalation.budgets, console.clock.now_ms())
     elif events:
         found = _recalled(console, events)
     else:
@@ -74,9 +74,9 @@ async def settled_detail(console: Console, person: Person, tenant: str, proposal
     deadline = time.monotonic() + _SETTLE_S
     while True:
         found = detail(console, person, tenant, proposal_id)
-        disagree = found.state in ("escalated", "unknown") and console.mirror.proposal(tenant, proposal_id) is None
-        home = home_partition(tenant, console.mirror.partitions)
-        level = console.mirror.next_seq(home) == console.history.next_seq[home]
+        disagree = found.state in ("escalated", "unknown") and console.state.proposal(tenant, proposal_id) is None
+        home = home_partition(tenant, console.state.partitions)
+        level = console.state.next_seq(home) == console.history.next_seq[home]
         if not disagree or level or time.monotonic() > deadline:
             return found
         await asyncio.sleep(0.05)
@@ -84,7 +84,7 @@ async def settled_detail(console: Console, person: Person, tenant: str, proposal
 
 def only_tenant_with(console: Console, person: Person, proposal_id: str) -> str:
     """Recent ones count too, or an answer meant for one that just closed would go to another tenant's."""
-    waiting = chain(console.mirror.escalations.values(), console.mirror.unknown.values())
+    waiting = chain(console.state.escalations.values(), console.state.unknown.values())
     tenants = {entry.tenant for entry in waiting if entry.id == proposal_id} | console.history.tenants_with(proposal_id)
     found = sorted(tenant for tenant in tenants if person.may("viewer", tenant))
     if not found:
@@ -125,7 +125,7 @@ def _texts(console: Console, entry: ProposalEntry) -> Iterator[str | None]:
 
 
 def _can_review(console: Console, person: Person, entry: ProposalEntry) -> bool:
-    quorums = console.mirror.quorums(entry)
+    quorums = console.state.quorums(entry)
     return person.may("reviewer", entry.tenant) and any(may_review(q, person.by, person.groups) for q in quorums)
 
 
@@ -150,9 +150,9 @@ def _summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
         summary.step, summary.executor = entry.step, entry.executor
         summary.idempotency_key = entry.idempotency_key(entry.step)
         return summary
-    votes, in_force = entry.escalation.votes, console.mirror.halts_on(entry.tenant)
+    votes, in_force = entry.escalation.votes, console.state.halts_on(entry.tenant)
     summary.digest, summary.expires_at = entry.escalation.digest, from_ms(entry.due_ms or 0)
-    quorums = console.mirror.quorums(entry)
+    quorums = console.state.quorums(entry)
     counted = assignment(quorums, votes)
     summary.quorums = [Progress(q.queue, q.reviewers, q.approvals, [v.by for v in counted[q.queue]]) for q in quorums]
     summary.can_review, summary.voted = _can_review(console, person, entry), _voted(person, entry)
@@ -162,7 +162,7 @@ def _summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
 
 def shown_actions(console: Console, tenant: str, actions: list[Action]) -> list[ShownAction]:
     """An argument that became sensitive after it was stored is still in the clear, so it is taken out here."""
-    policy = console.mirror.policy(tenant)
+    policy = console.state.policy(tenant)
     shown = []
     for action in actions:
         sensitive = policy.action(action.name).sensitive if policy else ()
@@ -172,14 +172,14 @@ def shown_actions(console: Console, tenant: str, actions: list[Action]) -> list[
     return shown
 
 
-def _latest_use(events: list[Event]) -> list[Event]:
+def _latest_use(events: list[HistoryEvent]) -> list[HistoryEvent]:
     """An id can be used again once it is forgotten."""
     starts = [index for index, event in enumerate(events) if event.kind == "proposal" and event.result == "applied"]
     return events[starts[-1] :] if starts else events
 
 
-def _recalled(console: Console, events: list[Event]) -> Detail:
-    """A proposal that is no longer in the mirror, pieced together from its audit records."""
+def _recalled(console: Console, events: list[HistoryEvent]) -> Detail:
+    """A proposal that is no longer in the view, pieced together from its audit records."""
     applied = [event for event in events if event.result == "applied"] or events
     first, last = applied[0], applied[-1]
     assert first.tenant and first.id
@@ -208,7 +208,7 @@ def _recalled(console: Console, events: list[Event]) -> Detail:
 
 
 def _run_so_far(console: Console, tenant: str, run: str) -> list[Summary]:
-    by_id: dict[str | None, list[Event]] = {}
+    by_id: dict[str | None, list[HistoryEvent]] = {}
     for event in console.history.of_run(tenant, run):
         by_id.setdefault(event.id, []).append(event)
     fields = Summary.__struct_fields__
@@ -216,7 +216,7 @@ def _run_so_far(console: Console, tenant: str, run: str) -> list[Summary]:
     return [Summary(**{name: getattr(found, name) for name in fields}) for found in recalled]
 
 
-def _add_recent_timeline(console: Console, found: Detail, events: list[Event], traceparent: str | None) -> None:
+def _add_recent_timeline(console: Console, found: Detail, events: list[HistoryEvent], traceparent: str | None) -> None:
     """The one that `explain` prints, from the records that the console still has. `traceparent` is the state's."""
     records = [record for event in events if event.record and (record := decode(event.record))]
     if timelines := timeline.timelines(records):
@@ -240,7 +240,7 @@ async def add_whole_timeline(console: Console, found: Detail) -> None:
 
 def _add_timeline(console: Console, found: Detail, story: timeline.Timeline) -> None:
     events = story.events if len(story.events) <= _MAX_EVENTS else [story.events[0], *story.events[1 - _MAX_EVENTS :]]
-    policy = console.mirror.policy(found.tenant)
+    policy = console.state.policy(found.tenant)
     names = {action.name for action in story.proposed} | {action.name for action in found.actions}
     sensitive = {argument for name in names for argument in policy.action(name).sensitive} if policy else set()
     plans = [action.args for action in (*story.proposed, *story.actions)]

@@ -10,8 +10,7 @@ from typing import Annotated, Literal, Self, TypeVar, get_args
 from pydantic import BaseModel, Field
 
 from supervisor_stream.console.access import Denied, Person, overlap
-from supervisor_stream.console.history import Event, History
-from supervisor_stream.console.mirror import Mirror
+from supervisor_stream.console.history import AuditHistory, HistoryEvent
 from supervisor_stream.console.responses import (
     Adjustment,
     Bucket,
@@ -22,6 +21,7 @@ from supervisor_stream.console.responses import (
     ShownEvent,
     StoppedRun,
 )
+from supervisor_stream.console.state import StateView
 from supervisor_stream.console.wording import duration
 from supervisor_stream.core.budgets import EXACT, key_for
 from supervisor_stream.core.entries import STATE_FORMAT, BudgetEntry, RunEntry
@@ -84,7 +84,7 @@ class ListQuery(BaseModel):
         return Page(items, len(matches), self.offset, self.limit)
 
 
-def shown_event(event: Event) -> ShownEvent:
+def shown_event(event: HistoryEvent) -> ShownEvent:
     given = input_of(event) if event.kind == "command" else None
     by, comment = (given.by, given.comment) if isinstance(given, BaseCommand) else (None, None)
     return ShownEvent(
@@ -105,7 +105,7 @@ def shown_event(event: Event) -> ShownEvent:
     )
 
 
-def decisions(history: History, person: Person, query: ListQuery, now_ms: int) -> Decisions:
+def decisions(history: AuditHistory, person: Person, query: ListQuery, now_ms: int) -> Decisions:
     visible = query.tenants(person)
     since_ms = now_ms - parse_duration(query.period) if query.period else 0
     found = [
@@ -129,7 +129,7 @@ def decisions(history: History, person: Person, query: ListQuery, now_ms: int) -
     return Decisions(page.items, page.total, page.offset, page.limit, complete_since, bucket_ms, chart)
 
 
-def _chart(events: list[Event], start_ms: int, end_ms: int) -> tuple[int, list[Bucket]]:
+def _chart(events: list[HistoryEvent], start_ms: int, end_ms: int) -> tuple[int, list[Bucket]]:
     span_ms = max(end_ms - start_ms, _MIN_SPAN_MS)
     fitting = (1_000 * size_s for size_s in _BUCKETS_S if span_ms <= 1_000 * size_s * _MAX_BUCKETS)
     bucket_ms = next(fitting, span_ms // _MAX_BUCKETS + 1)
@@ -143,7 +143,7 @@ def _chart(events: list[Event], start_ms: int, end_ms: int) -> tuple[int, list[B
     return bucket_ms, buckets
 
 
-def budgets(mirror: Mirror, person: Person, query: ListQuery, now_ms: int) -> Page[ShownBudget]:
+def budgets(state: StateView, person: Person, query: ListQuery, now_ms: int) -> Page[ShownBudget]:
     """The fullest first."""
     visible = query.tenants(person)
 
@@ -156,13 +156,13 @@ def budgets(mirror: Mirror, person: Person, query: ListQuery, now_ms: int) -> Pa
         )
 
     with localcontext(EXACT):
-        keys = sorted(islice(filter(wanted, mirror.budgets), MAX_RANKED))
-        found = [entry for key in keys if (entry := mirror.budget(key, now_ms))]
+        keys = sorted(islice(filter(wanted, state.budgets), MAX_RANKED))
+        found = [entry for key in keys if (entry := state.budget(key, now_ms))]
         found.sort(key=_fullness, reverse=True)
-        return query.page(found, lambda entry: _shown_budget(mirror, entry))
+        return query.page(found, lambda entry: _shown_budget(state, entry))
 
 
-def budget_effects(mirror: Mirror, tenant: str, recorded: list[BudgetEffect], now_ms: int) -> list[ShownBudget]:
+def budget_effects(state: StateView, tenant: str, recorded: list[BudgetEffect], now_ms: int) -> list[ShownBudget]:
     """Each key that a plan draws on: today's spend, since others have spent while it waited, and the plan's cost."""
     found: dict[bytes, ShownBudget] = {}
     with localcontext(EXACT):
@@ -170,10 +170,10 @@ def budget_effects(mirror: Mirror, tenant: str, recorded: list[BudgetEffect], no
             key = key_for(tenant, effect.budget, effect.key)
             if key not in found:
                 unused = BudgetEntry(v=STATE_FORMAT, tenant=tenant, budget=effect.budget, key=effect.key)
-                entry = mirror.budget(key, now_ms) or unused
+                entry = state.budget(key, now_ms) or unused
                 if entry.limit is None:
                     entry.limit = effect.limit
-                found[key] = _shown_budget(mirror, entry)
+                found[key] = _shown_budget(state, entry)
             found[key].cost += effect.cost
     return list(found.values())
 
@@ -185,8 +185,8 @@ def _fullness(entry: BudgetEntry) -> float:
     return float(entry.spent + entry.held) / float(limit) if limit > 0 else float("inf")
 
 
-def _shown_budget(mirror: Mirror, entry: BudgetEntry) -> ShownBudget:
-    policy = mirror.policy(entry.tenant)
+def _shown_budget(state: StateView, entry: BudgetEntry) -> ShownBudget:
+    policy = state.policy(entry.tenant)
     declared = policy.budgets.get(entry.budget) if policy else None
     limit = None if entry.limit is None else entry.limit + entry.extra
     return ShownBudget(
@@ -209,12 +209,12 @@ def _window(window: Window) -> str:
     return "never resets" if window.kind == "never" else f"per {window.kind} ({window.timezone or 'UTC'})"
 
 
-def halts(mirror: Mirror, person: Person, query: ListQuery) -> Page[HaltInForce]:
+def halts(state: StateView, person: Person, query: ListQuery) -> Page[HaltInForce]:
     """The newest first: those that can apply to a tenant that the person sees, and to the one asked for."""
     _require_asked(person, query)
     found: dict[tuple[str | None, ...], HaltInForce] = {}
     copies: Counter[tuple[str | None, ...]] = Counter()
-    for (stored_under, _), stored in sorted(mirror.halts.items()):
+    for (stored_under, _), stored in sorted(state.halts.items()):
         for halt in stored:
             tenant = halt.tenant or stored_under
             if not person.sees_some(tenant) or not overlap(query.tenant or EVERY_TENANT, tenant):
@@ -230,16 +230,16 @@ def halts(mirror: Mirror, person: Person, query: ListQuery) -> Page[HaltInForce]
                 by=halt.by,
                 comment=halt.comment,
                 since=from_ms(halt.since_ms),
-                partial=is_glob(tenant) and copies[selector] < mirror.partitions,
+                partial=is_glob(tenant) and copies[selector] < state.partitions,
             )
     return query.page(sorted(found.values(), key=lambda halt: halt.since, reverse=True), lambda halt: halt)
 
 
-def stopped_runs(mirror: Mirror, person: Person, query: ListQuery) -> Page[StoppedRun]:
+def stopped_runs(state: StateView, person: Person, query: ListQuery) -> Page[StoppedRun]:
     _require_asked(person, query)
     found = [
         run
-        for run in mirror.stopped_runs.values()
+        for run in state.stopped_runs.values()
         if person.may("viewer", run.tenant)
         and selects(query.tenant or EVERY_TENANT, run.tenant)
         and (not query.q or query.found_in((run.tenant, run.run)))

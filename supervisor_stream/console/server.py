@@ -16,10 +16,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from supervisor_stream.console import api, auth
 from supervisor_stream.console.access import Denied
+from supervisor_stream.console.backend import TRACE_ID, Console
 from supervisor_stream.console.oidc import LOOPBACK_HOSTS
 from supervisor_stream.console.pages.routes import ROUTES
 from supervisor_stream.console.pages.signin import turn_down
-from supervisor_stream.console.service import TRACE_ID, Console
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.service.http import HttpServer
 from supervisor_stream.service.signals import on_stop_signal

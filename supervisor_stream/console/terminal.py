@@ -9,10 +9,9 @@ from decimal import Decimal
 from typing import Any, Literal, cast
 from uuid import uuid4
 
-from supervisor_stream.console.answers import Answer
 from supervisor_stream.console.client import ApiClient
 from supervisor_stream.console.responses import Detail, ShownAction, ShownBudget
-from supervisor_stream.console.sending import send_command
+from supervisor_stream.console.sending import Answer, send_command
 from supervisor_stream.console.wording import key_texts, literal
 from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.kafka.connection import Connection

@@ -5,14 +5,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from supervisor_stream.console import clock
+from supervisor_stream.console import history
 from tests.console.deployment import follow, refund
 
 
 def test_a_record_that_comes_late_does_not_set_the_clock_back(monkeypatch):
     steady = [0]
-    monkeypatch.setattr(clock, "steady_ms", lambda: steady[0])
-    console = clock.Clock()
+    monkeypatch.setattr(history, "steady_ms", lambda: steady[0])
+    console = history.AuditClock()
 
     console.observe(1_000_000)
     steady[0] += 30_000

@@ -4,8 +4,8 @@ import pytest
 
 from supervisor_stream.console import queries
 from supervisor_stream.console.access import Access, Assignment, Denied
-from supervisor_stream.console.answers import summarize
 from supervisor_stream.console.queries import ListQuery
+from supervisor_stream.console.sending import summarize
 from supervisor_stream.core.entries import ActiveHalt
 from supervisor_stream.protocol.commands import Halt, Resume
 from tests.console.deployment import Api, action, follow, refund
@@ -138,12 +138,12 @@ def test_a_halt_of_a_glob_is_done_only_when_every_partition_applied_it():
 
 
 def test_a_glob_that_was_stored_as_one_tenants_name_is_not_shown_as_whole():
-    mirror = new_console().mirror
-    mirror.halts["acme-*", 0] = [ActiveHalt(by="ana", since_ms=0)]
-    assert [halt.partial for halt in queries.halts(mirror, operator_of("*"), ListQuery()).items] == [True]
+    state = new_console().state
+    state.halts["acme-*", 0] = [ActiveHalt(by="ana", since_ms=0)]
+    assert [halt.partial for halt in queries.halts(state, operator_of("*"), ListQuery()).items] == [True]
 
-    mirror.halts["*", 0] = [ActiveHalt(tenant="acme-*", by="ana", since_ms=1)]
-    assert [halt.partial for halt in queries.halts(mirror, operator_of("*"), ListQuery()).items] == [False]
+    state.halts["*", 0] = [ActiveHalt(tenant="acme-*", by="ana", since_ms=1)]
+    assert [halt.partial for halt in queries.halts(state, operator_of("*"), ListQuery()).items] == [False]
 
 
 def test_a_halt_that_only_some_partitions_had_is_lifted():

@@ -120,7 +120,7 @@ def test_what_a_killed_console_had_not_delivered_is_sent_by_the_next_and_the_res
     with console_process(deployment, issuer.url, tmp_path, "--notifications", str(path)):
         deployment.escalate(tenant, refund(5000), id="before")
         receiver.taken("/up", 1)
-        end = deployment.console.console.mirror.read_to[home := topics.home_partition(tenant, deployment.partitions)]
+        end = deployment.console.console.state.read_to[home := topics.home_partition(tenant, deployment.partitions)]
         wait_until(lambda: cursors(deployment.connection, home).get("up", 0) >= end, 120, interval_s=0.2)
     deployment.propose(tenant, refund(5000), id="between")
     receiver.answer = lambda path, body: 200

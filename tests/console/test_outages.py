@@ -1,6 +1,6 @@
 """What the console says, and keeps, when the processor, Kafka or the console itself goes away."""
 
-from supervisor_stream.console.service import proposal_path
+from supervisor_stream.console.backend import proposal_path
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.tools.cluster.topics import create_topics
 from supervisor_stream.tools.dev.kafka import LocalKafka

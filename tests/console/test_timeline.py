@@ -63,7 +63,7 @@ def test_what_a_rule_saw_is_withheld_once_an_argument_becomes_sensitive():
 
     def seen():
         batch = engine.take()
-        console.mirror.apply(0, [message(value, key) for key, value in batch.changes.items()])
+        console.state.apply(0, [message(value, key) for key, value in batch.changes.items()])
         console.history.apply(0, [message(one.value) for one in batch.outputs if one.topic == topics.AUDIT])
         return proposals.detail(console, ACCESS.person("ana", []), "default", "p-0").timeline[0].objections[0].values
 

@@ -3,9 +3,9 @@
 import asyncio
 from types import SimpleNamespace
 
-from supervisor_stream.console import proposals, service
+from supervisor_stream.console import backend, proposals
 from supervisor_stream.console.access import Access, Assignment
-from supervisor_stream.console.history import History
+from supervisor_stream.console.history import AuditHistory
 from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.core import Engine, Input
 from supervisor_stream.kafka.connection import Connection
@@ -22,7 +22,7 @@ ACCESS = Access([Assignment(who=["*"], role="operator", tenants=["*"])])
 def new_console(connection=None, **settings):
     connection = connection or Connection("127.0.0.1:1")
     given = {"key": None, "url": "", "secret": b"", "access": ACCESS, "oidc": None} | settings
-    return service.Console(service.Settings(connection=connection, **given))
+    return backend.Console(backend.ConsoleSettings(connection=connection, **given))
 
 
 def message(value, key=None):
@@ -37,8 +37,8 @@ def engine_with(*actions):
     return engine
 
 
-def mirror_into(console, engine):
-    console.mirror.apply(0, [message(value, key) for key, value in engine.take().changes.items()])
+def show_state(console, engine):
+    console.state.apply(0, [message(value, key) for key, value in engine.take().changes.items()])
 
 
 def audit_record(seq=0, **fields):
@@ -48,23 +48,23 @@ def audit_record(seq=0, **fields):
     )
 
 
-def test_the_mirror_keeps_only_what_waits_for_people_and_skips_what_it_does_not_know():
+def test_the_state_view_keeps_only_what_waits_for_people_and_skips_what_it_does_not_know():
     console, engine = new_console(), engine_with(refund(5), action("set_password", password="x"))
-    mirror_into(console, engine)
-    console.mirror.apply(0, [message(b"?", b"runtime\0*\0"), message(None), message(b'"unknown"', b"proposal\0t\0x")])
+    show_state(console, engine)
+    console.state.apply(0, [message(b"?", b"runtime\0*\0"), message(None), message(b'"unknown"', b"proposal\0t\0x")])
 
-    assert [(entry.id, entry.sealed) for entry in console.mirror.inbox] == [("p-1", None)]
+    assert [(entry.id, entry.sealed) for entry in console.state.inbox] == [("p-1", None)]
 
     engine.tick(2 * 86_400_000)
-    mirror_into(console, engine)
-    assert console.mirror.inbox == []
-    assert [entry.id for entry in console.mirror.unknown.values()] == ["p-0"]
+    show_state(console, engine)
+    assert console.state.inbox == []
+    assert [entry.id for entry in console.state.unknown.values()] == ["p-0"]
 
 
 def test_an_argument_that_becomes_sensitive_while_it_waits_is_hidden_from_then_on():
     console, engine = new_console(), engine_with(action("publish", pin="8675309", title="Sale"))
     engine.load(parse_policy(POLICY.replace("publish: {risk: high", "publish: {sensitive: [pin], risk: high")), 1)
-    mirror_into(console, engine)
+    show_state(console, engine)
     person = ACCESS.person("ana", [])
 
     (shown,) = proposals.inbox(console, person, ListQuery(q="sale")).items[0].actions
@@ -80,11 +80,11 @@ def test_someone_in_two_queues_is_shown_under_the_one_that_nobody_else_serves():
     engine.handle([Input(topics.PROPOSALS, encode(plan))], 0)
 
     def vote(by, *groups):
-        mirror_into(console, engine)
+        show_state(console, engine)
         review = {"type": "review", "id": by, "tenant": "default", "by": by, "groups": groups, "proposal": "p"}
-        review |= {"decision": "approve", "digest": console.mirror.inbox[0].escalation.digest}
+        review |= {"decision": "approve", "digest": console.state.inbox[0].escalation.digest}
         engine.handle([Input(topics.COMMANDS, encode(review))], 0)
-        mirror_into(console, engine)
+        show_state(console, engine)
         (shown,) = proposals.inbox(console, ACCESS.person("ana", []), ListQuery()).items
         return {quorum.queue: quorum.approved_by for quorum in shown.quorums}
 
@@ -96,13 +96,13 @@ async def test_an_escalation_that_audit_tells_of_first_is_shown_once_it_can_be_a
     console, batch = new_console(), engine_with(refund(5000)).take()
     console.history.apply(0, [message(one.value) for one in batch.outputs if one.topic == topics.AUDIT])
     state = [message(value, key) for key, value in batch.changes.items()]
-    asyncio.get_running_loop().call_soon(console.mirror.apply, 0, state)
+    asyncio.get_running_loop().call_soon(console.state.apply, 0, state)
 
     assert (await proposals.settled_detail(console, ACCESS.person("ana", []), "default", "p-0")).digest
 
 
 def test_history_is_bounded_and_a_busy_partition_does_not_push_out_a_quiet_one():
-    history = History(max_events=100)
+    history = AuditHistory(max_events=100)
     assert history.start({0: range(10), 1: range(1_000_000)}) == {0: 0, 1: 1_000_000 - 190}
 
     history.apply(0, [message(encode(audit_record(id="quiet")))])
@@ -114,7 +114,7 @@ def test_history_is_bounded_and_a_busy_partition_does_not_push_out_a_quiet_one()
 
 
 async def test_a_background_task_that_fails_is_started_again(deployment, monkeypatch):
-    monkeypatch.setattr(service, "_RESTART_S", 0)
+    monkeypatch.setattr(backend, "_RESTART_S", 0)
     starts = asyncio.Queue()
 
     async def task(console):

@@ -6,8 +6,8 @@ from typing import Any
 
 from standardwebhooks import Webhook
 
+from supervisor_stream.console.backend import Console
 from supervisor_stream.console.proposals import shown_actions
-from supervisor_stream.console.service import Console
 from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.text import shorten, visible

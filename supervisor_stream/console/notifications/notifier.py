@@ -1,6 +1,6 @@
 """Sharing notifications among replicas, and remembering what was sent, with no database.
 
-What to send comes from the console's mirror. A consumer group on the state changelog, which reads nothing,
+What to send comes from the console's view of the state. A consumer group on the state changelog, which reads nothing,
 gives each partition to one replica. Beside each committed offset it keeps a cursor for each endpoint, and
 what must stay true is this: whatever is not yet delivered has its latest record at or after that cursor.
 """
@@ -14,10 +14,10 @@ from typing import NoReturn
 import httpx
 import msgspec
 
-from supervisor_stream.console.mirror import Mirror
+from supervisor_stream.console.backend import Console, Task
 from supervisor_stream.console.notifications.endpoints import Endpoint
 from supervisor_stream.console.notifications.outbox import Outbox, waiting_in
-from supervisor_stream.console.service import Console, Task
+from supervisor_stream.console.state import StateView
 from supervisor_stream.kafka.errors import GroupNotAuthorized, KafkaFailure, NotOwner
 from supervisor_stream.kafka.groups import GroupReader
 from supervisor_stream.kafka.reader import Place
@@ -67,9 +67,9 @@ class _Notifier:
         self._committed: dict[int, Cursors] = {}
         """For each partition that is this replica's."""
         self._open: set[int] = set()
-        """Those of them on which the mirror has read as far as their last owner's had."""
+        """Those of them on which the view has read as far as their last owner's had."""
         self._assignments = 0
-        self._looked_at: tuple[Mirror, int] | None = None
+        self._looked_at: tuple[StateView, int] | None = None
 
     async def run(self) -> NoReturn:
         group, problem = self._connection.names.notifications_group, ""
@@ -104,7 +104,7 @@ class _Notifier:
                 await self._on_revoked()
 
     async def _send_everything(self) -> NoReturn:
-        self._committed = {partition: {} for partition in range(self._console.mirror.partitions)}
+        self._committed = {partition: {} for partition in range(self._console.state.partitions)}
         while True:
             self._look()
             await asyncio.sleep(_TICK_S)
@@ -135,15 +135,15 @@ class _Notifier:
                 self._committed[place.partition] = {n: at for n, at in cursors.items() if at <= ends[place]}
 
     def _look(self) -> None:
-        mirror = self._console.mirror
+        state = self._console.state
         opening = {
             partition: cursors
             for partition, cursors in self._committed.items()
-            if partition not in self._open and mirror.read_to[partition] >= max(cursors.values(), default=0)
+            if partition not in self._open and state.read_to[partition] >= max(cursors.values(), default=0)
         }
-        if opening or self._looked_at != (mirror, mirror.revision):
+        if opening or self._looked_at != (state, state.revision):
             self._open |= opening.keys()
-            self._looked_at, waiting = (mirror, mirror.revision), waiting_in(mirror)
+            self._looked_at, waiting = (state, state.revision), waiting_in(state)
             for outbox in self._outboxes:
                 if opening:
                     outbox.resume(waiting, {p: cursors.get(outbox.endpoint.name, 0) for p, cursors in opening.items()})
@@ -151,7 +151,7 @@ class _Notifier:
 
     async def _commit(self) -> None:
         self._look()  # with no `await` before the cursors are taken, or they could pass something new
-        read_to = {partition: self._console.mirror.read_to[partition] for partition in self._open}
+        read_to = {partition: self._console.state.read_to[partition] for partition in self._open}
         reached = {outbox.endpoint.name: outbox.cursors(read_to) for outbox in self._outboxes}
         cursors = {partition: {name: at[partition] for name, at in reached.items()} for partition in self._open}
         moved = {partition: now for partition, now in cursors.items() if now != self._committed[partition]}

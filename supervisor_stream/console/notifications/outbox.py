@@ -8,10 +8,10 @@ from typing import NamedTuple, NoReturn
 
 import httpx
 
-from supervisor_stream.console.mirror import Mirror
+from supervisor_stream.console.backend import Console
 from supervisor_stream.console.notifications import messages
 from supervisor_stream.console.notifications.endpoints import Endpoint
-from supervisor_stream.console.service import Console
+from supervisor_stream.console.state import StateView
 from supervisor_stream.core.entries import ProposalEntry
 
 log = logging.getLogger(__name__)
@@ -37,10 +37,10 @@ class _Failure(NamedTuple):
     retry_after_s: int = 0
 
 
-def waiting_in(mirror: Mirror) -> dict[Subject, Waiting]:
+def waiting_in(state: StateView) -> dict[Subject, Waiting]:
     return {
-        (key, e.received_ms, e.escalation.digest if e.escalation else e.step): Waiting(e, *mirror.written_at[key])
-        for entries in (mirror.escalations, mirror.unknown)
+        (key, e.received_ms, e.escalation.digest if e.escalation else e.step): Waiting(e, *state.written_at[key])
+        for entries in (state.escalations, state.unknown)
         for key, e in entries.items()
     }
 

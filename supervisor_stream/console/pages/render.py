@@ -14,9 +14,9 @@ from starlette.responses import HTMLResponse, Response
 
 from supervisor_stream.console import auth, queries, wording
 from supervisor_stream.console.access import Denied, Person
+from supervisor_stream.console.backend import Console, proposal_path
 from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.console.responses import Bucket, ShownBudget
-from supervisor_stream.console.service import Console, proposal_path
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.text import is_hidden, shorten, visible
 from supervisor_stream.protocol.times import to_ms
@@ -70,11 +70,11 @@ def form_command_id(form: Mapping[str, str], fields: dict[str, Any]) -> str:
 
 
 def _overview(console: Console, person: Person) -> dict[str, Any]:
-    mirror, sees = console.mirror, ListQuery().tenants(person)
+    state, sees = console.state, ListQuery().tenants(person)
     counts = {
-        "/": sum(sees(entry.tenant) for entry in mirror.escalations.values()),
-        "/unknown": sum(sees(entry.tenant) for entry in mirror.unknown.values()),
-        "/halts": queries.halts(mirror, person, ListQuery()).total,
+        "/": sum(sees(entry.tenant) for entry in state.escalations.values()),
+        "/unknown": sum(sees(entry.tenant) for entry in state.unknown.values()),
+        "/halts": queries.halts(state, person, ListQuery()).total,
     }
     return {"counts": counts if console.ready else {}}
 

@@ -8,12 +8,12 @@ from starlette.responses import Response
 
 from supervisor_stream.console import api, auth, proposals
 from supervisor_stream.console.access import Denied, Person
-from supervisor_stream.console.answers import Answer
+from supervisor_stream.console.backend import Console
 from supervisor_stream.console.pages import editing
 from supervisor_stream.console.pages.render import form_command_id, new_nonce, render, unpack, visitor
 from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.console.responses import Detail
-from supervisor_stream.console.service import Console
+from supervisor_stream.console.sending import Answer
 
 _DECISIONS = ("approve", "revise", "reject")
 

@@ -1,4 +1,4 @@
-"""Every page's address. A page that lists things is a `Section`: a row here, a function and a template."""
+"""Every page's address. A page that lists things is a `MenuPage`: a row here, a function and a template."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,17 +11,17 @@ from starlette.staticfiles import StaticFiles
 
 from supervisor_stream.console import proposals, queries
 from supervisor_stream.console.access import Person
+from supervisor_stream.console.backend import Console
 from supervisor_stream.console.pages import operations, review, signin
 from supervisor_stream.console.pages.render import TEMPLATES, render, visitor
 from supervisor_stream.console.queries import ListQuery
-from supervisor_stream.console.service import Console
 
 Values = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Section:
-    """A page in the menu, for anyone with a role."""
+class MenuPage:
+    """Anyone with a role may open it."""
 
     path: str
     label: str
@@ -39,7 +39,7 @@ class Section:
 
 def _inbox(console: Console, person: Person, query: ListQuery) -> Values:
     sees = ListQuery().tenants(person)
-    waiting = [entry for entry in console.mirror.escalations.values() if sees(entry.tenant)]
+    waiting = [entry for entry in console.state.escalations.values() if sees(entry.tenant)]
     queues = {quorum.queue for entry in waiting if entry.escalation for quorum in entry.escalation.quorums}
     tenants = {entry.tenant for entry in waiting}
     return {"page": proposals.inbox(console, person, query), "tenants": sorted(tenants), "queues": sorted(queues)}
@@ -50,7 +50,7 @@ def _decisions(console: Console, person: Person, query: ListQuery) -> Values:
 
 
 def _budgets(console: Console, person: Person, query: ListQuery) -> Values:
-    page = queries.budgets(console.mirror, person, query, console.clock.now_ms())
+    page = queries.budgets(console.state, person, query, console.clock.now_ms())
     return {"page": page, "capped": page.total >= queries.MAX_RANKED}
 
 
@@ -59,22 +59,22 @@ def _unknown_steps(console: Console, person: Person, query: ListQuery) -> Values
 
 
 def _halts(console: Console, person: Person, query: ListQuery) -> Values:
-    halts = queries.halts(console.mirror, person, ListQuery(tenant=query.tenant, limit=500))
-    return {"halts": halts, "runs": queries.stopped_runs(console.mirror, person, query)}
+    halts = queries.halts(console.state, person, ListQuery(tenant=query.tenant, limit=500))
+    return {"halts": halts, "runs": queries.stopped_runs(console.state, person, query)}
 
 
-SECTIONS = [
-    Section("/", "Inbox", "inbox", "inbox.html", _inbox),
-    Section("/decisions", "Decisions", "chart", "decisions.html", _decisions),
-    Section("/budgets", "Budgets", "gauge", "budgets.html", _budgets),
-    Section("/unknown", "Unknown", "question", "unknown.html", _unknown_steps),
-    Section("/halts", "Halts", "stop", "halts.html", _halts),
+MENU = [
+    MenuPage("/", "Inbox", "inbox", "inbox.html", _inbox),
+    MenuPage("/decisions", "Decisions", "chart", "decisions.html", _decisions),
+    MenuPage("/budgets", "Budgets", "gauge", "budgets.html", _budgets),
+    MenuPage("/unknown", "Unknown", "question", "unknown.html", _unknown_steps),
+    MenuPage("/halts", "Halts", "stop", "halts.html", _halts),
 ]
-TEMPLATES.globals["sections"] = SECTIONS
+TEMPLATES.globals["menu"] = MENU
 
 _FORM = ["GET", "POST"]
 ROUTES = [
-    *(Route(section.path, section.show) for section in SECTIONS),
+    *(Route(page.path, page.show) for page in MENU),
     Route("/proposal", review.proposal, methods=_FORM),
     Route("/halt", operations.halt),
     Route("/adjust", operations.adjust),

@@ -10,9 +10,9 @@ from starlette.responses import RedirectResponse, Response
 
 from supervisor_stream.console import auth
 from supervisor_stream.console.access import Denied
+from supervisor_stream.console.backend import Console
 from supervisor_stream.console.pages import editing
 from supervisor_stream.console.pages.render import render, visitor
-from supervisor_stream.console.service import Console
 from supervisor_stream.console.sessions import Identity, person_name
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import from_ms
@@ -106,7 +106,7 @@ def _start_session(console: Console, who: Identity, target: str) -> Response:
     cookie = console.sessions.issue("session", identity)
     if len(cookie) > _MAX_COOKIE_BYTES:
         console.require_ready()
-        useful = console.settings.access.groups.union(console.mirror.reviewer_groups())
+        useful = console.settings.access.groups.union(console.state.reviewer_groups())
         cookie = console.sessions.issue("session", replace(identity, groups=sorted(useful & set(who.groups or ()))))
     if len(cookie) > _MAX_COOKIE_BYTES:
         raise Denied(400, f"{who.by} is in more groups than a cookie can hold. Have the provider send fewer.")

@@ -5,10 +5,10 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
+from supervisor_stream.console.backend import Task
 from supervisor_stream.console.local import LocalConsole, serve_locally
 from supervisor_stream.console.notifications import load_endpoints, notifying
 from supervisor_stream.console.server import trace_template
-from supervisor_stream.console.service import Task
 from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy import load_policy

@@ -32,7 +32,7 @@ _PROPOSAL, _BUDGET, _RUN, _HALTS = (
 _DECODE = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 
 
-class Mirror:
+class StateView:
     """Everything here is bounded by the policy's `capacity`. Closed proposals are not kept."""
 
     def __init__(self) -> None:

@@ -1,10 +1,13 @@
-"""Whether the processor is at work. It sends no heartbeat, so this goes by three signs."""
+"""What the banner and `/status` say of Kafka and the processor."""
 
 import asyncio
 import time
+from datetime import datetime
 
-from supervisor_stream.console.answers import Answer
-from supervisor_stream.console.mirror import Mirror
+from msgspec import Struct
+
+from supervisor_stream.console.sending import Answer
+from supervisor_stream.console.state import StateView
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.kafka.errors import GroupNotAuthorized
 from supervisor_stream.kafka.groups import GroupReader
@@ -17,24 +20,34 @@ _EMPTY_FOR_S = 5
 _OVERDUE_MS = 30_000
 
 
-class Pulse:
+class Health(Struct):
+    ready: bool
+    kafka: str | None
+    """What is wrong, if anything."""
+    processor: str | None
+    now: datetime
+
+
+class ProcessorWatch:
+    """Whether the processor is at work. It sends no heartbeat, so this goes by three signs."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._empty_since_s: float | None = None
         self._unanswered: dict[int, int] = {}
         """Partitions that left a command unanswered, and how far their audit had got by then."""
 
-    def note(self, answer: Answer, mirror: Mirror) -> None:
-        self._unanswered |= {partition: mirror.next_seq(partition) for partition in answer.silent}
+    def note(self, answer: Answer, state: StateView) -> None:
+        self._unanswered |= {partition: state.next_seq(partition) for partition in answer.silent}
         for partition in answer.acknowledged:
             self._unanswered.pop(partition, None)
 
-    def problem(self, mirror: Mirror, now_ms: int) -> str | None:
+    def problem(self, state: StateView, now_ms: int) -> str | None:
         if self._empty_since_s is not None and time.monotonic() - self._empty_since_s > _EMPTY_FOR_S:
             return "No processor is running."
-        if any(mirror.next_seq(partition) == seq for partition, seq in self._unanswered.items()):
+        if any(state.next_seq(partition) == seq for partition, seq in self._unanswered.items()):
             return "The processor has not answered a command."
-        if mirror.inbox and (mirror.inbox[0].due_ms or now_ms) < now_ms - _OVERDUE_MS:
+        if state.inbox and (state.inbox[0].due_ms or now_ms) < now_ms - _OVERDUE_MS:
             return "The processor has not closed an escalation that is past its deadline."
         return None
 

@@ -7,23 +7,18 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 from uuid import uuid4
 
-from msgspec import Struct
-
 from supervisor_stream.console.access import Access, Denied, Person
-from supervisor_stream.console.answers import Answer
-from supervisor_stream.console.clock import Clock
 from supervisor_stream.console.follower import TopicFollower
-from supervisor_stream.console.history import History
-from supervisor_stream.console.mirror import Mirror
+from supervisor_stream.console.health import Health, ProcessorWatch
+from supervisor_stream.console.history import AuditClock, AuditHistory
 from supervisor_stream.console.oidc import OidcSettings, Provider, is_public
-from supervisor_stream.console.pulse import Pulse
-from supervisor_stream.console.sending import TIMEOUT_S, send_command
+from supervisor_stream.console.sending import TIMEOUT_S, Answer, send_command
 from supervisor_stream.console.sessions import Identity, Sessions
+from supervisor_stream.console.state import StateView
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.commands import Adjust, Command, Halt, Review
@@ -44,7 +39,7 @@ _RESTART_S = 5
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class ConsoleSettings:
     connection: Connection
     key: Key | None
     """None sends commands unsigned."""
@@ -62,15 +57,7 @@ class Settings:
     """A trace's address, with `TRACE_ID` in it."""
 
     def __repr__(self) -> str:
-        return f"Settings(url={self.url!r})"
-
-
-class Health(Struct):
-    ready: bool
-    kafka: str | None
-    """What is wrong, if anything."""
-    processor: str | None
-    now: datetime
+        return f"ConsoleSettings(url={self.url!r})"
 
 
 def proposal_path(tenant: str, proposal_id: str) -> str:
@@ -79,25 +66,25 @@ def proposal_path(tenant: str, proposal_id: str) -> str:
 
 
 class Console:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ConsoleSettings) -> None:
         self.settings = settings
         self.provider = Provider(settings.oidc) if settings.oidc else None
         issuer = settings.oidc.issuer if settings.oidc else "local"
         self.public_sign_in = is_public(issuer)
         self.sessions = Sessions(settings.secret, f"{issuer}\0{settings.connection.prefix}")
-        self.clock = Clock()
-        self._state = TopicFollower(settings.connection, topics.CHANGELOG, Mirror)
-        self._audit = TopicFollower(settings.connection, topics.AUDIT, History, self._set_clock)
-        self._pulse = Pulse(settings.connection)
+        self.clock = AuditClock()
+        self._state = TopicFollower(settings.connection, topics.CHANGELOG, StateView)
+        self._audit = TopicFollower(settings.connection, topics.AUDIT, AuditHistory, self._set_clock)
+        self._processor = ProcessorWatch(settings.connection)
         self._in_flight = 0
         self.audit_search = asyncio.Lock()
 
     @property
-    def mirror(self) -> Mirror:
+    def state(self) -> StateView:
         return self._state.view
 
     @property
-    def history(self) -> History:
+    def history(self) -> AuditHistory:
         return self._audit.view
 
     @property
@@ -106,7 +93,7 @@ class Console:
 
     def health(self) -> Health:
         kafka, now_ms = self._state.problem or self._audit.problem, self.clock.now_ms()
-        processor = self._pulse.problem(self.mirror, now_ms) if self.ready and not kafka else None
+        processor = self._processor.problem(self.state, now_ms) if self.ready and not kafka else None
         return Health(self.ready, kafka, processor, from_ms(now_ms))
 
     def require_ready(self) -> None:
@@ -117,7 +104,7 @@ class Console:
         return self.settings.url + proposal_path(tenant, proposal_id)
 
     def person(self, identity: Identity) -> Person:
-        groups = self.mirror.reviewer_groups() if identity.groups is None else identity.groups
+        groups = self.state.reviewer_groups() if identity.groups is None else identity.groups
         return self.settings.access.person(identity.by, groups, identity.groups_missing, public=self.public_sign_in)
 
     @asynccontextmanager
@@ -126,7 +113,7 @@ class Console:
         await self.settings.connection.partition_count([topics.CHANGELOG, topics.AUDIT, topics.COMMANDS])
         if self.provider is not None:
             await self.provider.discover()
-        work = [self._state.run(), self._audit.run(), self._pulse.run(), self.settings.access.follow()]
+        work = [self._state.run(), self._audit.run(), self._processor.run(), self.settings.access.follow()]
         tasks = [asyncio.create_task(job) for job in (*work, *map(self._keep_up, self.settings.tasks))]
         try:
             yield
@@ -179,7 +166,7 @@ class Console:
         log.info("%s %s by %r: %s", type(command).__name__.lower(), command.id, command.by, answer.result)
         if isinstance(command, Review) and answer.result == "refused" and "is not a reviewer" in answer.reason:
             answer.reason = person.explain(answer.reason)
-        self._pulse.note(answer, self.mirror)
+        self._processor.note(answer, self.state)
         await self._settle(answer)
         return answer
 
@@ -188,11 +175,11 @@ class Console:
         deadline = time.monotonic() + _SETTLE_S
         for partition, seq in answer.acknowledged.items():
             while self.ready and time.monotonic() < deadline:
-                if min(self.mirror.next_seq(partition), self.history.next_seq[partition]) > seq:
+                if min(self.state.next_seq(partition), self.history.next_seq[partition]) > seq:
                     break
                 await asyncio.sleep(0.01)
 
-    def _set_clock(self, history: History) -> None:
+    def _set_clock(self, history: AuditHistory) -> None:
         if history.last_ms is not None:
             self.clock.observe(history.last_ms)
 
