@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from tests.support.manual import ACTIVATED, examples, shell
 from tests.support.programs import COMMAND, Background, run
 from tests.support.tools import ROOT
 
@@ -19,8 +20,16 @@ def play(connection, start_processor):
     return play
 
 
-def test_the_react_loop_follows_a_suggestion(play):
-    assert re.search(r"140}: revise.*100}: succeeded.*I have refunded 100", play("react"), re.DOTALL)
+@pytest.mark.broker
+@examples("docs/patterns.md", commands="examples/react/agent.py")
+def test_the_react_loop_follows_a_suggestion(tmp_path, commands):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    run(*COMMAND, "check", "--strict", "examples/react/policy.yaml", cwd=tmp_path)
+    serve, _, rest = commands.partition("\n")
+    with Background("bash", "-c", f"exec {serve}", cwd=tmp_path, env=ACTIVATED) as dev:
+        dev.wait_for("Ready")
+        output = shell(f"trap 'kill $!' EXIT\n{rest}", cwd=tmp_path)
+    assert re.search(r"140}: revise.*100}: succeeded.*I have refunded 100", output, re.DOTALL)
 
 
 def test_the_router_may_hand_a_task_only_to_someone_fit_for_it(play):

@@ -1,7 +1,6 @@
 """The reference page, the JSON Schema and the loader say the same thing."""
 
 import json
-import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,9 +11,9 @@ from supervisor_stream.policy import PolicyError, check_policy, parse_policy, po
 from supervisor_stream.policy.diagnostics import Report
 from supervisor_stream.policy.model import Capacity
 from supervisor_stream.policy.yaml_reader import read_yaml
+from tests.support.manual import each_example, examples
 
 PAGE = (Path(__file__).parents[2] / "docs" / "policy.md").read_text(encoding="utf-8")
-EXAMPLES = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
 
 
 def fits_the_schema(text):
@@ -28,12 +27,21 @@ def keys_in(schema):
         yield from keys_in(child)
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
+@each_example("docs/policy.md", "yaml")
 def test_each_example_on_the_page_is_clean_and_fits_the_schema(tmp_path, example):
     path = tmp_path / "policy.yaml"
     path.write_text(example, encoding="utf-8")
     assert check_policy(path) == []
-    assert fits_the_schema(example)
+    assert fits_the_schema(str(example))
+
+
+@examples("docs/policy.md", shown="unknown-argument")
+def test_a_mistake_is_reported_as_on_the_page(tmp_path, monkeypatch, shown):
+    monkeypatch.chdir(tmp_path)
+    action = "actions: {issue_credit: {args: {amount: number}}}"
+    rule = "rules: [{id: large, action: issue_credit, when: args.amout > 100, then: block}]"
+    Path("policy.yaml").write_text(action + "\n" * 18 + rule)
+    assert [f"{mistake}\n" for mistake in check_policy(Path("policy.yaml"))] == [shown]
 
 
 def test_every_key_is_described_in_the_schema_and_on_the_page():

@@ -1,11 +1,15 @@
 """The product as users get it: installed into a new environment, and run outside the checkout."""
 
+import importlib.metadata
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.support.programs import run
 from tests.support.tools import ROOT, require
@@ -71,3 +75,16 @@ asyncio.run(main())
     output = run(programs / "python", "use.py", cwd=tmp_path, env=connection.env() | {"SUPERVISOR_UNSIGNED": "true"})
     assert output.splitlines()[-1] == "0.3"
     assert "`server` extra" in run(programs / "supervisor-stream", "run", cwd=tmp_path, code=2)
+
+
+def test_the_sdk_loads_nothing_of_the_servers_even_where_it_is_installed():
+    """A program would otherwise pay for the import, and behave differently beside the server."""
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    servers = {canonicalize_name(Requirement(line).name) for line in extras["server"] + extras["testing"]}
+    program = "import sys; from supervisor_stream import *; Worker, Executor; print(*sys.modules)"
+    loaded = {module.partition(".")[0] for module in run(sys.executable, "-c", program).split()}
+    owners = importlib.metadata.packages_distributions()
+    # The first is ours. The SDK needs OpenTelemetry's API, which shares its namespace with the exporters.
+    loaded -= {"supervisor_stream", "opentelemetry"}
+    assert "aiokafka" in loaded
+    assert {canonicalize_name(owner) for module in loaded for owner in owners.get(module, [])} & servers == set()

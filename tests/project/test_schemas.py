@@ -1,7 +1,6 @@
 import base64
 import hmac
 import json
-import re
 
 import jsonschema_rs
 import pytest
@@ -11,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from scripts.generate_schemas import CHANNELS, FOLDER, files
 from supervisor_stream.protocol.codec import encode
 from tests.support.desk import Desk, act
-from tests.support.tools import ROOT
+from tests.support.manual import each_example, examples
 
 
 def schema(name):
@@ -49,18 +48,19 @@ def test_the_proposal_schema_refuses_what_the_core_refuses(change):
     assert (schema("proposal").is_valid(proposal), desk.send("proposals", proposal).kind) == (False, "invalid")
 
 
-def test_the_examples_in_the_manual_fit_their_schemas():
-    examples = re.findall(r"```json (\w+)\n(.*?)```", (ROOT / "docs/protocol.md").read_text(), re.DOTALL)
-    assert len(examples) == 10
-    for name, text in examples:
-        schema(name).validate(json.loads(text))
+@each_example("docs/protocol.md", "json")
+def test_the_examples_in_the_manual_fit_their_schemas(example):
+    # A key is no record, and has a test of its own.
+    if "public_keys" not in (value := json.loads(example)):
+        schema(example.label).validate(value)
 
 
-def test_the_vectors_follow_from_the_manual_with_other_libraries():
+@examples("docs/protocol.md", layout="0x00")
+def test_the_vectors_follow_from_the_manual_with_other_libraries(layout):
     vectors = json.loads((FOLDER / "test-vectors.json").read_text(encoding="utf-8"))
     public_key = Ed25519PublicKey.from_public_bytes(base64.b64decode(vectors["key"]["public_keys"]["1"]))
     for case in vectors["inputs"] + vectors["grants"]:
-        message = "\0".join([case["topic"], case["prefix"], case["value"]]).encode()
+        message = "".join("\0" if part == "0x00" else case[part] for part in layout.split()).encode()
         signature = base64.b64decode(case["headers"]["supervisor-signature"])
         if case in vectors["inputs"]:
             assert signature == hmac.digest(base64.b64decode(vectors["key"]["secret"]), message, "sha256")

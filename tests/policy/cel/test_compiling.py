@@ -1,10 +1,9 @@
-import re
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 
 from supervisor_stream.policy.cel import CompileError, compile_expression, compile_template
+from tests.support.manual import each_example
 
 
 @pytest.mark.parametrize(
@@ -152,10 +151,8 @@ def test_a_broken_reason_is_refused(text, message):
         compile_template(text)
 
 
-def test_the_examples_in_the_manual_compile_and_its_facts_are_true(desk):
-    manual = (Path(__file__).parents[3] / "docs" / "expressions.md").read_text(encoding="utf-8")
-    lines = [line for block in re.findall(r"```cel\n(.*?)```", manual, re.DOTALL) for line in block.splitlines()]
-    assert len(lines) > 10
-    for expression in map(compile_expression, lines):
+@each_example("docs/expressions.md", "cel")
+def test_the_examples_in_the_manual_compile_and_its_facts_are_true(desk, example):
+    for expression in map(compile_expression, example.splitlines()):
         assert expression.kind == "bool"
         assert expression.paths or expression.constant == (True,), expression.source

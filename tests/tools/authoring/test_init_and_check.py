@@ -9,12 +9,7 @@ import pytest
 
 from supervisor_stream.policy.diagnostics import Report
 from supervisor_stream.policy.yaml_reader import read_yaml
-
-PAGE = (Path(__file__).parents[3] / "docs" / "policy-testing.md").read_text(encoding="utf-8")
-
-
-def block(language):
-    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+from tests.support.manual import examples, shell
 
 
 @pytest.mark.parametrize(
@@ -42,11 +37,18 @@ def test_a_second_policy_shares_the_schema_and_a_bad_folder_is_a_message(run):
     assert "cannot be written" in run("init", "p.yaml/under/")[2]
 
 
-def test_the_examples_on_the_page_do_what_it_says(run, write):
+@examples("docs/policy-testing.md", commands="supervisor-stream init", events='"topic": "commands"')
+def test_the_commands_on_the_page_work_in_an_empty_folder(tmp_path, commands, events):
+    (tmp_path / "events.jsonl").write_text(events)
+    assert re.search("no warnings.* 0 failed.*large-refund", shell(commands, cwd=tmp_path), re.DOTALL)
+
+
+@examples("docs/policy-testing.md", cases="cases:", events='"topic": "commands"', shown="TIME (UTC)")
+def test_the_examples_on_the_page_do_what_it_says(run, write, cases, events, shown):
     run("init")
-    write("policy.test.yaml", block("yaml"))
+    write("policy.test.yaml", cases)
     assert "3 passed, 0 failed" in run("test", "policy.yaml")[1]
-    assert run("replay", "--policy", "policy.yaml", "-", stdin=block("json"))[1] == block("text")
+    assert run("replay", "--policy", "policy.yaml", "-", stdin=events)[1] == shown
 
 
 def test_p2_check_reports_every_mistake_and_answers_no(run, write):
@@ -69,11 +71,12 @@ def test_a_file_that_cannot_be_read_is_bad_input(run):
     assert [run("check", "p.yaml", path)[0] for path in ("missing.yaml", ".", "latin.yaml")] == [2, 2, 2]
 
 
-def test_the_policy_that_init_wrote_need_not_be_named(run):
+@examples("docs/policy-testing.md", events='"topic": "commands"')
+def test_the_policy_that_init_wrote_need_not_be_named(run, events):
     run("init")
     assert run("check")[:2] == (0, "policy.yaml loads, with no warnings.\n")
     assert " 0 failed" in run("test")[1]
-    assert "large-refund" in run("replay", "-", stdin=block("json"))[1]
+    assert "large-refund" in run("replay", "-", stdin=events)[1]
 
 
 def test_another_policy_languages_words_are_translated(run, write):
