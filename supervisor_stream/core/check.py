@@ -40,7 +40,7 @@ def enter(scope: Scope, action: Action, spec: model.ActionSpec, hidden: Sequence
 class Check:
     __slots__ = (
         *("_ctx", "_entry", "_holds", "_memory", "_new_keys", "_pending", "_plan", "_scope", "_shadow_steps", "_step"),
-        *("_shadow_holds", "_table", "effects", "findings", "repairs"),
+        *("_first_step", "_shadow_calls", "_shadow_holds", "_table", "effects", "findings", "repairs"),
     )
 
     def __init__(self, ctx: Context, entry: ProposalEntry, plan: Plan, *, steps: int = MAX_STEPS) -> None:
@@ -48,7 +48,8 @@ class Check:
         self._table = BudgetTable(ctx, entry.tenant)
         self._scope = ctx.scope(entry, self._recall)
         self._scope.steps_left = self._shadow_steps = steps
-        self._step = 0
+        self._shadow_calls: dict[Any, Any] = {}
+        self._first_step = self._step = 0
         self._memory: Recollection | None = None
         self._holds: list[tuple[bytes, Hold, Number]] = []
         self._pending: dict[bytes, Number] = {}
@@ -73,6 +74,7 @@ class Check:
         for hold in self._entry.holds:
             key = budgets.key_for(self._entry.tenant, hold.budget, hold.key)
             self._pending[key] = self._pending.get(key, 0) - hold.cost
+        self._first_step = step
         self._run((step,), [self._plan.real[step]])
         return self
 
@@ -82,7 +84,7 @@ class Check:
             self._table.hold(key, hold, limit)
             self._entry.holds.append(hold)
         if self._memory is not None:
-            self._memory.save()
+            self._memory.save(self._first_step)
 
     def _run(self, steps: Iterable[int], actions: list[Action]) -> None:
         ctx, entry = self._ctx, self._entry
@@ -129,11 +131,13 @@ class Check:
             self._remember(memory, None)
 
     def _in_shadow(self, check: Callable[[Any], None], subject: model.Rule | model.BudgetSpec) -> None:
-        """Shadow rules have their own step limit, or a costly one could make an enforced one fail."""
+        """Shadow rules have their own step limit and cache, or they could change what an enforced one may spend."""
         scope = self._scope
-        enforced_steps, scope.steps_left = scope.steps_left, self._shadow_steps
+        enforced = scope.steps_left, scope.calls
+        scope.steps_left, scope.calls = self._shadow_steps, self._shadow_calls
         check(subject)
-        self._shadow_steps, scope.steps_left = scope.steps_left, enforced_steps
+        self._shadow_steps = scope.steps_left
+        scope.steps_left, scope.calls = enforced
 
     def _arguments(self, action: Action, spec: model.ActionSpec, hidden: Sequence[str]) -> bool:
         problems = spec.check_args(action.args) if spec.check_args else []

@@ -38,7 +38,8 @@ PAGE = "page"
 
 IDLE: Final = "idle"
 """The state of a run that has done nothing for a day. It and its memories count against `capacity.bytes` alone."""
-IDLE_MEMORY = "idle memory"
+IDLE_MEMORY: Final = "idle memory"
+"""Counts the memories of idle runs, and is the state of one that has outlived its run."""
 SHADOW: Final = "shadow"
 """The state of a shadow budget's key, which counts against no cap that a verdict depends on."""
 PARTITION_KEY = b"partition\0*\0"
@@ -65,6 +66,10 @@ class Entry(Record, kw_only=True):
     due_ms: int | None = None
 
 
+class ActionName(Struct, gc=False):
+    name: str
+
+
 class Head(Entry, kw_only=True):
     """As much of any entry as it takes to index it."""
 
@@ -75,6 +80,7 @@ class Head(Entry, kw_only=True):
     id: str | None = None
     agent: str | None = None
     run: str | None = None
+    actions: tuple[ActionName, ...] = ()
     memories: tuple[str, ...] = ()
 
 
@@ -267,6 +273,8 @@ class RunEntry(Entry, kw_only=True):
     waiting_since_ms: int = 0
     halted_ms: int = 0
     """Since when its clock has stood still for a halt."""
+    halted_on: tuple[str, str] | None = None
+    """The agent and the action that met that halt."""
     waited_ms: int = 0
     memories: list[str] = []
 
@@ -284,6 +292,7 @@ class Remembered(Record, kw_only=True):
 
 
 class MemoryEntry(Entry, kw_only=True):
+    state: Literal["idle memory"] | None = None
     pages: list[int] = []
     """Those that hold the values before `items`, oldest first."""
     items: list[Remembered] = []

@@ -179,8 +179,9 @@ def _count_in_run(ctx: Context, record: AuditRecord, entry: ProposalEntry, *, na
     findings = Findings(ctx.policy.shadow)
     findings.enforced, findings.shadow = record.findings, record.shadow
     if halted:
-        runs.pause(ctx, entry)
+        runs.pause(ctx, entry, halts.halted_action(ctx, entry) or entry.actions[0].name)
     else:
+        halts.drop_pause_if_working(ctx, entry)
         runs.count_proposal(ctx, entry, entry.actions, named=named)
         if findings.refuses:
             runs.count_refusal(ctx, entry)
@@ -211,7 +212,7 @@ def _event(ctx: Context, record: AuditRecord) -> None:
     elif record.verdict is None:
         _settle(ctx, record, entry, outcomes.silence(entry))
     else:
-        if record.findings[0].rule == "review.timeout" and not halts.is_halted(ctx, entry):
+        if record.findings[0].rule == "review.timeout" and not halts.halted_action(ctx, entry):
             runs.count_refusal(ctx, entry)
         lifecycle.refuse(ctx, entry, record.findings)
 
@@ -307,13 +308,14 @@ def _settle(
         _next_step(ctx, record, entry)
     elif record.verdict is not None:
         if any(finding.rule == "halt" for finding in record.findings):
-            runs.pause(ctx, entry)
+            runs.pause(ctx, entry, entry.actions[step + 1].name)
         elif any(finding.step is not None or finding.rule.startswith("stop.") for finding in record.findings):
             runs.count_refusal(ctx, entry)
         lifecycle.refuse(ctx, entry, record.findings)
     else:
         assert record.state is not None
         entry.reason, entry.findings = outcomes.ending_reason(entry, result), []
+        halts.excuse_if_recalled(ctx, entry, result)
         lifecycle.end(ctx, entry, record.state)
 
 
@@ -339,7 +341,7 @@ def _remember_as_recorded(ctx: Context, record: AuditRecord, entry: ProposalEntr
     for effect in effects:
         if (kind := ctx.policy.memories.get(effect.memory)) is not None:
             recollection.add_recorded(kind, effect)
-    recollection.save()
+    recollection.save(record.step or 0)
     return True
 
 
@@ -353,4 +355,4 @@ def _remember_arguments(ctx: Context, entry: ProposalEntry, steps: range) -> Non
             scope.steps_left = MAX_STEPS
             with suppress(ExpressionError, MemoryFull):  # only shadow mode grants a step that fails here
                 recollection.add(kind, expression.evaluate(scope), scope, step)
-    recollection.save()
+    recollection.save(steps.start)

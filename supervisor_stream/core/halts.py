@@ -6,6 +6,7 @@ A halt of one tenant is stored with that tenant. One whose tenant is a glob is s
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import get_args
 
 from supervisor_stream.core import runs
@@ -28,7 +29,7 @@ from supervisor_stream.protocol.audit import LiveGrant, LiveGrants, Selector
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import Halt, Resume, Selection
 from supervisor_stream.protocol.globs import Glob, is_glob, selects
-from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Recall
+from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Recall, StepResult
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import from_ms, to_ms
 
@@ -37,6 +38,7 @@ _MAX_HALTS_BYTES = 512 * 1024
 _LISTED_GRANTS = 100
 _LISTED_HALTS = 10
 _GRANTS_PER_RECALL = 5_000
+_HALTED_BY = "Halted by "
 _SIGNS_OF_WORK = frozenset({PROPOSAL, ENDINGS, BUDGET, RUN, MEMORY})
 
 
@@ -57,9 +59,37 @@ def objection(halts: list[ActiveHalt], entry: ProposalEntry, action: str, step: 
     return None if halt is None else Finding(rule="halt", verdict="block", step=step, reason=_reason(halt))
 
 
-def is_halted(ctx: Context, entry: ProposalEntry) -> bool:
+def halted_action(ctx: Context, entry: ProposalEntry) -> str | None:
+    """The first of a plan's actions that a halt covers."""
+    if not (halts := in_force(ctx, entry.tenant)):
+        return None
+    return next((a.name for a in entry.actions if covering(halts, entry.tenant, entry.agent, entry.run, a.name)), None)
+
+
+def drop_pause_if_working(ctx: Context, entry: ProposalEntry) -> None:
+    """A run that goes on with other work, while the halt that it met is still in force, was not waiting for it."""
     halts = in_force(ctx, entry.tenant)
-    return bool(halts) and any(objection(halts, entry, action.name, 0) for action in entry.actions)
+    run = runs.find(ctx, entry.tenant, entry.run) if halts and ctx.policy.tracks_runs else None
+    if run is not None and run.halted_on is not None:
+        agent, action = run.halted_on
+        if covering(halts, run.tenant, agent, run.run, action):
+            runs.drop_pause(ctx, run)
+
+
+def excuse_if_recalled(ctx: Context, entry: ProposalEntry, result: StepResult) -> None:
+    """A grant that a halt withdrew counts toward no stop condition.
+
+    Marking each recalled proposal would slow the halt down. So a recall is known by a halt that is still in force,
+    or by its reason, which the executor reports as the error.
+    """
+    if result.status != "expired" or entry.state != "approved" or not entry.in_run:
+        return
+    action = entry.actions[entry.step].name
+    reported = isinstance(result.error, str) and result.error.startswith(_HALTED_BY)
+    if reported or covering(in_force(ctx, entry.tenant), entry.tenant, entry.agent, entry.run, action):
+        runs.pause(ctx, entry, action)
+        if entry.step == 0:
+            runs.uncount_proposal(ctx, entry)
 
 
 def halt(ctx: Context, command: Halt) -> str:
@@ -156,7 +186,7 @@ def _overlap(one: str | None, other: str | None) -> bool:
 
 
 def _reason(halt: ActiveHalt) -> str:
-    return f"Halted by {halt.by}" + (f": {halt.comment}" if halt.comment else ".")
+    return _HALTED_BY + halt.by + (f": {halt.comment}" if halt.comment else ".")
 
 
 def _recall(ctx: Context, live: list[ProposalEntry], reason: str) -> None:
@@ -199,26 +229,23 @@ def _unmatched(ctx: Context, command: Halt) -> list[Selector]:
     def knows_tenant(pattern: str) -> bool:
         return pattern == EVERY_TENANT or bool(tenants) or any(selects(pattern, name) for name in policy.tenant_names)
 
-    def knows_agent(pattern: str) -> bool:
-        # The policy's `support-*` does not make `support-1,support-2` an agent.
-        listed = any(selects(pattern, name) for name in policy.agent_names)
-        return listed or any(selects(pattern, agent) for tenant in tenants for agent in state.agents.get(tenant, ()))
+    def knows(pattern: str, listed: Iterable[str], remembered: dict[str, dict[str, int]]) -> bool:
+        # The policy's `support-*` does not make `support-1,support-2` a name.
+        names = chain(listed, *(remembered.get(tenant, ()) for tenant in tenants))
+        return any(selects(pattern, name) for name in names)
 
     def knows_run(pattern: str) -> bool:
         if is_glob(pattern):
             return any(selects(pattern, run) for tenant in tenants for run in state.runs.get(tenant, ()))
         return any(pattern in state.runs.get(t, ()) or key_of(PROPOSAL, t, pattern) in state.data for t in tenants)
 
-    def knows_action(pattern: str) -> bool:
-        return any(_overlap(pattern, name) for name in policy.action_names)
-
     checks: list[tuple[Selector, str | None, Callable[[str], bool]]] = [
         ("tenant", command.tenant, knows_tenant),
-        ("agent", command.agent, knows_agent),
+        ("agent", command.agent, lambda pattern: knows(pattern, policy.agent_names, state.agents)),
         ("run", command.run, knows_run),
-        ("action", command.action, knows_action),
+        ("action", command.action, lambda pattern: knows(pattern, policy.action_names, state.actions)),
     ]
-    return [name for name, pattern, knows in checks if pattern is not None and not knows(pattern)]
+    return [name for name, pattern, known in checks if pattern is not None and not known(pattern)]
 
 
 def _still_blocking(ctx: Context, command: Resume) -> list[str]:

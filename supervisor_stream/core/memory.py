@@ -33,6 +33,7 @@ class Recollection:
         self._ctx, self._entry = ctx, entry
         self._drafts: dict[bytes, tuple[Memory, Contents]] = {}
         self._effects: list[MemoryEffect] = []
+        self._added: list[tuple[bytes, list[Any], int | None]] = []
         self._finding_key = False
 
     def read(self, name: str, scope: Scope, step: int) -> list[Any]:
@@ -58,6 +59,7 @@ class Recollection:
         items = self._merged(memory, found.items, values, step)
         self._check_room(key)
         self._drafts[key] = memory, Contents(items, found.gap)
+        self._added.append((key, values, step))
         self._effects.append(MemoryEffect(memory=memory.name, key=per, step=step, values=values))
 
     def add_recorded(self, memory: Memory, effect: MemoryEffect) -> None:
@@ -66,6 +68,7 @@ class Recollection:
         found = self._current(key)
         gap = found.gap if effect.gap is None else Remembered(value=effect.gap, until_ms=self._until_ms(memory))
         self._drafts[key] = memory, Contents(self._merged(memory, found.items, effect.values, effect.step), gap)
+        self._added.append((key, effect.values, effect.step))
 
     def expect(self, memory: Memory, scope: Scope) -> None:
         """A result cannot be refused, so at the cap its action is. Raises `ExpressionError` or `MemoryFull`."""
@@ -83,13 +86,24 @@ class Recollection:
         self._drafts[key] = memory, Contents(self._current(key).items, gap)
         self._effects.append(MemoryEffect(memory=memory.name, key=per, gap=cause))
 
-    def save(self) -> None:
+    def save(self, granted_step: int) -> None:
         ctx = self._ctx
+        of_later_steps = {key for key, _, step in self._added if (step or 0) > granted_step}
         for key, (memory, contents) in self._drafts.items():
+            if key in of_later_steps:
+                contents.items = self._before_later_steps(key, memory, granted_step)
             if memory.per is None:
                 runs.own_memory(ctx, self._entry, memory.name)
             memory_pages.save(ctx, key, contents, in_run=memory.per is None)
         ctx.record.remembered += self._effects
+
+    def _before_later_steps(self, key: bytes, memory: Memory, granted_step: int) -> list[Remembered]:
+        """A later step's new values count at once. One that is already there moves to the end only in its turn."""
+        items = memory_pages.load(self._ctx, key).items
+        for values, step in ((values, step) for to, values, step in self._added if to == key):
+            there = {canonical(item.value) for item in items} if (step or 0) > granted_step else ()
+            items = self._merged(memory, items, [value for value in values if canonical(value) not in there], step)
+        return items
 
     def _per(self, memory: Memory, scope: Scope) -> list[Any]:
         if memory.per is None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import (
+    IDLE_MEMORY,
     MEMORY,
     PAGE,
     STATE_FORMAT,
@@ -52,7 +53,7 @@ def load(ctx: Context, key: bytes) -> Contents:
     return Contents(items, gap if gap is not None and (gap.until_ms is None or gap.until_ms > now_ms) else None)
 
 
-def save(ctx: Context, key: bytes, contents: Contents, *, in_run: bool) -> None:
+def save(ctx: Context, key: bytes, contents: Contents, *, in_run: bool, outlived: bool = False) -> None:
     """`contents` is what `load` gave, less some items, and with others at its end. A run keeps its memories' time."""
     state, tenant = ctx.state, kind_and_tenant(key)[1]
     earlier = state.get(key, MemoryEntry)
@@ -64,6 +65,9 @@ def save(ctx: Context, key: bytes, contents: Contents, *, in_run: bool) -> None:
         pages.append(pages[-1] + 1 if pages else 0)
         state.add(page_key(key, pages[-1]), PageEntry(v=STATE_FORMAT, items=items), PAGE, tenant)
     entry = MemoryEntry(v=STATE_FORMAT, items=latest, pages=pages, gap=contents.gap or (_IN_PAGES if pages else None))
+    entry.state = IDLE_MEMORY if outlived else None
+    if change := outlived - (earlier is not None and earlier.state == IDLE_MEMORY):
+        state.count(IDLE_MEMORY, tenant, change)
     if not in_run:
         ends_ms = [item.until_ms for item in (*contents.items, contents.gap) if item is not None]
         entry.due_ms = None if None in ends_ms else forget_at(max(end or 0 for end in ends_ms))
@@ -73,15 +77,17 @@ def save(ctx: Context, key: bytes, contents: Contents, *, in_run: bool) -> None:
 def delete(ctx: Context, key: bytes) -> None:
     if (entry := ctx.state.get(key, MemoryEntry)) is not None:
         _thin_pages(ctx, key, entry.pages, [])
+        if entry.state == IDLE_MEMORY:
+            ctx.state.count(IDLE_MEMORY, kind_and_tenant(key)[1], -1)
         ctx.state.delete(key)
 
 
 def outlive_run(ctx: Context, key: bytes) -> None:
-    """Keep only what has a `ttl`, on a timer of its own."""
+    """Keep only what has a `ttl`, on a timer of its own. From then on it counts against `capacity.bytes` alone."""
     contents = load(ctx, key)
     gap = contents.gap if contents.gap is not None and contents.gap.until_ms else None
     if lasting := Contents([item for item in contents.items if item.until_ms], gap):
-        save(ctx, key, lasting, in_run=False)
+        save(ctx, key, lasting, in_run=False, outlived=True)
     else:
         delete(ctx, key)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from supervisor_stream.core import answers, budgets, lifecycle, runs
+from supervisor_stream.core import answers, budgets, halts, lifecycle, runs
 from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.check import Check, enter
 from supervisor_stream.core.context import Context, Refused
@@ -101,6 +101,7 @@ def _apply(ctx: Context, entry: ProposalEntry, result: StepResult, *, reported: 
         return
     entry.reason = ctx.record.reason = ending_reason(entry, result)
     entry.findings = []
+    halts.excuse_if_recalled(ctx, entry, result)
     lifecycle.end(ctx, entry, "blocked" if steps_left else status)
     answers.reply(ctx, entry)
 
@@ -131,7 +132,7 @@ def learn(ctx: Context, entry: ProposalEntry, result: Any, *, reported: bool) ->
             scope.steps_left = MAX_STEPS
             cause = shorten(f"a result of `{action.name}` could not be remembered: {error}", 500)
             memory.add_gap(kind, cause, scope)
-    memory.save()
+    memory.save(entry.step)
     return scope
 
 
@@ -170,7 +171,7 @@ def _release_next(ctx: Context, entry: ProposalEntry) -> None:
     check.findings.audit(ctx.record)
     if new := [finding for finding in check.findings.enforced if not overrules(entry.findings, finding)]:
         if any(finding.rule == "halt" for finding in new):
-            runs.pause(ctx, entry)
+            runs.pause(ctx, entry, entry.actions[step].name)
         else:
             runs.count_refusal(ctx, entry)
         _stop_short(ctx, entry, [replace(finding, verdict="block", queue=None) for finding in new])

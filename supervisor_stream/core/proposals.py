@@ -112,8 +112,10 @@ def _repeat(ctx: Context, proposal: Proposal, plan: Plan, known: ProposalEntry, 
     # Hidden as it was the first time, since the policy may have changed what is sensitive.
     same = _content(proposal, hide(ctx.vault, known.tenant, proposal.actions, known.first_hidden)) == known.fingerprint
     # The id must outlive every copy of what is answered now.
-    ahead_ms = max(known.ahead_ms, _copies_from_ms(ctx, created_ms) - known.received_ms) if created_ms else 0
-    undated = proposal.undated and not known.undated
+    ahead_ms = known.ahead_ms
+    if created_ms is not None:
+        ahead_ms = max(ahead_ms, _copies_from_ms(ctx, created_ms) - known.received_ms)
+    undated = (proposal.undated or created_ms is None) and not known.undated
     if undated or (ahead_ms > known.ahead_ms and not known.undated):
         known.ahead_ms, known.undated = ahead_ms, undated
         ctx.state.put(known.key, known)
@@ -184,8 +186,10 @@ def _expiry(ctx: Context, proposal: Proposal, entry: ProposalEntry, created_ms: 
 
 
 def _judge(ctx: Context, entry: ProposalEntry, plan: Plan, *, names_run: bool) -> None:
-    if halted := halts.is_halted(ctx, entry):
-        runs.pause(ctx, entry)
+    if halted := halts.halted_action(ctx, entry):
+        runs.pause(ctx, entry, halted)
+    else:
+        halts.drop_pause_if_working(ctx, entry)
     no_room = None if halted else runs.count_proposal(ctx, entry, plan.shown, named=names_run)
     check = Check(ctx, entry, plan).whole_plan()
     findings = check.findings

@@ -50,7 +50,7 @@ def time_out(ctx: Context, entry: ProposalEntry) -> None:
     if entry.sealed == LOST:
         rule, reason = "restore", "The supervisor's state was restored, and this proposal could not be rebuilt. "
         reason += "It may have been approved and run." if entry.forgotten else "Nothing has run: propose it again."
-    elif not halts.is_halted(ctx, entry):  # nobody could have approved it
+    elif not halts.halted_action(ctx, entry):  # nobody could have approved it
         runs.count_refusal(ctx, entry)
     lifecycle.refuse(ctx, entry, [Finding(rule=rule, verdict="block", reason=reason)])
     answers.reply(ctx, entry)

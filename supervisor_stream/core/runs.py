@@ -56,12 +56,33 @@ def count_proposal(ctx: Context, entry: ProposalEntry, actions: list[Action], *,
     return None
 
 
-def pause(ctx: Context, entry: ProposalEntry) -> None:
-    """A halt refused this proposal. That counts toward nothing, and nor does the time until the run's next one."""
+def uncount_proposal(ctx: Context, entry: ProposalEntry) -> None:
+    """Take back what `count_proposal` counted, unless the run has stopped or restarted since."""
+    run = find(ctx, entry.tenant, entry.run)
+    if run is None or run.stopped or not run.steps or entry.received_ms < run.started_ms:
+        return
+    run.steps -= 1
+    plan = _plan_id(entry.actions)
+    if run.repeats.get(plan):
+        run.repeats[plan] -= 1
+    elif (spread := ctx.state.get(key := _repeats_key(run, plan), RepeatsEntry)) and spread.repeats.get(plan):
+        spread.repeats[plan] -= 1
+        ctx.state.put(key, spread)
+    _save(ctx, run)
+
+
+def pause(ctx: Context, entry: ProposalEntry, action: str) -> None:
+    """A halt refused this action. That counts toward nothing, and nor does the time until the run's next proposal."""
     if ctx.policy.tracks_runs and (run := find(ctx, entry.tenant, entry.run)) is not None:
         _end_pause(ctx, run)
-        run.halted_ms = ctx.now_ms
+        run.halted_ms, run.halted_on = ctx.now_ms, (entry.agent, action)
         _save(ctx, run)
+
+
+def drop_pause(ctx: Context, run: RunEntry) -> None:
+    """The time since `pause` counts after all."""
+    run.halted_ms, run.halted_on = 0, None
+    _save(ctx, run)
 
 
 def count_refusal(ctx: Context, entry: ProposalEntry) -> bool:
@@ -112,10 +133,11 @@ def follow(ctx: Context, entry: ProposalEntry, state: State) -> None:
     was_waiting = entry.in_run and entry.state == "escalated"
     run.open += (state in OPEN_STATES) - entry.in_run
     entry.in_run = state in OPEN_STATES
-    run.waited_ms = _waited_ms(ctx, run)
-    run.waiting += (state == "escalated") - was_waiting
-    run.waiting_since_ms = ctx.now_ms if run.waiting else 0
-    run.halted_ms = run.halted_ms and ctx.now_ms
+    if run.waiting or state == "escalated":
+        run.waited_ms = _waited_ms(ctx, run)
+        run.waiting += (state == "escalated") - was_waiting
+        run.waiting_since_ms = ctx.now_ms if run.waiting else 0
+        run.halted_ms = run.halted_ms and ctx.now_ms
     _save(ctx, run)
 
 
@@ -125,7 +147,7 @@ def restart(ctx: Context, tenant: str, name: str) -> bool:
     if run is None or not run.stopped:
         return False
     _forget_plans(ctx, run)
-    run.stopped, run.stop_reason = None, ""
+    run.stopped, run.stop_reason, run.halted_on = None, "", None
     run.steps = run.refusals = run.waited_ms = run.halted_ms = 0
     run.started_ms = ctx.now_ms
     run.waiting_since_ms = ctx.now_ms if run.waiting else 0
@@ -230,7 +252,7 @@ def _waited_ms(ctx: Context, run: RunEntry) -> int:
 
 def _end_pause(ctx: Context, run: RunEntry) -> None:
     if run.halted_ms:
-        run.waited_ms, run.halted_ms = _waited_ms(ctx, run), 0
+        run.waited_ms, run.halted_ms, run.halted_on = _waited_ms(ctx, run), 0, None
         run.waiting_since_ms = ctx.now_ms if run.waiting else 0
 
 

@@ -6,7 +6,7 @@ and `rollback` drops it all. Timers, counts and sizes are derived from the entri
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -17,6 +17,7 @@ from supervisor_stream.core.entries import (
     PROPOSAL,
     SHADOW,
     STATE_FORMAT,
+    ActionName,
     BudgetEntry,
     Entry,
     Head,
@@ -28,10 +29,10 @@ from supervisor_stream.core.entries import (
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
-from supervisor_stream.protocol.records import EVERY_TENANT, OPEN_STATES
+from supervisor_stream.protocol.records import EVERY_TENANT, OPEN_STATES, Action
 
 E = TypeVar("E", bound=Entry)
-COUNTED_STATES = ("escalated", "unknown", IDLE, SHADOW)
+COUNTED_STATES = ("escalated", "unknown", IDLE, IDLE_MEMORY, SHADOW)
 MAX_STALE_TIMERS = 20_000
 """How many one call may clear away."""
 
@@ -75,8 +76,9 @@ class PartitionState:
         self.escalated: dict[bytes, int] = {}
         """When each open escalation was proposed."""
         self.agents: dict[str, dict[str, int]] = {}
+        self.actions: dict[str, dict[str, int]] = {}
         self.runs: dict[str, dict[str, int]] = {}
-        """Like `agents`, by tenant and name: how many entries have it. A run that is one proposal's id is left out."""
+        """These three count entries by tenant and name. A run that is one proposal's id is left out."""
         self.most_bytes = 0
         """No tenant has ever stored more."""
         self._sizes: dict[str, int] = {}
@@ -86,6 +88,7 @@ class PartitionState:
         self._overlay: dict[bytes, Any] = {}
         self._dirty: dict[bytes, None] = {}
         self._scheduled_ms: dict[bytes, int | None] = {}
+        self._stored_actions: dict[bytes, list[Action]] = {}
         self._counts_before: dict[tuple[str, str], int] = {}
         self._index()
 
@@ -115,6 +118,7 @@ class PartitionState:
                 self._resize(tenant, len(key) + len(value))
             if head.run is not None:
                 self._count_names(tenant, head.id, head.agent, head.run, 1)
+                self._count_actions(tenant, head.actions, 1)
             if head.due_ms is not None:
                 self._timers.append((head.due_ms, key))
         heapq.heapify(self._timers)
@@ -130,6 +134,8 @@ class PartitionState:
         stored: E = _DECODE[kind](value)
         self._overlay[key] = stored
         self._scheduled_ms.setdefault(key, stored.due_ms)
+        if type(stored) is ProposalEntry:
+            self._stored_actions[key] = stored.actions
         return stored
 
     def may_contain(self, key: bytes, text: bytes) -> bool:
@@ -192,6 +198,10 @@ class PartitionState:
                 self._track(key, entry)
                 if before is None:
                     self._count_names(tenant, entry.id, entry.agent, entry.run, 1)
+                    self._count_actions(tenant, entry.actions, 1)
+                elif entry.actions is not (earlier := self._stored_actions[key]):
+                    self._count_actions(tenant, entry.actions, 1)
+                    self._count_actions(tenant, earlier, -1)
             elif type(entry) is BudgetEntry:
                 tenant = entry.tenant
                 if entry.state == SHADOW:
@@ -224,6 +234,7 @@ class PartitionState:
             self._resize(tenant, -len(key) - len(value))
         if head.run is not None:
             self._count_names(tenant, head.id, head.agent, head.run, -1)
+            self._count_actions(tenant, head.actions, -1)
 
     def _resize(self, tenant: str, change: int) -> None:
         if size := self._sizes.get(tenant, 0) + change:
@@ -238,6 +249,10 @@ class PartitionState:
             _tally(self.agents, tenant, agent, change)
         if run != id:
             _tally(self.runs, tenant, run, change)
+
+    def _count_actions(self, tenant: str, actions: Sequence[Action | ActionName], change: int) -> None:
+        for action in actions:
+            _tally(self.actions, tenant, action.name, change)
 
     def _thin_timers(self) -> None:
         """Keep each entry's earliest item. That at least halves the heap, so the cost is spread over its pushes."""
@@ -272,6 +287,7 @@ class PartitionState:
         self._overlay.clear()
         self._dirty.clear()
         self._scheduled_ms.clear()
+        self._stored_actions.clear()
 
     @property
     def next_due_ms(self) -> int | None:

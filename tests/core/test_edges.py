@@ -184,3 +184,12 @@ def test_history_keeps_an_edit_to_an_argument_that_only_another_action_hides():
     plan = desk.propose(act("sign_in", code="secret"), act("ship", code=1))
     desk.review(plan, actions=[act("sign_in"), act("ship", code=2)])
     assert rerun_states(desk) == [None, "escalated", "approved"]
+
+
+def test_a_shadow_rule_does_not_pay_for_an_enforced_ones_parsing():
+    writes = "!sql(args.%s, 'postgres').read_only"
+    enforced = f'{{id: both, then: block, when: "{writes % "a"} || {writes % "b"}"}}'
+    shadow = f'{{id: first, mode: shadow, then: block, when: "{writes % "a"}"}}'
+    query = act("query", **{name: f"select '{name * 60_000}'" + ",a" * 1_100 for name in "ab"})
+    for listed in (enforced, f"{shadow}, {enforced}"):
+        assert "passed the limit" in Desk(f"default: approve\nrules: [{listed}]").propose(query).reason

@@ -102,3 +102,12 @@ def test_what_was_refused_for_a_reused_id_does_not_run_once_the_id_would_be_forg
     for _ in range(7):
         desk.wait(minutes=10)
         assert desk.propose(act("refund", amount=8), **second).state == "blocked"
+
+
+def test_a_copy_with_no_created_at_makes_a_dated_id_undated():
+    desk = Desk("default: approve\nretention: 1h")
+    desk.report(desk.propose(act("pay"), id="order-7", created_at=desk.time()), "succeeded")
+    for _ in range(2):
+        desk.wait(minutes=35)
+        copy = desk.propose(act("pay"), id="order-7")
+    assert (copy.state, len(desk.grants(copy))) == ("succeeded", 1)

@@ -179,3 +179,54 @@ def test_a_resume_names_the_halts_that_still_cover_the_same_work(desk):
     assert (
         answer.reason == "The halt is lifted. Still blocked by ana@example.com's halt of tenant `ac*`, action `write`."
     )
+
+
+@pytest.mark.parametrize("reports_first", [True, False])
+def test_a_run_that_works_on_beside_a_halted_action_still_runs_out_of_time(reports_first):
+    desk = Desk("default: approve\nstop: {max_duration: 10m}")
+    desk.command("halt", action="wipe")
+    for _ in range(3):
+        plan = desk.propose(READ, run="r")
+        if reports_first:
+            desk.report(plan, "succeeded")
+        assert rules(desk.propose(WIPE, run="r")) == ["halt"]
+        desk.wait(minutes=4)
+        desk.report(plan, "succeeded")
+    assert rules(desk.propose(READ, run="r")) == ["stop.max_duration"]
+
+
+@pytest.mark.parametrize("limit", ["max_steps: 1", "max_repeats: 1", "max_duration: 10m"])
+def test_a_recalled_grant_counts_toward_no_stop_condition(limit):
+    desk = Desk(f"default: approve\nstop: {{{limit}}}")
+    plan = desk.propose(READ, run="r")
+    desk.command("halt")
+    desk.report(plan, "expired")
+    desk.wait(minutes=20)
+    desk.command("resume")
+    assert desk.propose(READ, run="r").state == "approved"
+
+
+def test_a_recall_that_is_reported_after_the_resume_is_excused_but_a_plain_expiry_is_not():
+    desk = Desk("default: approve\nstop: {max_repeats: 1}")
+    plan = desk.propose(READ, run="r")
+    desk.command("halt")
+    desk.command("resume")
+    desk.report(plan, "expired", error=desk.recalls[0].reason)
+    plan = desk.propose(READ, run="r")
+    assert plan.state == "approved"
+    desk.report(plan, "expired")
+    assert rules(desk.propose(READ, run="r")) == ["stop.max_repeats"]
+
+
+def test_an_action_is_known_by_its_name_in_the_policy_or_in_a_remembered_proposal():
+    desk = Desk("actions: {'*': {}, 'crm_*': {}, refund: {}}")
+    desk.report(desk.propose(act("crm_read"), act("other")), "failed")
+
+    def unknown(*names):
+        return [name for name in names if "action" in desk.command("halt", action=name).unmatched]
+
+    for _ in range(2):
+        assert unknown("refund", "crm_*", "crm_read", "other", "refnud", "crm_a,crm_b") == ["refnud", "crm_a,crm_b"]
+        desk.restart()
+    desk.wait(days=8)
+    assert unknown("refund", "other") == ["other"]

@@ -221,3 +221,39 @@ def test_a_forget_that_would_empty_nothing_says_why(desk, fields, reason):
     desk.propose(READ, run="r")
     answer = desk.command("forget", **fields)
     assert (answer.result, answer.reason) == ("refused", reason)
+
+
+def test_a_value_that_a_later_step_remembers_again_keeps_its_place_until_that_step():
+    desk = Desk("""
+        actions: {pay: {remember: {paid: args.to}}}
+        memory: {paid: {}}
+        rules: [{id: twice, then: block, when: "size(memory.paid) > 0 && memory.paid[size(memory.paid)-1] == args.to"}]
+    """)
+    desk.report(desk.propose(act("pay", to="a"), run="r"), "succeeded")
+    plan = desk.propose(act("pay", to="b"), act("pay", to="a"), run="r")
+    for step in range(2):
+        desk.report(plan, "succeeded", step=step)
+    assert desk.reply(plan).state == "succeeded"
+    assert rules(desk.propose(act("pay", to="a"), run="r")) == ["twice"]
+
+
+def test_a_memory_that_outlives_its_run_leaves_room_for_others_until_it_is_written_again():
+    desk = Desk("""
+        actions: {read: {remember: {seen: args.file}}}
+        memory: {seen: {ttl: 30d}}
+        stop: {idle: 1h}
+        capacity: {memories: 2}
+    """)
+
+    def read(run):
+        desk.report(plan := desk.propose(act("read", file="a"), run=run), "succeeded")
+        return rules(plan)
+
+    assert [read(run) for run in "abc"] == [[], [], ["capacity"]]
+    desk.wait(days=2)
+    counts = desk.engine.state.counts
+    desk.restart()
+    assert desk.engine.state.counts == counts
+    assert [read(run) for run in "cad"] == [[], [], ["capacity"]]
+    desk.wait(days=40)
+    assert [read(run) for run in "efg"] == [[], [], ["capacity"]]
