@@ -130,7 +130,9 @@ async def test_an_upgrade_finishes_the_open_work_and_runs_nothing_twice(released
 
 async def test_the_state_export_moves_to_a_new_deployment_with_no_halt_of_its_own(make_connection, start_processor):
     connection = make_connection(partitions=3)
-    run(*COMMAND, "state", "import", SAMPLES / "state-export.jsonl", "--keyring", KEYRING, env=connection.env())
+    words = ["state", "import", SAMPLES / "state-export.jsonl", "--keyring", KEYRING, "--json"]
+    imported = json.loads(run(*COMMAND, *words, env=connection.env()))
+    assert (imported["halted"], imported["blocked"]) == ({}, 0)
     start_processor(connection, POLICY, keyring=KEYRING)
 
     async def objections(agent, tenant, customer):

@@ -98,3 +98,26 @@ def test_a_backup_that_audit_does_not_reach_opens_halted_here_and_elsewhere(make
         assert why in reply_to(place, "halted")["reason"]
         resume_all(place)
         assert ask(place, proposal("resumed", 1)) == "approved"
+
+
+def test_a_changelog_that_lost_its_start_is_brought_up_to_date(make_connection, start_processor):
+    expiring = {topics.CHANGELOG: {"cleanup.policy": "compact,delete"}}
+    processor = start_processor(connection := make_connection(1, settings=expiring), POLICY, keyring=KEYRING)
+    assert (objections(connection, "paid", 60), objections(connection, "open", 7)) == ([], ["odd"])
+    command(connection, "halt", "halt", agent="rogue")
+    lost_up_to = read(connection, topics.CHANGELOG)[-1].offset + 1
+    assert objections(connection, "kept", 10) == []
+    processor.stop()
+    delete_before(connection, topics.CHANGELOG, lost_up_to)
+    assert read(connection, topics.CHANGELOG)
+
+    words = ["accept-loss", "--reason", "retention", "--keyring", processor.keyring_path, "--json"]
+    done = json.loads(state(connection, *words))
+    assert (len(done["accepted"]), done["halted"], done["blocked"]) == (1, {}, 0)
+    processor.start()
+    assert objections(connection, "by-rogue", 1, agent="rogue") == ["halt"]
+    send(connection, "proposals", proposal("paid", 60))
+    review = {"proposal": "open", "decision": "approve", "digest": read(connection, "escalations")[0].json["digest"]}
+    assert command(connection, "review", "review", **review)["result"] == "applied"
+    assert (objections(connection, "over", 24), objections(connection, "the-rest", 23)) == (["spend"], [])
+    assert granted(connection) == ["paid", "kept", "open", "the-rest"]
