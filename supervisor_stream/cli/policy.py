@@ -1,16 +1,11 @@
 """The commands for writing a policy, which need no broker: `init`, `check`, `test` and `replay`."""
 
-import contextlib
-import os
-import sys
-import time
-from typing import IO, Annotated
+from typing import Annotated
 
 import typer
 
 from supervisor_stream.cli.options import Json
 from supervisor_stream.cli.output import ending_with_the_reader, print_json
-from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import visible
 
 
@@ -144,35 +139,7 @@ def replay(
     `at` is optional, and alone it only moves the clock. Exits 0 whatever the verdicts are.
     """
     from supervisor_stream.policy import load_policy
-    from supervisor_stream.tools.authoring.events import EventStream
-    from supervisor_stream.tools.authoring.replay import JsonLines, Screen, Table
-    from supervisor_stream.tools.authoring.replay import replay as run
+    from supervisor_stream.tools.authoring.replay import print_replay
 
-    loaded, file = load_policy(policy), "stdin" if events == "-" else events
-    screen = Screen()
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    output = JsonLines(screen, file) if as_json else Table(screen, colour=colour)
-    try:
-        with ending_with_the_reader(), _opened(events) as stream:
-            source = EventStream(stream, screen.before_read)
-            try:
-                for number, batch in run(loaded, source, file, time.time_ns() // 1_000_000, screen.warn):
-                    screen.line = number
-                    output.show(number, batch)
-                    for bug in batch.errors:
-                        screen.warn(f"{file}:{number}: this is a bug in supervisor-stream: {bug!r}")
-                output.finish()
-            finally:
-                screen.flush()
-    except OSError as error:
-        raise SupervisorError(f"The replay of {file} could not go on: {error.strerror or error}.") from None
-
-
-def _opened(events: str) -> contextlib.AbstractContextManager[IO[bytes]]:
-    if events == "-":
-        return contextlib.nullcontext(sys.stdin.buffer)
-    try:
-        return open(events, "rb")
-    except OSError as error:
-        message = f"{events} cannot be read: {error.strerror or error}."
-        raise SupervisorError(message, fix="check the path, or give - to read standard input") from None
+    with ending_with_the_reader():
+        print_replay(load_policy(policy), events, as_json=as_json)

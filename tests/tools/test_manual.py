@@ -12,7 +12,6 @@ from supervisor_stream.protocol.keys import save
 from tests.console.deployment import POLICY, ConsoleDeployment, refund
 from tests.support.kafka import run
 from tests.support.manual import ACTIVATED, examples, shell
-from tests.support.tools import ROOT
 
 
 @examples(
@@ -29,7 +28,9 @@ def test_the_cluster_is_set_up_and_a_leak_is_found(secured_kafka, tmp_path, setu
         (tmp_path / tool).write_text(f"#!/bin/sh\n{keep}\n")
         (tmp_path / tool).chmod(0o755)
     shell(roles, env=env | {"PATH": f"{tmp_path}:{ACTIVATED['PATH']}"}, cwd=tmp_path)
-    call = "--command-config admin.properties --add --allow-principal User:billing --operation Read --group prod.payments"
+    call = (
+        "--command-config admin.properties --add --allow-principal User:billing --operation Read --group prod.payments"
+    )
     assert call in (tmp_path / "calls").read_text()
     users = {user["metadata"]["name"] for user in YAML(typ="safe").load_all(tmp_path / "users.yaml")}
     assert users >= {"agents", "billing", "prod.supervisor-processor"}

@@ -1,9 +1,12 @@
 """Running an events file through the core one line at a time, and printing what comes of it."""
 
+import contextlib
+import os
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import IO
 
 from supervisor_stream.core import Batch
 from supervisor_stream.core.replay import Simulation, is_for_executors_only
@@ -13,6 +16,7 @@ from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord, input_of
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import BaseCommand
+from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Finding, Proposal
 from supervisor_stream.protocol.text import shorten, visible, visible_json
 from supervisor_stream.protocol.times import spell
@@ -25,6 +29,37 @@ _COLOURS = {"approve": 32, "escalate": 33, "revise": 36, "block": 31, "refused":
 _ROW = "{:>6}  {:<19}  {:<16}  {:<24}  {}  {}"
 _MAX_WAITING = 1_000
 _RULES_LISTED = 20
+
+
+def print_replay(policy: Policy, events: str, *, as_json: bool) -> None:
+    """`events` is a file's name, or - for standard input."""
+    screen, file = Screen(), "stdin" if events == "-" else events
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    output = JsonLines(screen, file) if as_json else Table(screen, colour=colour)
+    try:
+        with _opened(events) as stream, contextlib.ExitStack() as stack:
+            stack.callback(screen.flush)
+            source = EventStream(stream, screen.before_read)
+            for number, batch in replay(policy, source, file, time.time_ns() // 1_000_000, screen.warn):
+                screen.line = number
+                output.show(number, batch)
+                for bug in batch.errors:
+                    screen.warn(f"{file}:{number}: this is a bug in supervisor-stream: {bug!r}")
+            output.finish()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise SupervisorError(f"The replay of {file} could not go on: {error.strerror or error}.") from None
+
+
+def _opened(events: str) -> contextlib.AbstractContextManager[IO[bytes]]:
+    if events == "-":
+        return contextlib.nullcontext(sys.stdin.buffer)
+    try:
+        return open(events, "rb")
+    except OSError as error:
+        message = f"{events} cannot be read: {error.strerror or error}."
+        raise SupervisorError(message, fix="check the path, or give - to read standard input") from None
 
 
 def replay(
