@@ -15,7 +15,7 @@ from supervisor_stream.protocol.errors import SupervisorError
 
 if TYPE_CHECKING:
     from supervisor_stream.protocol.keys import Keyring
-    from supervisor_stream.tools.backup.restoring import Report
+    from supervisor_stream.tools.backup.catch_up import RestoreReport
 
 app = typer.Typer(
     help="Back up the state, or move it to another cluster or partition count.\n\n"
@@ -67,7 +67,7 @@ def import_(
 ) -> None:
     """Load an export into topics of any partition count, and bring it up to date from audit. Stop processors first."""
     from supervisor_stream.kafka.connection import Connection
-    from supervisor_stream.tools.backup.importing import import_state
+    from supervisor_stream.tools.backup.restore import import_state
 
     connection = Connection.from_env(broker, prefix)
     keys = _keyring(keyring, unsigned)
@@ -88,18 +88,18 @@ def accept_loss(
 ) -> None:
     """Let processors start again after a loss. Lost state is rebuilt from audit, as far as that reaches."""
     from supervisor_stream.kafka.connection import Connection
-    from supervisor_stream.tools.backup import loss
+    from supervisor_stream.tools.backup.restore import accept_loss as accept
 
     if not reason.strip():
         raise SupervisorError("The reason is empty.", fix="say why, for whoever reads the audit log")
     connection = Connection.from_env(broker, prefix)
     keys = _keyring(keyring, unsigned)
-    done = asyncio.run(loss.accept_loss(connection, keys, by=_person(by), why=reason))
+    done = asyncio.run(accept(connection, keys, by=_person(by), why=reason))
     ending = "Accepted, and recorded on audit." if done.accepted else "Nothing is missing, so nothing was changed."
     _report(done, [*done.accepted, ending], as_json)
 
 
-def _report(done: "Report", lines: list[str], as_json: bool) -> None:
+def _report(done: "RestoreReport", lines: list[str], as_json: bool) -> None:
     if as_json:
         print_json(done)
         return

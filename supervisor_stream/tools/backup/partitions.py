@@ -1,15 +1,18 @@
-"""What each partition has stored, read as a processor would read it, but from outside the group."""
+"""Reading and replacing partitions' state as a processor would, but from outside its group."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-from supervisor_stream.core.entries import PARTITION_KEY
+from msgspec.structs import replace
+
+from supervisor_stream.core import Batch, Engine
+from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.kafka.groups import GroupReader
-from supervisor_stream.kafka.reader import KafkaRecord, Place, Reader, reading
-from supervisor_stream.processor.checkpoint import BARRIER_KEY
+from supervisor_stream.kafka.reader import Place, Reader, reading
+from supervisor_stream.processor.checkpoint import BARRIER_KEY, IMPORTING, Checkpoint, Revocations
 from supervisor_stream.processor.metadata import Metadata, TopicFacts, describe_topics, group_offsets
 from supervisor_stream.processor.restore import (
     History,
@@ -19,8 +22,11 @@ from supervisor_stream.processor.restore import (
     check_partition_counts,
     check_state,
 )
+from supervisor_stream.processor.writer import Writer
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
+
+_TRANSACTION_BYTES = 4 * 1024 * 1024
 
 
 @dataclass(slots=True)
@@ -32,12 +38,6 @@ class StoredPartition:
     ends: dict[str, int]
     state_loss: Loss | None = None
     input_loss: Loss | None = None
-
-    @property
-    def used(self) -> bool:
-        """Whether anything shows that a processor has been here."""
-        lineages = (lineage for _, lineage in self.history.group_offsets.values())
-        return bool(self.history.audit_end) or any(lineages) or PARTITION_KEY in self.state.data
 
 
 class StateReader:
@@ -103,18 +103,6 @@ class StateReader:
             found.input_loss = loss
         return found
 
-    async def last_audit_record(self, partition: int) -> bytes | None:
-        place, offsets = await self._committed(topics.AUDIT, partition)
-        back = 16  # markers and aborted records may lie after it
-        while True:
-            tail = offsets[-back:]
-            found: list[KafkaRecord] = []
-            async for records, _ in self._reader.read(place, tail):
-                found = records or found
-            if found or tail == offsets:
-                return found[-1].value if found else None
-            back *= 8
-
     def require_equal_partition_counts(self) -> None:
         check_partition_counts(self.connection.names, self.facts, self.partitions)
 
@@ -135,3 +123,65 @@ async def reading_state(connection: Connection) -> AsyncIterator[StateReader]:
             yield StateReader(connection, records, group, metadata, facts)
         finally:
             await metadata.stop()
+
+
+@dataclass(slots=True)
+class Rewrite:
+    engine: Engine
+    """With the new state, and the note that it has yet to hand over."""
+    stored: Mapping[bytes, bytes]
+    """What the changelog has now."""
+    offsets: dict[str, int]
+    """Where judging goes on."""
+    revocations: Revocations | None
+    replaces: bool = True
+    """If not, the entries stay as they are, and one transaction does it all."""
+
+
+async def rewrite(reader: StateReader, partitions: Sequence[int], prepare: Callable[[int], list[Rewrite]]) -> None:
+    """`prepare` is given the broker's time, and returns each partition's change before any is written.
+
+    A large state takes many transactions. So a partition whose entries are replaced first gets a checkpoint that says
+    it is unfinished, which stops a processor, and only its last transaction writes the real one.
+    """
+    if not partitions:
+        return
+    topic_ids = {topic: reader.facts[topic].id for topic in topics.INPUTS}
+    async with AsyncExitStack() as stack:
+        clock, writers = BrokerClock(), []
+        for partition in partitions:
+            writers.append(writer := Writer(reader.connection, partition, clock))
+            stack.push_async_callback(writer.close)
+            await writer.fence()
+            await reader.require_unchanged(partition)
+        await writers[0].barrier()
+        rewrites = await asyncio.to_thread(prepare, clock.now_ms())
+        checkpoints = [
+            replace(
+                Checkpoint.fresh(reader.partitions, each.offsets, topic_ids, IMPORTING), revocations=each.revocations
+            )
+            for each in rewrites
+        ]
+        for change, writer, unfinished in zip(rewrites, writers, checkpoints, strict=True):
+            if change.replaces:
+                await writer.write(Batch({}, [], [], []), unfinished)
+        for change, writer, unfinished in zip(rewrites, writers, checkpoints, strict=True):
+            last = change.engine.take()
+            for changes in _differences(change, last):
+                await writer.write(Batch(changes, [], [], []), unfinished)
+            await writer.write(last, unfinished.moved(change.offsets, len(change.engine.state.data)))
+
+
+def _differences(change: Rewrite, last: Batch) -> Iterator[dict[bytes, bytes | None]]:
+    before, after = change.stored, change.engine.state.data
+    changes: dict[bytes, bytes | None] = {}
+    size_bytes = 0
+    for key in (before.keys() | after.keys()) - last.changes.keys():
+        if (value := after.get(key)) != before.get(key):
+            changes[key] = value
+            size_bytes += len(key) + len(value or b"")
+            if size_bytes >= _TRANSACTION_BYTES:
+                yield changes
+                changes, size_bytes = {}, 0
+    if changes:
+        yield changes

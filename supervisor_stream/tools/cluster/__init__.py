@@ -1,1 +1,1 @@
-"""Setting up and checking a cluster: topics, ACLs and backups."""
+"""Setting up and checking a cluster: topics, ACLs and the keyring."""

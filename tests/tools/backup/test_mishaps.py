@@ -10,9 +10,8 @@ from supervisor_stream.processor.checkpoint import CHECKPOINT_KEY
 from supervisor_stream.processor.writer import Writer
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.tools.backup.importing import import_state
-from supervisor_stream.tools.backup.loss import accept_loss
 from supervisor_stream.tools.backup.partitions import StateReader
+from supervisor_stream.tools.backup.restore import accept_loss, import_state
 from supervisor_stream.tools.cluster.topics import create_topics
 from tests.processor.story import ask, delete_before, proposal, reply_to, send
 from tests.support.kafka import delete_topics, produce, read, wait_until

@@ -1,7 +1,7 @@
-"""`state import`: each tenant's entries go to its home, and are brought up to date from audit."""
+"""`state import` and `state accept-loss`. Each leaves a note on audit."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from supervisor_stream.core.entries import (
@@ -25,16 +25,15 @@ from supervisor_stream.protocol.keys import Keyring
 from supervisor_stream.protocol.records import EVERY_TENANT
 from supervisor_stream.protocol.times import spell, to_ms
 from supervisor_stream.protocol.topics import home_partition
-from supervisor_stream.tools.backup.file import Export, Line, read_export
-from supervisor_stream.tools.backup.partitions import reading_state
-from supervisor_stream.tools.backup.restoring import Report, Restore
-from supervisor_stream.tools.backup.rewrite import Rewrite, rewrite
+from supervisor_stream.tools.backup.catch_up import PartitionRestore, RestoreReport
+from supervisor_stream.tools.backup.export import ExportedEntry, StateExport, read_export
+from supervisor_stream.tools.backup.partitions import Rewrite, StateReader, StoredPartition, reading_state, rewrite
 
 _NOT_THE_LAST_WORD = "the export was made beside running processors, and what they did next is not on this audit log"
 
 
 @dataclass(slots=True)
-class Imported(Report):
+class Imported(RestoreReport):
     entries: int
     tenants: int
     partitions: int
@@ -43,6 +42,7 @@ class Imported(Report):
 async def import_state(
     connection: Connection, path: Path, keyring: Keyring | None, *, by: str, replace: bool
 ) -> Imported:
+    """Each tenant's entries go to its home partition, and are brought up to date from audit."""
     export = read_export(path)
     header, entries = export.header, {line.key.encode(): bytes(line.value) for line in export.lines}
     PartitionState(entries)  # refuses entries that are unreadable or of a newer format
@@ -56,7 +56,7 @@ async def import_state(
         await reader.require_no_processors()
         in_place = (header.prefix, header.partitions) == (connection.prefix, reader.partitions)
         restores = []
-        for partition, data in enumerate(_deal(export, entries, reader.partitions, in_place=in_place)):
+        for partition, data in enumerate(_entries_by_partition(export, entries, reader.partitions, in_place=in_place)):
             found = await reader.read(partition)
             if not replace and found.state.data.keys() - {PARTITION_KEY, POLICY_KEY}:
                 raise SupervisorError(
@@ -64,7 +64,7 @@ async def import_state(
                     fix="import under a new prefix, or pass --replace to discard what is there",
                 )
             checkpoint = checkpoints.get(partition) if in_place else None
-            restores.append(restore := Restore(reader, keyring, found, data, checkpoint, export.sha256))
+            restores.append(restore := PartitionRestore(reader, keyring, found, data, checkpoint, export.sha256))
             await restore.read_audit()
 
         # A move that was interrupted has already reached some partitions.
@@ -72,7 +72,7 @@ async def import_state(
         tenants = {kind_and_tenant(key)[1] for key in entries} - {EVERY_TENANT}
         done = Imported(len(export.lines), len(tenants), reader.partitions)
 
-        def finish(restore: Restore, now_ms: int) -> Rewrite:
+        def finish(restore: PartitionRestore, now_ms: int) -> Rewrite:
             if not (moving and restore.unused) or restore.catch_up.reached:
                 return restore.finish(done, now_ms, reason, details)
             if header.processors:
@@ -83,13 +83,15 @@ async def import_state(
         return done
 
 
-def _deal(export: Export, entries: dict[bytes, bytes], partitions: int, *, in_place: bool) -> list[dict[bytes, bytes]]:
+def _entries_by_partition(
+    export: StateExport, entries: dict[bytes, bytes], partitions: int, *, in_place: bool
+) -> list[dict[bytes, bytes]]:
     """`in_place` gives each partition its own copy of a shared entry, which its audit records go on from."""
-    hands: list[dict[bytes, bytes]] = [{} for _ in range(partitions)]
+    states: list[dict[bytes, bytes]] = [{} for _ in range(partitions)]
     for key, value in entries.items():
         if (tenant := kind_and_tenant(key)[1]) != EVERY_TENANT:
-            hands[home_partition(tenant, partitions)][key] = value
-    shared: defaultdict[bytes, list[Line]] = defaultdict(list)
+            states[home_partition(tenant, partitions)][key] = value
+    shared: defaultdict[bytes, list[ExportedEntry]] = defaultdict(list)
     for line in export.lines:
         if kind_and_tenant(key := line.key.encode())[1] == EVERY_TENANT:
             shared[key].append(line)
@@ -98,12 +100,12 @@ def _deal(export: Export, entries: dict[bytes, bytes], partitions: int, *, in_pl
         owners = range(partitions) if len(copies) == partitions else [copy.partition for copy in copies]
         if in_place and None not in owners:
             for owner, copy in zip(owners, copies, strict=True):
-                hands[owner or 0][key] = bytes(copy.value)
+                states[owner or 0][key] = bytes(copy.value)
         else:
             merged = _merged(key, [bytes(copy.value) for copy in copies])
-            for hand in hands:
-                hand[key] = merged
-    return hands
+            for state in states:
+                state[key] = merged
+    return states
 
 
 def _merged(key: bytes, values: list[bytes]) -> bytes:
@@ -130,3 +132,54 @@ def _merged(key: bytes, values: list[bytes]) -> bytes:
     if kind == REFUSALS:
         return max(values, key=lambda value: decoder(RefusalsEntry).decode(value).created_ms)
     return values[0]
+
+
+@dataclass(slots=True)
+class Accepted(RestoreReport):
+    accepted: list[str] = field(default_factory=list)
+    """What had been lost."""
+
+
+async def accept_loss(connection: Connection, keyring: Keyring | None, *, by: str, why: str) -> Accepted:
+    """Rebuild from audit what can be, and go on without the rest. A partition that is whole is left alone."""
+    async with reading_state(connection) as reader:
+        reader.require_equal_partition_counts()
+        await reader.require_no_processors()
+        done, restores = Accepted(), []
+        for partition in range(reader.partitions):
+            found = await reader.read_and_check(partition)
+            if (checkpoint := found.state.checkpoint) and checkpoint.partitions != reader.partitions:
+                raise SupervisorError(
+                    f"The state was built for {checkpoint.partitions} partitions, not {reader.partitions}.",
+                    fix="nothing need be lost: move it to a new prefix with `state export` and `state import`",
+                )
+            if loss := found.state_loss or found.input_loss:
+                done.accepted.append(loss.message)
+                restores.append(await _restore_from_changelog(reader, keyring, found))
+
+        def finish(restore: PartitionRestore, lost: str, now_ms: int) -> Rewrite:
+            details = {"note": "accept-loss", "by": by, "why": why, "lost": lost}
+            go_on = restore.finish if restore.found.state_loss else restore.finish_without_inputs
+            return go_on(done, now_ms, f"{by} accepted a loss: {why}", details)
+
+        await rewrite(
+            reader,
+            [restore.found.partition for restore in restores],
+            lambda now_ms: [finish(*each, now_ms) for each in zip(restores, done.accepted, strict=True)],
+        )
+        return done
+
+
+async def _restore_from_changelog(
+    reader: StateReader, keyring: Keyring | None, found: StoredPartition
+) -> PartitionRestore:
+    stored, checkpoint = found.state.data, found.state.checkpoint
+    if checkpoint is not None and checkpoint.keys == len(stored):
+        # At most its end is missing, so it is a whole state of an earlier time.
+        restore = PartitionRestore(reader, keyring, found, dict(stored), checkpoint)
+    else:
+        PartitionState(stored)  # refuses entries that are unreadable or of a newer format
+        restore = PartitionRestore(reader, keyring, found, {}, checkpoint, survivors=stored)
+    if found.state_loss:
+        await restore.read_audit()
+    return restore

@@ -1,5 +1,6 @@
-"""What `state import` and `state accept-loss` share: catching a partition up, and finding where judging goes on."""
+"""Bringing one partition's state up to date from audit, and finding the inputs with which judging goes on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,14 +11,14 @@ from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.keys import Keyring
 from supervisor_stream.protocol.signatures import Notary
+from supervisor_stream.tools.audit.chain import ChainRecord, RecordPosition, SignatureCheck
+from supervisor_stream.tools.audit.log import Log
 from supervisor_stream.tools.audit.topic import AuditTopic
-from supervisor_stream.tools.backup.evidence import present
-from supervisor_stream.tools.backup.partitions import StateReader, StoredPartition
-from supervisor_stream.tools.backup.rewrite import Rewrite
+from supervisor_stream.tools.backup.partitions import Rewrite, StateReader, StoredPartition
 
 
 @dataclass(slots=True, kw_only=True)
-class Report:
+class RestoreReport:
     followed: int = 0
     """Audit records that were applied."""
     blocked: int = 0
@@ -26,7 +27,7 @@ class Report:
     """By partition: why."""
 
 
-class Restore:
+class PartitionRestore:
     def __init__(
         self,
         reader: StateReader,
@@ -49,7 +50,9 @@ class Restore:
     async def read_audit(self) -> None:
         audit, partition = AuditTopic(self._reader.connection), self.found.partition
         self._audit_expired = partition in (await audit.extent()).expired
-        await present(audit, partition, self._keyring.public_keys() if self._keyring else None, self.catch_up)
+        await _add_signed_records(
+            audit, partition, self._keyring.public_keys() if self._keyring else None, self.catch_up
+        )
 
     @property
     def unused(self) -> bool:
@@ -59,17 +62,19 @@ class Restore:
         exported_here = checkpoint is not None and not all(map(self._is_another_log, topics.INPUTS))
         return not (self.catch_up.used or self._audit_expired or judged or exported_here)
 
-    def finish(self, report: Report, now_ms: int, reason: str, details: dict[str, Any]) -> Rewrite:
+    def finish(self, report: RestoreReport, now_ms: int, reason: str, details: dict[str, Any]) -> Rewrite:
         """Once audit has been read."""
         self.catch_up.conclude(self.found.state.data.get(PARTITION_KEY), never_used=self.unused)
         offsets = {topic: self._next_input(topic) for topic in topics.INPUTS}
         return self._reopen(report, now_ms, reason, details, offsets)
 
-    def finish_move(self, report: Report, now_ms: int, reason: str, details: dict[str, Any]) -> Rewrite:
+    def finish_move(self, report: RestoreReport, now_ms: int, reason: str, details: dict[str, Any]) -> Rewrite:
         """Into an unused deployment, where there is nothing to catch up with."""
         return self._reopen(report, now_ms, reason, details | {"moved": not self.catch_up.doubt}, self.found.starts)
 
-    def finish_without_inputs(self, report: Report, now_ms: int, reason: str, details: dict[str, Any]) -> Rewrite:
+    def finish_without_inputs(
+        self, report: RestoreReport, now_ms: int, reason: str, details: dict[str, Any]
+    ) -> Rewrite:
         """The state is the latest, and judging goes on with the first input that is left."""
         assert self._checkpoint is not None
         self.catch_up.take_as_it_is()
@@ -81,7 +86,7 @@ class Restore:
         return replace(self._reopen(report, now_ms, reason, details, offsets), replaces=False)
 
     def _reopen(
-        self, report: Report, now_ms: int, reason: str, details: dict[str, Any], offsets: dict[str, int]
+        self, report: RestoreReport, now_ms: int, reason: str, details: dict[str, Any], offsets: dict[str, int]
     ) -> Rewrite:
         catch_up, found = self.catch_up, self.found
         notary = Notary(self._keyring, self._reader.connection.prefix) if self._keyring else None
@@ -116,3 +121,54 @@ class Restore:
         if (offset := max([start, *known])) > end:
             catch_up.distrust(f"the topic `{topic}` has lost its end, so what was sent to it since is skipped", 0)
         return min(offset, end)
+
+
+@dataclass(slots=True)
+class _Run:
+    """Records that each name the hash of the one before."""
+
+    signatures: SignatureCheck
+    records: int = 0
+
+
+async def _add_signed_records(
+    audit: Log, partition: int, public_keys: Mapping[int, bytes] | None, catch_up: CatchUp
+) -> None:
+    """A signature comes after the records that it covers, so the log is read twice. With no keys, all are added."""
+    doubtful = [] if public_keys is None else await _unsigned_positions(audit, partition, public_keys)
+    doubtful.reverse()
+    position = 0
+    async for records in audit.read([partition]):
+        for stored in records:
+            while doubtful and position >= doubtful[-1].stop:
+                doubtful.pop()
+            if doubtful and position in doubtful[-1]:
+                catch_up.pass_over()
+            else:
+                catch_up.add(stored.value)
+            position += 1
+
+
+async def _unsigned_positions(audit: Log, partition: int, public_keys: Mapping[int, bytes]) -> list[range]:
+    """By position in the log: the end of each run, after its last good signature."""
+    prefix = (await audit.extent()).prefix
+    found: list[range] = []
+    run, position, prev = None, 0, None
+
+    def close(run: _Run | None) -> None:
+        if run is not None:
+            run.signatures.end_run(must_be_signed=False)
+            if left := run.records - run.signatures.vouched:
+                found.append(range(position - left, position))
+
+    async for records in audit.read([partition]):
+        for stored in records:
+            record = ChainRecord.of(stored)
+            if run is None or record.prev != prev:
+                close(run)
+                run = _Run(SignatureCheck(partition, public_keys, prefix))
+            run.signatures.add(record, RecordPosition(record.seq, stored.offset, record.hash))
+            run.records += 1
+            position, prev = position + 1, record.hash
+    close(run)
+    return found
