@@ -115,13 +115,11 @@ def test_the_command_line_accepts(call):
 
 @pytest.mark.parametrize("call", calls_of("|".join(SCRIPTS)))
 def test_the_script_accepts(call, monkeypatch):
-    parse = argparse.ArgumentParser.parse_args
+    def then_stop(parse):
+        return lambda parser, *_: parse(parser, call[1:]) and sys.exit("accepted")
 
-    def parse_and_stop(parser, *_):
-        parse(parser, call[1:])
-        sys.exit("accepted")
-
-    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    for method in ("parse_args", "parse_intermixed_args"):
+        monkeypatch.setattr(argparse.ArgumentParser, method, then_stop(getattr(argparse.ArgumentParser, method)))
     with pytest.raises(SystemExit, match="accepted"):
         runpy.run_module(SCRIPTS[call[0]], run_name="__main__")
 
