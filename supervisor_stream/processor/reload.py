@@ -76,13 +76,15 @@ class Policies:
 
     def offer(self, engine: Engine, partition: int) -> bool:
         """Load the file's last good policy. False if there is none, or the partition refuses it and keeps its own."""
-        if self._good is None or (self.error is not None and engine.stored_policy is not None):
+        stored = engine.stored_policy
+        # A stored policy with no time may be newer than the last good one, and nothing else would tell.
+        if self._good is None or (self.error is not None and stored is not None and not stored.written_ms):
             return False
         policy, written = self._good
         try:
             engine.load(policy, self._clock.now_ms(), written.at_ms(self._clock))
         except SupervisorError as refusal:
-            if engine.stored_policy is None:
+            if stored is None:
                 raise
             self._report(refusal, partition)
             return False
@@ -109,13 +111,13 @@ class Policies:
         self._telemetry.reload_waits("policy")
         self.looked.set()
 
-    def _load(self) -> Policy | SupervisorError:
+    def _load(self) -> Policy:
         try:
             return load_policy(self._file.path)
-        except SupervisorError as error:
-            return error
+        except SupervisorError:
+            raise
         except Exception as error:  # a bug that an edit brings out must not stop every processor at once
-            return SupervisorError(f"{self._file.path} could not be compiled ({type(error).__name__}).")
+            raise SupervisorError(f"{self._file.path} could not be compiled ({type(error).__name__}).") from None
 
     def _adopt(self, policy: Policy, written: Written) -> None:
         self._good, self.error = (policy, written), None
@@ -166,6 +168,7 @@ class Keys:
         """Raises if the keyring does not load: unlike the policy, it has no stored copy."""
         if not self._source:
             return
+        result: Keyring | SupervisorError
         if self._file is None:
             result, written = await off_loop(self._load), Written(None, None)
         else:
@@ -212,14 +215,11 @@ class Keys:
         self._telemetry.reload_waits("keyring")
         self._waited = True
 
-    def _load(self) -> Keyring | SupervisorError:
+    def _load(self) -> Keyring:
         assert self._source
-        try:
-            keyring = Keyring.load(self._source)
-        except SupervisorError as error:
-            return error
+        keyring = Keyring.load(self._source)
         if self._good is not None and keyring.state_secret != self._good[0].state_secret:
-            return SupervisorError(
+            raise SupervisorError(
                 "It is another keyring: its state secret differs, so stored proposals could not be read.",
                 fix="put the old file back, and change it with `supervisor-stream keys`",
             )

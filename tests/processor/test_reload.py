@@ -1,17 +1,25 @@
 """The policy and the keyring change under a running processor, and a bad file changes nothing."""
 
+import asyncio
 import json
 import os
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
+import pytest
 from msgspec.structs import replace
 
+from supervisor_stream.core.engine import Engine
+from supervisor_stream.kafka.clock import BrokerClock, steady_ms
+from supervisor_stream.policy import parse_policy
+from supervisor_stream.processor.reload import Policies
+from supervisor_stream.processor.telemetry import Telemetry
 from supervisor_stream.protocol.keys import Keyring, save
 from supervisor_stream.protocol.signatures import sign_input, verify_output
 from tests.processor.story import ask, audited, policy, proposal, reply_to, send
-from tests.support.kafka import produce, read
+from tests.support.desk import Desk
+from tests.support.kafka import produce, read, wait_until
 
 KEPT = "the last good policy stays in force"
 OPEN = "is open for writing"
@@ -81,6 +89,27 @@ def test_a_takeover_keeps_the_stricter_policy_until_the_old_text_is_written_agai
     second.wait_log("The policy was reloaded", count=2)
     assert ask(connection, proposal("c", 50)) == "approved"
     assert 'last_reload_ok{what="policy"} 1' in second.get("/metrics")[1]
+
+
+@pytest.mark.parametrize(("stored_age_s", "limit"), [(60, 10), (1, 100), (None, 100)])
+async def test_with_a_broken_file_a_takeover_goes_by_the_later_good_policy(tmp_path, stored_age_s, limit):
+    path, clock, now = tmp_path / "policy.yaml", BrokerClock(), time.time()
+    clock.observe(int(now * 1000), steady_ms())
+    path.write_text(policy(limit=10))
+    os.utime(path, (now - 30,) * 2)
+    policies = Policies(str(path), Telemetry(list), clock, hides_secrets=True)
+    following = asyncio.create_task(policies.follow(lambda: False))
+    await policies.require_file()
+    path.write_text("budgest: []")
+    await asyncio.to_thread(wait_until, lambda: policies.error)
+    following.cancel()
+
+    written_ms = stored_age_s and int((now - stored_age_s) * 1000)
+    desk = Desk(parse_policy(policy(limit=100)), at=datetime.now(UTC).isoformat())
+    desk.load(desk.engine.policy, written_ms)
+    taken_over = Engine(dict(desk.stored))
+    await policies.load_first(taken_over, 0)
+    assert taken_over.policy.text == policy(limit=limit)
 
 
 def test_half_a_policy_is_never_loaded_while_running_or_at_a_start(make_connection, start_processor, tmp_path):
