@@ -24,6 +24,6 @@ ENV PATH=/opt/supervisor/bin:/usr/local/bin:/usr/bin:/bin HOME=/tmp PYTHONDONTWR
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 # A base that lacks a shared library fails here, and not in the cluster.
-RUN python -c "import supervisor_stream.processor.service, supervisor_stream.console.server"
+RUN python -c "import supervisor_stream.processor.main, supervisor_stream.console.server"
 ENTRYPOINT ["supervisor-stream"]
 CMD ["--help"]

@@ -14,7 +14,7 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.tools.dev.guard import guarded
+from supervisor_stream.tools.dev.end_with_parent import end_with_parent
 from supervisor_stream.tools.dev.kafka import HOST
 
 T = TypeVar("T")
@@ -48,8 +48,8 @@ class Program:
     def __init__(self, name: str, command: Sequence[object], log: Path, env: Mapping[str, str] | None = None) -> None:
         self.name, self.log = name, log
         with log.open("wb") as output:
-            self._guard = subprocess.Popen(
-                guarded(*map(str, command)),
+            self._wrapper = subprocess.Popen(
+                end_with_parent(*map(str, command)),
                 env=environment(env),
                 cwd=log.parent,
                 stdin=subprocess.PIPE,
@@ -67,8 +67,8 @@ class Program:
 
     @property
     def process(self) -> psutil.Process:
-        """The program itself, once it is ready, and not the guard that started it."""
-        self._process = self._process or psutil.Process(self._guard.pid).children()[0]
+        """The program itself, once it is ready, and not the wrapper that started it."""
+        self._process = self._process or psutil.Process(self._wrapper.pid).children()[0]
         return self._process
 
     @property
@@ -79,7 +79,7 @@ class Program:
         return self.process.memory_info().rss
 
     def require_running(self) -> None:
-        if self._guard.poll() is not None:
+        if self._wrapper.poll() is not None:
             raise SupervisorError(f"{self.name} stopped:\n{self.log.read_text(errors='replace')[-2_000:]}")
 
     async def wait_for(self, condition: Callable[[], T | None], what: str = "start") -> T:
@@ -95,8 +95,8 @@ class Program:
         await self.wait_for(lambda: word in self.log.read_text(errors="replace").splitlines())
 
     def stop(self) -> None:
-        if self._guard.returncode is None:
-            self._guard.communicate()  # closing its input tells the guard to stop the program
+        if self._wrapper.returncode is None:
+            self._wrapper.communicate()  # closing its input tells the wrapper to stop the program
 
 
 def python(*arguments: object) -> list[object]:

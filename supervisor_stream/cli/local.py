@@ -39,6 +39,6 @@ def dev(
 
     Budgets, escalations and the audit log survive a restart. Everything listens on 127.0.0.1 only.
     """
-    from supervisor_stream.tools.dev.workshop import dev
+    from supervisor_stream.tools.dev.dev import dev
 
     dev(policy, data_dir, kafka_port, port, unsigned=unsigned, notifications=notifications, trace_url=trace_url)

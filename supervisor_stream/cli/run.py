@@ -42,7 +42,7 @@ def run(
         )
     connection = Connection.from_env(broker, prefix)
 
-    from supervisor_stream.processor.processor import Settings
-    from supervisor_stream.processor.service import serve
+    from supervisor_stream.processor.main import serve
+    from supervisor_stream.processor.processor import ProcessorSettings
 
-    serve(Settings(connection, policy, keyring or None, session_timeout), web_host, web_port)
+    serve(ProcessorSettings(connection, policy, keyring or None, session_timeout), web_host, web_port)

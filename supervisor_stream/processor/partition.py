@@ -18,15 +18,14 @@ from supervisor_stream.kafka.reader import KafkaRecord, Place
 from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.processor.metadata import group_offsets
 from supervisor_stream.processor.restore import (
-    History,
     Loss,
+    PastProgress,
     Restored,
     check_inputs,
     check_partition_counts,
     check_state,
 )
-from supervisor_stream.processor.session import Pending, Session
-from supervisor_stream.processor.shared import Shared
+from supervisor_stream.processor.session import Pending, Resources, Session
 from supervisor_stream.processor.writer import DEADLINE_S, ChangelogMoved, Writer, follows
 from supervisor_stream.protocol import topics
 from supervisor_stream.service.background import cancel, off_loop, wait_for_event
@@ -40,7 +39,7 @@ _RESTORE_SILENCE_S = 30.0
 
 
 class Partition:
-    def __init__(self, number: int, shared: Shared) -> None:
+    def __init__(self, number: int, resources: Resources) -> None:
         self.number = number
         self.session: Session | None = None
         """Set while the partition is open."""
@@ -48,7 +47,7 @@ class Partition:
         """As of the last restore or clean close."""
         self.steps = 0
         """Grows while a restore gets on."""
-        self._shared = shared
+        self._resources = resources
         self._engine: Engine | None = None
         self._engine_offset = -1
         self._failures = 0
@@ -81,7 +80,7 @@ class Partition:
             try:
                 await without_stray_cancellation(self._serve())
             except (KafkaFailure, OSError, ChangelogMoved) as error:
-                failure = self._shared.connection.explain(error)
+                failure = self._resources.connection.explain(error)
                 if not failure.may_pass:
                     raise
                 await self._back_off(failure)
@@ -94,16 +93,16 @@ class Partition:
             await asyncio.sleep(min(_LAST_RETRY_S, _FIRST_RETRY_S * 2 ** min(self._failures - 1, 10)))
 
     async def _serve(self) -> None:
-        shared = self._shared
-        writer = Writer(shared.connection, self.number, shared.clock)
+        resources = self._resources
+        writer = Writer(resources.connection, self.number, resources.clock)
         try:
-            shared.feed.hurry(self, True)
+            resources.feed.hurry(self, True)
             engine, checkpoint = await self.open(writer)
-            shared.feed.hurry(self, False)
-            await self._run(Session(shared, writer, engine, checkpoint))
+            resources.feed.hurry(self, False)
+            await self._run(Session(resources, writer, engine, checkpoint))
             self._engine, self._engine_offset = engine, writer.last_offset
         finally:
-            shared.feed.hurry(self, False)
+            resources.feed.hurry(self, False)
             await asyncio.shield(writer.close())
 
     async def _run(self, session: Session) -> None:
@@ -117,8 +116,8 @@ class Partition:
                 self._failures = 0
 
     async def open(self, writer: Writer) -> tuple[Engine, Checkpoint]:
-        shared, began = self._shared, time.monotonic()
-        history = await self.read_history()
+        resources, began = self._resources, time.monotonic()
+        history = await self.read_past_progress()
         barrier = await self.fence(writer)
         # If anyone has written since our last commit, a tombstone of theirs may already be compacted away.
         if self._engine is not None and follows(barrier, self._engine_offset):
@@ -131,30 +130,30 @@ class Partition:
         checkpoint = await self.check(writer, checkpoint, len(data), history)
         if engine is None:
             engine = await self.index(data)
-            shared.telemetry.restored(self.number, time.monotonic() - began, len(data))
+            resources.telemetry.restored(self.number, time.monotonic() - began, len(data))
         details = {"partition": self.number, "keys": len(data), "restored": engine is not self._engine}
         self._engine = None  # from here on it may be ahead of the log
-        await shared.policies.load_first(engine, self.number)
+        await resources.policies.load_first(engine, self.number)
         log.info("The partition is open", extra=details)
         return engine, checkpoint
 
-    async def read_history(self) -> History:
+    async def read_past_progress(self) -> PastProgress:
         async with asyncio.timeout(DEADLINE_S):
-            await self._shared.feed.confirm_membership()
-            facts = await self._shared.metadata.facts()
-            check_partition_counts(self._shared.connection.names, facts, self._shared.partitions)
-            ends = await self._shared.metadata.ends([topics.AUDIT], self.number)
-            return History(ends[topics.AUDIT], await group_offsets(self._shared.feed, self.number))
+            await self._resources.feed.confirm_membership()
+            facts = await self._resources.metadata.facts()
+            check_partition_counts(self._resources.connection.names, facts, self._resources.partitions)
+            ends = await self._resources.metadata.ends([topics.AUDIT], self.number)
+            return PastProgress(ends[topics.AUDIT], await group_offsets(self._resources.feed, self.number))
 
     async def fence(self, writer: Writer) -> int:
         """Returns the barrier's offset."""
         async with asyncio.timeout(DEADLINE_S):
-            await self._shared.feed.confirm_membership()
+            await self._resources.feed.confirm_membership()
         await writer.fence()
         return await writer.barrier()
 
     async def restore(self, barrier: int) -> Restored:
-        feed, restored, arrived = self._shared.feed, Restored(), asyncio.Event()
+        feed, restored, arrived = self._resources.feed, Restored(), asyncio.Event()
         failures: list[Exception] = []
 
         def deliver(records: list[KafkaRecord]) -> None:
@@ -168,7 +167,7 @@ class Partition:
             arrived.set()
 
         place = Place(topics.CHANGELOG, self.number)
-        starts = await self._shared.metadata.starts([topics.CHANGELOG], self.number)
+        starts = await self._resources.metadata.starts([topics.CHANGELOG], self.number)
         feed.follow(place, starts[topics.CHANGELOG], Route(deliver, fail))
         try:
             while restored.offset < barrier:
@@ -180,12 +179,14 @@ class Partition:
             feed.park([place])
         return restored
 
-    async def check(self, writer: Writer, checkpoint: Checkpoint | None, keys: int, history: History) -> Checkpoint:
+    async def check(
+        self, writer: Writer, checkpoint: Checkpoint | None, keys: int, history: PastProgress
+    ) -> Checkpoint:
         """Raises `Loss`. A partition that has never been used gets its first checkpoint."""
-        shared, names = self._shared, self._shared.connection.names
-        facts = await shared.metadata.facts()
-        starts = await shared.metadata.starts(topics.INPUTS, self.number)
-        ends = await shared.metadata.ends(topics.INPUTS, self.number)
+        resources, names = self._resources, self._resources.connection.names
+        facts = await resources.metadata.facts()
+        starts = await resources.metadata.starts(topics.INPUTS, self.number)
+        ends = await resources.metadata.ends(topics.INPUTS, self.number)
         try:
             check_state(names, self.number, checkpoint, keys, history)
             if checkpoint is not None:
@@ -196,18 +197,18 @@ class Partition:
             # To an owner that has been replaced, ordinary compaction and retention look like a loss.
             await writer.barrier()
             raise
-        checkpoint = Checkpoint.fresh(shared.partitions, starts, {topic: facts[topic].id for topic in topics.INPUTS})
+        checkpoint = Checkpoint.fresh(resources.partitions, starts, {topic: facts[topic].id for topic in topics.INPUTS})
         await writer.write(Pending().batch, checkpoint)
         return checkpoint
 
     async def index(self, data: dict[bytes, bytes]) -> Engine:
-        shared = self._shared
+        resources = self._resources
         return await off_loop(
             lambda: Engine(
                 data,
                 partition=self.number,
-                partitions=shared.partitions,
-                vault=shared.keys.vault,
-                tracer=shared.telemetry.tracer,
+                partitions=resources.partitions,
+                vault=resources.keys.vault,
+                tracer=resources.telemetry.tracer,
             )
         )

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import gc
 import logging
-from collections.abc import Awaitable, Coroutine, Iterator
+import time
+from collections.abc import Awaitable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,25 +23,25 @@ from supervisor_stream.processor.metadata import Metadata, commit_group_offsets
 from supervisor_stream.processor.partition import Partition
 from supervisor_stream.processor.reload import Keys, Policies
 from supervisor_stream.processor.restore import check_partition_counts
-from supervisor_stream.processor.shared import Shared
+from supervisor_stream.processor.session import Resources
 from supervisor_stream.processor.telemetry import PartitionStatus, Telemetry
-from supervisor_stream.processor.vitals import Vitals
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.service.background import cancel, wait_for_event
 
 log = logging.getLogger(__name__)
 
-_PULSE_S = 1.0
-_PULSE_TIMEOUT_S = 3.0
+_HEALTH_CHECK_S = 1.0
+_HEALTH_CHECK_TIMEOUT_S = 3.0
 TOPIC_CHECK_S = 15.0
+STUCK_AFTER_S = 60.0
 # For the last commit, when a partition is revoked or the processor stops.
 _LAST_COMMIT_S = 2.0
-_FAREWELL_S = 1.0
+_LEAVE_TIMEOUT_S = 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class ProcessorSettings:
     connection: Connection
     policy: str
     keyring: str | None
@@ -49,15 +50,15 @@ class Settings:
 
 
 class Processor:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ProcessorSettings) -> None:
         self._clock = BrokerClock()
         self.telemetry = Telemetry(self._statuses, prefix=settings.connection.prefix, clock=self._clock)
         self.partitions: dict[int, Partition] = {}
-        self.vitals = Vitals(self.partitions)
+        self.health = ProcessorHealth(self.partitions)
         self._settings = settings
         self._keys = Keys(settings.keyring, settings.connection.prefix, self.telemetry, self._clock)
         self._policies = Policies(settings.policy, self.telemetry, self._clock, hides_secrets=bool(settings.keyring))
-        self._shared: Shared
+        self._resources: Resources
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._reported_offsets: dict[Place, tuple[int, str]] = {}
@@ -75,7 +76,7 @@ class Processor:
             with self._settings.connection.translating():
                 await self._ended
         finally:
-            self.vitals.stopping = True
+            self.health.stopping = True
             if self._joined:
                 await self._hand_over()
             await asyncio.gather(*map(cancel, list(self._tasks)))
@@ -92,13 +93,13 @@ class Processor:
         self._policies.report_error()
         group = Group(connection, count, self._settings.session_timeout_s)
         feed = group.feed
-        self._shared = Shared(
+        self._resources = Resources(
             connection, count, feed, metadata, self._policies, self._keys, self.telemetry, self._clock
         )
         self._spawn(group.watch())
         await group.join(self._on_revoked, self._on_assigned)
         self._joined = True
-        for work in (feed.run(), self._pulse(), self._watch_topics()):
+        for work in (feed.run(), self._check_health(), self._watch_topics()):
             self._spawn(work)
 
     async def _check_cluster(self, metadata: Metadata) -> int:
@@ -132,12 +133,12 @@ class Processor:
         task.add_done_callback(ended)
 
     async def _on_revoked(self) -> None:
-        self.vitals.assigned = False
+        self.health.assigned = False
         await asyncio.gather(*(partition.stop(_LAST_COMMIT_S) for partition in self.partitions.values()))
         await self._report_offsets()
 
     def _on_assigned(self, places: set[Place]) -> None:
-        feed = self._shared.feed
+        feed = self._resources.feed
         feed.park(places)
         numbers = {place.partition for place in places}
         if places != {Place(topic, n) for topic in (*topics.INPUTS, topics.CHANGELOG) for n in numbers}:
@@ -152,52 +153,52 @@ class Processor:
         if self._ended.done():
             return
         for number in sorted(numbers):
-            self._supervise(self.partitions.setdefault(number, Partition(number, self._shared)).start())
-        self.vitals.assigned = True
+            self._supervise(self.partitions.setdefault(number, Partition(number, self._resources)).start())
+        self.health.assigned = True
         self._newly_assigned.set()
         log.info("The group has assigned partitions", extra={"partitions": sorted(numbers)})
 
     async def _hand_over(self) -> None:
         await self._on_revoked()
-        await self._shared.feed.leave(_FAREWELL_S)
+        await self._resources.feed.leave(_LEAVE_TIMEOUT_S)
 
-    async def _pulse(self) -> None:
+    async def _check_health(self) -> None:
         while True:
-            reachable, member = await self._sound_out()
-            self.vitals.observe(reachable=reachable, member=member)
+            reachable, member = await self._ask_kafka()
+            self.health.observe(reachable=reachable, member=member)
             if member:
                 await self._report_offsets()
-            await wait_for_event(self._newly_assigned, _PULSE_S)
+            await wait_for_event(self._newly_assigned, _HEALTH_CHECK_S)
             self._newly_assigned.clear()
 
-    async def _sound_out(self) -> tuple[bool, bool]:
+    async def _ask_kafka(self) -> tuple[bool, bool]:
         """Whether Kafka answers, and whether the group confirms our assignment."""
         # During a rebalance, a question to the group waits behind our request to join it.
-        if self.vitals.assigned:
-            if await _succeeds(self._shared.feed.confirm_membership(), _PULSE_TIMEOUT_S):
+        if self.health.assigned:
+            if await _succeeds(self._resources.feed.confirm_membership(), _HEALTH_CHECK_TIMEOUT_S):
                 return True, True
-            self.vitals.member = False
-        return await _succeeds(self._shared.metadata.ends([topics.COMMANDS], 0), _PULSE_TIMEOUT_S), False
+            self.health.member = False
+        return await _succeeds(self._resources.metadata.ends([topics.COMMANDS], 0), _HEALTH_CHECK_TIMEOUT_S), False
 
     async def _report_offsets(self) -> None:
         """Copy committed checkpoints to the group's offsets, for tools that show lag. A failure costs nothing."""
-        feed, moved = self._shared.feed, {}
+        feed, moved = self._resources.feed, {}
         for number, partition in self.partitions.items():
             if checkpoint := partition.session.checkpoint if partition.session else partition.checkpoint:
                 for topic, offset in checkpoint.offsets.items():
                     place, entry = Place(topic, number), (offset, checkpoint.lineage)
                     if self._reported_offsets.get(place) != entry:
                         moved[place] = entry
-        if moved and await _succeeds(commit_group_offsets(feed, moved), _FAREWELL_S):
+        if moved and await _succeeds(commit_group_offsets(feed, moved), _LEAVE_TIMEOUT_S):
             self._reported_offsets.update(moved)
 
     async def _watch_topics(self) -> None:
         """A topic can be deleted, created again or given more partitions without any fetch failing."""
-        shared, known = self._shared, None
+        resources, known = self._resources, None
         while True:
             with contextlib.suppress(BrokerUnreachable):
-                facts = await shared.metadata.facts()
-                check_partition_counts(shared.connection.names, facts, shared.partitions)
+                facts = await resources.metadata.facts()
+                check_partition_counts(resources.connection.names, facts, resources.partitions)
                 for partition in self.partitions.values():
                     if partition.session and known not in (None, facts):
                         partition.session.fail(TopicRecreated("a topic was created again"))
@@ -225,3 +226,47 @@ async def _succeeds(request: Awaitable[object], timeout_s: float) -> bool:
             await without_stray_cancellation(request)
         return True
     return False
+
+
+class ProcessorHealth:
+    """What `/readyz` and `/healthz` answer."""
+
+    def __init__(self, partitions: Mapping[int, Partition]) -> None:
+        self.assigned = False
+        self.member = False
+        self.stopping = False
+        self._partitions = partitions
+        self._reachable = True
+        self._progress: dict[int, tuple[tuple[int, int], float]] = {}
+        """By partition: its steps and commits, and when it was last idle or got further."""
+
+    def observe(self, *, reachable: bool, member: bool) -> None:
+        """Note one check. Time without a broker counts against no partition: a restart would not bring it back."""
+        if self._reachable and not reachable:
+            log.warning("Kafka does not answer; nothing is judged until it does")
+        elif reachable and not self._reachable:
+            log.info("Kafka answers again")
+        self._reachable, self.member = reachable, member
+        now, before = time.monotonic(), self._progress
+        self._progress = {}
+        for number, partition in self._partitions.items():
+            session = partition.session
+            last_counts, since = before.get(number, ((0, 0), now))
+            counts = (partition.steps, partition.commits)
+            fine = not reachable or counts != last_counts or (session is not None and not session.busy)
+            self._progress[number] = (counts, now if fine else since)
+
+    def why_not_ready(self) -> str | None:
+        if self.stopping:
+            return "stopping"
+        if not self._reachable:
+            return "Kafka does not answer"
+        if not (self.assigned and self.member):
+            return "waiting for the group to assign partitions"
+        closed = [number for number, partition in self._partitions.items() if partition.session is None]
+        return f"restoring partitions {sorted(closed)}" if closed else None
+
+    def why_not_healthy(self) -> str | None:
+        now = time.monotonic()
+        stuck = [number for number, (_, since) in self._progress.items() if now - since > STUCK_AFTER_S]
+        return f"partitions {sorted(stuck)} have had work but no progress for {STUCK_AFTER_S:.0f} s" if stuck else None

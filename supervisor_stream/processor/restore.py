@@ -49,7 +49,7 @@ class Restored:
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class PastProgress:
     """What other places remember of a partition. Read before the fence, it cannot be ahead of the restore."""
 
     audit_end: int
@@ -70,7 +70,7 @@ def check_partition_counts(names: Names, facts: Mapping[str, TopicFacts], expect
         )
 
 
-def check_state(names: Names, partition: int, checkpoint: Checkpoint | None, keys: int, history: History) -> None:
+def check_state(names: Names, partition: int, checkpoint: Checkpoint | None, keys: int, history: PastProgress) -> None:
     def lost(what: str) -> Loss:
         return Loss(
             f"Partition {partition} of `{names.topic(topics.CHANGELOG)}` {what}. It was truncated or created again, "

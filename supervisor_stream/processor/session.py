@@ -16,11 +16,15 @@ from msgspec.structs import replace
 
 from supervisor_stream.core.context import Batch
 from supervisor_stream.core.engine import Engine
-from supervisor_stream.kafka.feed import Route
+from supervisor_stream.kafka.clock import BrokerClock
+from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.kafka.feed import Feed, Route
 from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.processor.inbox import Inbox, LogEnds
-from supervisor_stream.processor.shared import Shared
-from supervisor_stream.processor.slices import Slicer
+from supervisor_stream.processor.metadata import Metadata
+from supervisor_stream.processor.reload import Keys, Policies
+from supervisor_stream.processor.slices import Slicer, Turns
+from supervisor_stream.processor.telemetry import Telemetry
 from supervisor_stream.processor.writer import Writer
 from supervisor_stream.protocol import topics
 from supervisor_stream.service.background import cancel, let_others_run, wait_for_event
@@ -70,22 +74,38 @@ class Pending:
         self.size_bytes += sum([len(key) + len(value or b"") for key, value in more.changes.items()])
 
 
+@dataclass(frozen=True, slots=True)
+class Resources:
+    """What all of a processor's partitions use."""
+
+    connection: Connection
+    partitions: int
+    feed: Feed
+    metadata: Metadata
+    policies: Policies
+    keys: Keys
+    telemetry: Telemetry
+    clock: BrokerClock
+    """Known by the time that any partition is open."""
+    turns: Turns = field(default_factory=Turns)
+
+
 class Session:
-    def __init__(self, shared: Shared, writer: Writer, engine: Engine, checkpoint: Checkpoint) -> None:
+    def __init__(self, resources: Resources, writer: Writer, engine: Engine, checkpoint: Checkpoint) -> None:
         self.engine = engine
         self.checkpoint = checkpoint
         """The last one committed."""
         self.commits = 0
-        self._shared, self._writer, self._number = shared, writer, writer.partition
-        self._now_ms = shared.clock.now_ms
-        self._inboxes = {topic: Inbox(shared.feed, topic, self._number) for topic in topics.INPUTS}
+        self._resources, self._writer, self._number = resources, writer, writer.partition
+        self._now_ms = resources.clock.now_ms
+        self._inboxes = {topic: Inbox(resources.feed, topic, self._number) for topic in topics.INPUTS}
         self._pending = Pending()
         self._committing: asyncio.Task[None] | None = None
         self._committed_at = time.monotonic()
         self._wake = asyncio.Event()
         self._closing = False
         self._failure: Exception | None = None
-        self._slicer = Slicer(shared.turns, self._number)
+        self._slicer = Slicer(resources.turns, self._number)
         self._revocations = checkpoint.revocations
         self._policy_version = self._keys_version = -1
         self._pauses = -1
@@ -132,7 +152,7 @@ class Session:
                     await wait_for_event(self._wake, self._sleep_s())
             await self._drain()
         finally:
-            self._shared.feed.park(inbox.place for inbox in self._inboxes.values())
+            self._resources.feed.park(inbox.place for inbox in self._inboxes.values())
             for ends in (self._ends_for_proposals, self._ends_for_timers):
                 if ends is not None:
                     ends.abandon()
@@ -142,7 +162,7 @@ class Session:
     def seek(self) -> None:
         for topic, inbox in self._inboxes.items():
             route = Route(partial(self._deliver, inbox), self.fail)
-            self._shared.feed.follow(inbox.place, self.checkpoint.offsets[topic], route)
+            self._resources.feed.follow(inbox.place, self.checkpoint.offsets[topic], route)
 
     async def judge(self) -> bool:
         """One slice: commands or outcomes, timers, and proposals once nothing else waits. True if it did anything."""
@@ -164,18 +184,18 @@ class Session:
 
     async def commit(self, pending: Pending, checkpoint: Checkpoint) -> None:
         if pending.inputs and not (pending.full or self._slicer.slow):
-            self._shared.turns.light_commits.add(self._number)
+            self._resources.turns.light_commits.add(self._number)
         try:
             await self._writer.write(pending.batch, checkpoint)
         except Exception:
-            self._shared.telemetry.transaction_failed(self._number)
+            self._resources.telemetry.transaction_failed(self._number)
             raise
         finally:
-            self._shared.turns.light_commits.discard(self._number)
+            self._resources.turns.light_commits.discard(self._number)
         self.checkpoint, self._committed_at = checkpoint, time.monotonic()
         self.commits += 1
         if pending.batch.records:
-            self._shared.telemetry.committed(self._number, pending.batch.records, pending.proposal_times_ms)
+            self._resources.telemetry.committed(self._number, pending.batch.records, pending.proposal_times_ms)
 
     def _deliver(self, inbox: Inbox, records: list[Any]) -> None:
         inbox.add(records)
@@ -185,7 +205,7 @@ class Session:
         return self._ends_for_timers is not None or any(inbox.records for inbox in self._inboxes.values())
 
     def _follow_files(self) -> None:
-        keys, policies = self._shared.keys, self._shared.policies
+        keys, policies = self._resources.keys, self._resources.policies
         if self._keys_version != keys.version:
             self._keys_version = keys.version
             self.engine.notary, self._revocations = keys.offer(self._revocations, self._number)
@@ -215,7 +235,7 @@ class Session:
 
     def _caught_up(self, now: int) -> bool:
         """After opening or standing still, a halt that is already in the log comes before any proposal."""
-        if self._pauses != (pauses := self._shared.feed.count_pauses()):
+        if self._pauses != (pauses := self._resources.feed.count_pauses()):
             self._pauses = pauses
             if self._ends_for_proposals is not None:
                 self._ends_for_proposals.abandon()
@@ -255,7 +275,7 @@ class Session:
         return True
 
     def _ask_ends(self, now: int) -> LogEnds:
-        return LogEnds(self._shared.metadata, self._number, max(now, self.engine.now_ms), self.wake)
+        return LogEnds(self._resources.metadata, self._number, max(now, self.engine.now_ms), self.wake)
 
     def _timer_due(self, now: int) -> bool:
         due_ms = self.engine.next_due_ms
@@ -277,7 +297,7 @@ class Session:
             return True
         # A marker after the checkpoint, once retention has deleted it, would look like lost input.
         idle = self._closing or time.monotonic() - self._committed_at >= IDLE_CHECKPOINT_S
-        drifting = not (self._closing or self._shared.clock.heard_within(IDLE_CLOCK_MS))
+        drifting = not (self._closing or self._resources.clock.heard_within(IDLE_CLOCK_MS))
         return idle and (drifting or self._offsets() != self.checkpoint.offsets)
 
     def _start_commit(self) -> None:

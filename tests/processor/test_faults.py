@@ -207,7 +207,7 @@ def set_max_message_bytes(connection, topic, size):
 
 def test_a_rejected_send_publishes_nothing_and_fails_the_health_check(make_connection, start_processor):
     connection = make_connection(partitions=1, settings={"audit": {"max.message.bytes": "5000"}})
-    impatient = "from supervisor_stream.processor import vitals; vitals.STUCK_AFTER_S = 2"
+    impatient = "from supervisor_stream.processor import processor; processor.STUCK_AFTER_S = 2"
     processor = start_processor(connection, policy(), prelude=impatient)
     send(connection, proposal("p", intent="x" * 1_500, context={"note": "x" * 10_000}))
 

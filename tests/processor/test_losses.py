@@ -6,7 +6,7 @@ import pytest
 
 from supervisor_stream.processor.checkpoint import CHECKPOINT_KEY, Checkpoint
 from supervisor_stream.processor.metadata import TopicFacts
-from supervisor_stream.processor.restore import History, Loss, check_inputs, check_state
+from supervisor_stream.processor.restore import Loss, PastProgress, check_inputs, check_state
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import Names
@@ -96,16 +96,16 @@ def test_a_checkpoint_from_a_newer_release_is_refused_whatever_its_shape():
 
 
 def test_a_changelog_that_lost_its_end_is_behind_the_groups_offsets():
-    check_state(Names(), 0, CHECKPOINT, 2, History(9, {"proposals": (7, CHECKPOINT.lineage)}))
-    check_state(Names(), 0, CHECKPOINT, 2, History(9, {"proposals": (8, "before a loss was accepted")}))
+    check_state(Names(), 0, CHECKPOINT, 2, PastProgress(9, {"proposals": (7, CHECKPOINT.lineage)}))
+    check_state(Names(), 0, CHECKPOINT, 2, PastProgress(9, {"proposals": (8, "before a loss was accepted")}))
     with pytest.raises(Loss, match="judged up to 8"):
-        check_state(Names(), 0, CHECKPOINT, 2, History(9, {"proposals": (8, CHECKPOINT.lineage)}))
+        check_state(Names(), 0, CHECKPOINT, 2, PastProgress(9, {"proposals": (8, CHECKPOINT.lineage)}))
 
 
 def test_the_groups_offsets_show_history_when_audit_is_gone_too():
-    check_state(Names(), 0, None, 0, History(0, {}))
+    check_state(Names(), 0, None, 0, PastProgress(0, {}))
     with pytest.raises(Loss, match="offsets of the group"):
-        check_state(Names(), 0, None, 0, History(0, {"proposals": (0, "lineage")}))
+        check_state(Names(), 0, None, 0, PastProgress(0, {"proposals": (0, "lineage")}))
 
 
 def test_an_input_that_lost_its_end_is_noticed():

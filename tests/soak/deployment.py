@@ -13,7 +13,6 @@ from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.keys import save
 from supervisor_stream.tools.dev.kafka import free_port
-from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
 from tests.soak import checker, clients, processor, traffic, witness, workload
 from tests.soak.children import CONTEXT, Child
 from tests.soak.clocks import run_with_clock
@@ -21,6 +20,7 @@ from tests.soak.journal import Journal, Tail
 from tests.soak.proxy import Proxy
 from tests.soak.traps import Traps
 from tests.support.deployment import Deployment
+from tests.support.kafka_cluster import LocalCluster
 
 _BROKER_SETTINGS = {
     "log.cleaner.backoff.ms": 2_000,

@@ -13,10 +13,10 @@ from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import home_partition
 from supervisor_stream.tools.cluster.topics import DEFAULT_PARTITIONS
-from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
 from tests.soak import workload
 from tests.soak.children import Child
 from tests.soak.deployment import SoakDeployment
+from tests.support.kafka_cluster import LocalCluster
 
 BOUNDS_S = {"kill -9": 15, "SIGTERM": 3}
 _SIGNALS = {"kill -9": signal.SIGKILL, "SIGTERM": signal.SIGTERM}

@@ -12,11 +12,11 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from supervisor_stream.protocol import topics
-from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
 from tests.soak.children import Child
 from tests.soak.deployment import SoakDeployment, wait_until
 from tests.soak.proxy import Caught, Cut, Proxy
 from tests.soak.traps import OPENING_POINTS, TRANSACTION_POINTS, Sprung
+from tests.support.kafka_cluster import LocalCluster
 
 SESSION_TIMEOUT_S = 3
 _TRAP_TIMEOUT_S = 20

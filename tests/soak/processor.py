@@ -10,10 +10,11 @@ from typing import Any
 
 from aiokafka.errors import MessageSizeTooLargeError
 
+import supervisor_stream.processor.main  # noqa: F401 (loaded before the fork)
 from supervisor_stream import cli
 from supervisor_stream.core.context import Batch
 from supervisor_stream.kafka.connection import MAX_OUTPUT_BYTES
-from supervisor_stream.processor import partition, restore, service, writer  # noqa: F401 (service: loaded before the fork)
+from supervisor_stream.processor import partition, restore, writer
 from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.protocol import topics
 from tests.soak.safeguards import REMOVALS

@@ -3,8 +3,15 @@
 No label's value comes from a worker: each is fixed here, a partition's number, or an id from the policy.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
+
+from prometheus_client import PROCESS_COLLECTOR, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import Metric as Family
+from prometheus_client.registry import Collector
 
 Labels = tuple[str, ...]
 
@@ -76,3 +83,28 @@ RELOAD_OK = _metric(
 POLICY = _metric("policy_info", "gauge", "hash mode", "1 for each policy by which an open partition is judged.")
 SPANS = _metric("spans_total", "counter", "result", "Spans `exported`, `failed` at the collector, or `dropped` unsent.")
 TELEMETRY_ERRORS = _metric("telemetry_errors_total", "counter", "", "Failures of telemetry itself, each one ignored.")
+
+
+class _Families(Collector):
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def collect(self) -> Iterator[Family]:
+        snapshot = self._snapshot
+        for metric in ALL:
+            if metric.kind == "histogram":
+                bounds = [*(str(bound_ms / 1000) for bound_ms in LATENCY_BOUNDS_MS), "+Inf"]
+                buckets = list(zip(bounds, accumulate(snapshot.latency_counts), strict=True))
+                yield HistogramMetricFamily(metric.name, metric.help, buckets, snapshot.latency_sum_ms / 1000)
+                continue
+            kind = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
+            family = kind(metric.name, metric.help, labels=metric.labels)
+            for labels, value in sorted(snapshot.values.get(metric, {}).items()):
+                family.add_metric(labels, value)
+            yield family
+        yield from PROCESS_COLLECTOR.collect()
+
+
+def render(snapshot: Snapshot) -> bytes:
+    """In Prometheus's text format."""
+    return generate_latest(_Families(snapshot))

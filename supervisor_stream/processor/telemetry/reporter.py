@@ -16,24 +16,25 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal
 
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
 from supervisor_stream.core.engine import Tracer
 from supervisor_stream.kafka.clock import BrokerClock
-from supervisor_stream.processor.telemetry import catalog, exposition
-from supervisor_stream.processor.telemetry.attributes import describe
+from supervisor_stream.processor.telemetry import catalog
 from supervisor_stream.processor.telemetry.catalog import Labels, Metric, Snapshot
+from supervisor_stream.processor.telemetry.counters import Counters
 from supervisor_stream.processor.telemetry.gauges import Gauges, PartitionStatus
-from supervisor_stream.processor.telemetry.sampling import Sampler
-from supervisor_stream.processor.telemetry.tally import Tally
+from supervisor_stream.processor.telemetry.traces import Sampler, describe
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.topics import Names
 from supervisor_stream.service.settings import setting
 
 if TYPE_CHECKING:
-    from supervisor_stream.processor.telemetry.spans import Spans
+    from supervisor_stream.processor.telemetry.otlp import Spans
 
 SHUTDOWN_SECONDS = 1.0
 _SNAPSHOT_WAIT_SECONDS = 10.0
-_SURVEY_PAUSE_SECONDS = 0.01
+_SCAN_PAUSE_SECONDS = 0.01
 _COMPLAINT_PAUSE_SECONDS = 60
 
 _log = logging.getLogger(__name__)
@@ -49,12 +50,12 @@ class Telemetry:
         self.tracer: Tracer | None = None
         """For `Engine`. None unless an endpoint for traces is configured."""
         self._status, self._clock = status, clock or BrokerClock()
-        self._tally, self._gauges = Tally(), Gauges()
+        self._counters, self._gauges = Counters(), Gauges()
         self._spans: Spans | None = None
         self._closers: list[Callable[[], object]] = []
         self._loop: asyncio.AbstractEventLoop | None = None
         self._last_snapshot: Snapshot | None = None
-        self._survey: asyncio.TimerHandle | None = None
+        self._scan: asyncio.TimerHandle | None = None
         self._complained_at = -float("inf")
         with self._guard():
             self._start_exporters(prefix)
@@ -63,8 +64,8 @@ class Telemetry:
         """Report a batch once its transaction has committed, with the broker's timestamps of its proposals."""
         with self._guard():
             now_ms = self._now_ms()
-            self._tally.count(records)
-            self._tally.time(input_times_ms, now_ms)
+            self._counters.count(records)
+            self._counters.time(input_times_ms, now_ms)
             self._gauges.note(partition, records)
             _log_decisions(records)
             if self._spans is not None:
@@ -72,38 +73,38 @@ class Telemetry:
 
     def restored(self, partition: int, seconds: float, keys: int) -> None:
         with self._guard():
-            self._tally.add(catalog.RESTORES)
-            self._tally.add(catalog.RESTORED_KEYS, (), keys)
-            self._tally.add(catalog.TRANSACTION_FAILURES, (str(partition),), 0)
+            self._counters.add(catalog.RESTORES)
+            self._counters.add(catalog.RESTORED_KEYS, (), keys)
+            self._counters.add(catalog.TRANSACTION_FAILURES, (str(partition),), 0)
             self._gauges.restored(partition, seconds)
 
     def transaction_failed(self, partition: int) -> None:
         with self._guard():
-            self._tally.add(catalog.TRANSACTION_FAILURES, (str(partition),))
+            self._counters.add(catalog.TRANSACTION_FAILURES, (str(partition),))
 
     def reloaded(self, what: Literal["policy", "keyring"], ok: bool) -> None:
         with self._guard():
-            self._tally.add(catalog.RELOADS, (what, "ok" if ok else "failed"))
-            self._tally.values[catalog.RELOAD_OK][what,] = int(ok)
+            self._counters.add(catalog.RELOADS, (what, "ok" if ok else "failed"))
+            self._counters.values[catalog.RELOAD_OK][what,] = int(ok)
 
     def reload_waits(self, what: Literal["policy", "keyring"]) -> None:
         """The file has changed, and its writer has not closed it."""
-        self._tally.values[catalog.RELOAD_OK][what,] = 0
+        self._counters.values[catalog.RELOAD_OK][what,] = 0
 
     def render(self) -> tuple[str, bytes]:
         """The content type and body of `/metrics`."""
         body = b""
         with self._guard():
-            body = exposition.render(self._snapshot())
-        return exposition.CONTENT_TYPE, body
+            body = catalog.render(self._snapshot())
+        return CONTENT_TYPE_PLAIN_0_0_4, body
 
     def shutdown(self) -> None:
         """Send what is waiting, for up to a second."""
         with self._guard():
             closers, self._closers = self._closers, []
             self._last_snapshot = self._snapshot() if closers else None
-            if self._survey is not None:
-                self._survey.cancel()
+            if self._scan is not None:
+                self._scan.cancel()
             # The exporters' own timeouts do not cover a collector that accepts and then says nothing.
             threads = [threading.Thread(target=close, name="telemetry-shutdown", daemon=True) for close in closers]
             deadline = time.monotonic() + SHUTDOWN_SECONDS
@@ -126,7 +127,7 @@ class Telemetry:
         resource = otlp.resource()
         if traces:
             with self._guard():
-                self._spans = otlp.start_spans(traces, resource, Names(prefix))
+                self._spans = otlp.Spans(traces, resource, Names(prefix))
                 self._closers.append(self._spans.shutdown)
                 self.tracer = functools.partial(self._trace, Sampler.from_environment())
         if metrics:
@@ -143,19 +144,19 @@ class Telemetry:
         values: dict[Metric, dict[Labels, float]] = {}
         with self._guard():  # the counters are worth having without the gauges
             values.update(self._gauges.read(self._status(), self._now_ms()))
-            if self._survey is None and self._loop is not None:
-                self._survey = self._loop.call_later(_SURVEY_PAUSE_SECONDS, self._continue_survey)
-        tally = self._tally
-        values |= {metric: values.get(metric, {}) | series for metric, series in tally.values.items()}
+            if self._scan is None and self._loop is not None:
+                self._scan = self._loop.call_later(_SCAN_PAUSE_SECONDS, self._continue_scan)
+        counters = self._counters
+        values |= {metric: values.get(metric, {}) | series for metric, series in counters.values.items()}
         if self._spans is not None:
             values[catalog.SPANS] = {(result,): count for result, count in self._spans.counts().items()}
-        return Snapshot(values, list(tally.latency_counts), tally.latency_sum_ms)
+        return Snapshot(values, list(counters.latency_counts), counters.latency_sum_ms)
 
-    def _continue_survey(self) -> None:
-        self._survey = None
+    def _continue_scan(self) -> None:
+        self._scan = None
         with self._guard():
-            if self._gauges.survey(self._now_ms()) and self._loop is not None:
-                self._survey = self._loop.call_later(_SURVEY_PAUSE_SECONDS, self._continue_survey)
+            if self._gauges.scan(self._now_ms()) and self._loop is not None:
+                self._scan = self._loop.call_later(_SCAN_PAUSE_SECONDS, self._continue_scan)
 
     def _snapshot_for_reader(self) -> Snapshot | None:
         """None if the loop does not answer: a stuck processor should go quiet, not repeat its last good numbers."""
@@ -182,7 +183,7 @@ class Telemetry:
             self._complain()
 
     def _complain(self) -> None:
-        self._tally.add(catalog.TELEMETRY_ERRORS)
+        self._counters.add(catalog.TELEMETRY_ERRORS)
         if time.monotonic() - self._complained_at >= _COMPLAINT_PAUSE_SECONDS:
             self._complained_at = time.monotonic()
             _log.warning("Telemetry failed. Verdicts are not affected.", exc_info=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.tools.dev.guard import guarded
+from supervisor_stream.tools.dev.end_with_parent import end_with_parent
 from supervisor_stream.tools.dev.kafka import HOST, free_port
 
 _READY_TIMEOUT_S = 180
@@ -71,7 +71,7 @@ async def child(
     name: str, arguments: Sequence[str], settings: Mapping[str, str], on_line: Callable[[str], None]
 ) -> AsyncIterator[Child]:
     process = await asyncio.create_subprocess_exec(
-        *guarded(sys.executable, "-P", "-u", *arguments),
+        *end_with_parent(sys.executable, "-P", "-u", *arguments),
         env=_environment(settings),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
@@ -85,7 +85,7 @@ async def child(
         yield running
     finally:
         assert process.stdin is not None
-        process.stdin.close()  # the guard takes that as the word to stop
+        process.stdin.close()  # the wrapper takes that as the word to stop
         await running.wait()
 
 

@@ -7,55 +7,86 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
 from supervisor_stream import Action, Reply, Worker
 from supervisor_stream.console.sending import send_command
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.kafka.reader import Reader, places_of
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.codec import decoder
+from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.commands import Review
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Key, Keyring, save
 from supervisor_stream.protocol.records import Decision
+from supervisor_stream.protocol.text import visible
 from supervisor_stream.service.signals import interrupt_on_signals, run_until_interrupted
 from supervisor_stream.tools.cluster.topics import create_topics
 from supervisor_stream.tools.dev import children
 from supervisor_stream.tools.dev.kafka import LocalKafka, free_port
-from supervisor_stream.tools.dev.narrator import Narrator, spell
 
 POLICY = Path(__file__).with_name("demo_policy.yaml")
 ROLES = ("processor", "executor:payments", "worker", "console")
 _TENANT, _AGENT, _REVIEWER = "acme", "support-7", "ana@example.com"
 _PATIENCE_S = 60
+_COLOURS = {"approved": "green", "succeeded": "green", "escalated": "yellow", "revise": "cyan", "blocked": "red"}
+
+
+def _as_call(action: Action) -> str:
+    return f"{action.name}({', '.join(f'{name}={encode(value).decode()}' for name, value in action.args.items())})"
+
+
+class Transcript:
+    """Prints who did what, a line at a time."""
+
+    def __init__(self) -> None:
+        self._console = Console(highlight=False)
+
+    def note(self, text: str) -> None:
+        self._console.print(Text(text, "dim"))
+
+    def heading(self, text: str) -> None:
+        self._console.print(Text(f"\n{text}", "bold"))
+
+    def say(self, who: str, verb: str, *lines: str) -> None:
+        row = Table.grid(padding=(0, 1))
+        row.add_column(width=12)
+        row.add_column(width=9)
+        row.add_column(overflow="fold")
+        style = f"bold {_COLOURS[verb]}" if verb in _COLOURS else ""
+        row.add_row(Text(f"  {who}", "dim"), Text(verb, style), Text("\n".join(map(visible, lines))))
+        self._console.print(row)
 
 
 def demo() -> None:
-    narrator = Narrator()
+    transcript = Transcript()
     interrupt_on_signals()
     with tempfile.TemporaryDirectory(prefix="supervisor-demo-") as directory:
-        narrator.note("Starting Apache Kafka on this machine ...")
+        transcript.note("Starting Apache Kafka on this machine ...")
         kafka = LocalKafka(Path(directory) / "kafka")
         try:
             connection = Connection(kafka.start().broker)
             create_topics(connection, 2)
-            run_until_interrupted(play(dict.fromkeys(ROLES, connection), Path(directory), narrator))
+            run_until_interrupted(play(dict.fromkeys(ROLES, connection), Path(directory), transcript))
         finally:
             kafka.kill()  # its data is about to be deleted
-    narrator.note("\nNext: `supervisor-stream init` writes a policy, and `supervisor-stream dev` runs it.")
+    transcript.note("\nNext: `supervisor-stream init` writes a policy, and `supervisor-stream dev` runs it.")
 
 
-async def play(connections: Mapping[str, Connection], directory: Path, narrator: Narrator) -> None:
+async def play(connections: Mapping[str, Connection], directory: Path, transcript: Transcript) -> None:
     """`connections` has one for each of `ROLES`. Raises `SupervisorError` if the story goes any other way."""
     keyring = Keyring.create()
     save(keyring, directory / "keyring.json")
     save(keyring.issue("executor", names=("payments",)), directory / "executor.key")
-    deeds: asyncio.Queue[str] = asyncio.Queue()
+    executed: asyncio.Queue[str] = asyncio.Queue()
 
     def on_line(line: str) -> None:
         if line.startswith("did: "):
-            deeds.put_nowait(line.removeprefix("did: "))
+            executed.put_nowait(line.removeprefix("did: "))
 
-    narrator.note("Starting the processor and an executor, each with its own signing key ...")
+    transcript.note("Starting the processor and an executor, each with its own signing key ...")
     async with AsyncExitStack() as stack:
         port = free_port()
         settings = connections["executor:payments"].env() | {"SUPERVISOR_EXECUTOR_KEY": str(directory / "executor.key")}
@@ -70,7 +101,7 @@ async def play(connections: Mapping[str, Connection], directory: Path, narrator:
             _AGENT, _TENANT, connection=connections["worker"], key=key, unsigned=False, patience=_PATIENCE_S
         )
         await stack.enter_async_context(worker)
-        await _Story(worker, connections["console"], keyring.issue("console"), deeds, narrator).tell()
+        await _Story(worker, connections["console"], keyring.issue("console"), executed, transcript).tell()
 
 
 @dataclass
@@ -78,39 +109,41 @@ class _Story:
     worker: Worker
     console: Connection
     console_key: Key
-    deeds: asyncio.Queue[str]
-    narrator: Narrator
+    executed: asyncio.Queue[str]
+    transcript: Transcript
 
     async def tell(self) -> None:
-        self.narrator.heading("1. A small refund goes straight through")
+        self.transcript.heading("1. A small refund goes straight through")
         await self._finish(await self._propose("approved", _refund("c-12", 50)))
 
-        self.narrator.heading("2. A large refund waits for a person, who lowers it")
+        self.transcript.heading("2. A large refund waits for a person, who lowers it")
         email = _email("Your refund is on its way.")
         escalated = await self._propose("escalated", _refund("c-31", 5000), email)
         await self._approve(escalated.id, [_refund("c-31", 800), email])
         await self._finish(escalated)
 
-        self.narrator.heading("3. An email to an outsider is sent back, with a version that would pass")
+        self.transcript.heading("3. An email to an outsider is sent back, with a version that would pass")
         revise = await self._propose("revise", _email("Your order history.", cc=["leads@partner.test"]))
         if revise.suggestion is None:
             raise SupervisorError("The demo expected a suggestion, and there was none.")
         await self._finish(await self._propose("approved", *revise.suggestion.actions))
 
-        self.narrator.heading("4. SQL that changes data is blocked, however it is dressed up")
+        self.transcript.heading("4. SQL that changes data is blocked, however it is dressed up")
         query = "WITH gone AS (DELETE FROM orders RETURNING id) SELECT count(*) FROM gone"
         await self._propose("blocked", Action(name="run_sql", args={"query": query}))
 
     async def _propose(self, expected: str, *actions: Action) -> Reply:
-        self.narrator.say("agent", "proposes", *map(spell, actions))
+        self.transcript.say("agent", "proposes", *map(_as_call, actions))
         reply = await self.worker.propose(actions)
-        suggested = [f"Suggested: {spell(action)}" for action in reply.suggestion.actions] if reply.suggestion else []
-        self.narrator.say("supervisor", reply.state, reply.reason, *suggested)
+        suggested = (
+            [f"Suggested: {_as_call(action)}" for action in reply.suggestion.actions] if reply.suggestion else []
+        )
+        self.transcript.say("supervisor", reply.state, reply.reason, *suggested)
         return _expect(reply, expected)
 
     async def _approve(self, proposal: str, actions: list[Action]) -> None:
         shown = await asyncio.wait_for(self._escalation(proposal), _PATIENCE_S)
-        self.narrator.say("reviewer", "approves", *map(spell, actions))
+        self.transcript.say("reviewer", "approves", *map(_as_call, actions))
         review = Review(
             id=f"review-{proposal}",
             tenant=_TENANT,
@@ -124,7 +157,7 @@ class _Story:
         answer = await send_command(self.console, self.console_key, review, timeout_s=_PATIENCE_S)
         if answer.result != "applied":
             raise SupervisorError(f"The demo's review was {answer.result}: {answer.reason}")
-        self.narrator.say("supervisor", "approved", answer.reason)
+        self.transcript.say("supervisor", "approved", answer.reason)
 
     async def _escalation(self, proposal: str) -> Decision:
         places = await places_of(self.console, topics.ESCALATIONS)
@@ -139,9 +172,9 @@ class _Story:
     async def _finish(self, first: Reply) -> None:
         reply = _expect(await self.worker.wait(first.id), "succeeded")
         for _ in reply.results:
-            self.narrator.say("executor", "runs", await asyncio.wait_for(self.deeds.get(), _PATIENCE_S))
-        told = [f"What really ran: {spell(reply.actions[0])}"] if reply.edited else []
-        self.narrator.say("agent", reply.state, reply.reason, *told)
+            self.transcript.say("executor", "runs", await asyncio.wait_for(self.executed.get(), _PATIENCE_S))
+        told = [f"What really ran: {_as_call(reply.actions[0])}"] if reply.edited else []
+        self.transcript.say("agent", reply.state, reply.reason, *told)
 
 
 def _expect(reply: Reply, state: str) -> Reply:

@@ -14,7 +14,7 @@ from typing import IO, Self
 
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.dev.kafka_jars import classpath, java
-from supervisor_stream.tools.dev.kafka_jvm import ClassArchive, java_command, spawn_guarded
+from supervisor_stream.tools.dev.kafka_jvm import ClassArchive, java_command, spawn
 
 __all__ = ["HOST", "LocalKafka", "classpath", "free_port", "is_free", "java"]
 
@@ -23,7 +23,7 @@ HOST = "127.0.0.1"
 _CLUSTER_ID = "c3VwZXJ2aXNvci1sb2NhbA"
 _READY = b"Kafka Server started"
 _START_TIMEOUT_S = 180
-# Longer than the guard takes to end a broker whose owner has died.
+# Longer than the wrapper takes to end a broker whose owner has died.
 _LOCK_TIMEOUT_S = 20
 _PROPERTIES = {
     "process.roles": "broker,controller",
@@ -109,7 +109,7 @@ class LocalKafka:
         self.log_file = self.data_dir / "kafka.log"
         self._full_speed = full_speed
         self._format_options = list(format_options)
-        self._guard: subprocess.Popen[bytes] | None = None
+        self._wrapper: subprocess.Popen[bytes] | None = None
         self._archive: ClassArchive | None = None
 
     @property
@@ -118,7 +118,7 @@ class LocalKafka:
 
     @property
     def running(self) -> bool:
-        return self._guard is not None and self._guard.poll() is None
+        return self._wrapper is not None and self._wrapper.poll() is None
 
     def __enter__(self) -> Self:
         return self.start()
@@ -142,24 +142,24 @@ class LocalKafka:
 
     def stop(self) -> None:
         """Shut down cleanly; by force if that takes more than ten seconds."""
-        if self._guard is not None and self.running:
-            self._guard.terminate()
+        if self._wrapper is not None and self.running:
+            self._wrapper.terminate()
             with suppress(subprocess.TimeoutExpired):
-                self._guard.wait(_LOCK_TIMEOUT_S)
+                self._wrapper.wait(_LOCK_TIMEOUT_S)
         self.kill()
 
     def kill(self) -> None:
         """`kill -9`, as in a crash."""
-        if (guard := self._guard) is None:
+        if (wrapper := self._wrapper) is None:
             return
-        self._guard = None
+        self._wrapper = None
         if self._archive:
             self._archive.cancel()
-        # A guard that ended by itself has already seen Java out, and its number may belong to another by now.
-        if guard.returncode is None or guard.returncode < 0:
+        # A wrapper that ended by itself has already seen Java out, and its number may belong to another by now.
+        if wrapper.returncode is None or wrapper.returncode < 0:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(guard.pid, signal.SIGKILL)
-        guard.communicate()
+                os.killpg(wrapper.pid, signal.SIGKILL)
+        wrapper.communicate()
         # Java is not our child. The lock that it inherited tells when it has gone.
         with suppress(FileNotFoundError), (self.data_dir / "lock").open("r+") as lock:
             if lock.read() == str(os.getpid()):
@@ -193,7 +193,7 @@ class LocalKafka:
             if not (self.data_dir / "data" / "meta.properties").exists():
                 tool = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, "-c", settings, *self._format_options]
                 self._run_to_end([*command, *tool], lock)
-            self._guard = self._spawn([*command, "kafka.Kafka", settings], lock)
+            self._wrapper = self._spawn([*command, "kafka.Kafka", settings], lock)
 
     def _acquire(self, lock: IO[str]) -> None:
         """Take the data directory. A broker whose owner has died is on its way out, so that is worth waiting for."""
@@ -227,11 +227,11 @@ class LocalKafka:
 
     def _spawn(self, command: list[str], lock: IO[str]) -> subprocess.Popen[bytes]:
         with self.log_file.open("ab") as log:
-            return spawn_guarded(command, log, lock, self.data_dir)
+            return spawn(command, log, lock, self.data_dir)
 
     def _run_to_end(self, command: list[str], lock: IO[str]) -> None:
-        with self._spawn(command, lock) as guard, suppress(subprocess.TimeoutExpired):
-            if guard.wait(_START_TIMEOUT_S) == 0:
+        with self._spawn(command, lock) as wrapper, suppress(subprocess.TimeoutExpired):
+            if wrapper.wait(_START_TIMEOUT_S) == 0:
                 return
         raise self._failure("could not prepare its data directory")
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from supervisor_stream.tools.dev.guard import guarded
+from supervisor_stream.tools.dev.end_with_parent import end_with_parent
 from supervisor_stream.tools.dev.kafka_jars import cache_dir, java
 
 _ALWAYS = (
@@ -34,10 +34,10 @@ def java_command(classpath: str, *options: str, full_speed: bool = False) -> lis
     return [str(java()), *_ALWAYS, *(_FULL_SPEED if full_speed else _QUICK), *options, "-cp", classpath]
 
 
-def spawn_guarded(command: Sequence[str], log: IO[bytes], lock: IO[str], cwd: Path) -> subprocess.Popen[bytes]:
+def spawn(command: Sequence[str], log: IO[bytes], lock: IO[str], cwd: Path) -> subprocess.Popen[bytes]:
     """Run a command that ends when this process does, and that holds `lock` for as long as it runs."""
     return subprocess.Popen(
-        guarded(*command),
+        end_with_parent(*command),
         stdin=subprocess.PIPE,
         stdout=log,
         stderr=log,
@@ -79,7 +79,7 @@ class ClassArchive:
             (directory / "classes.txt").write_bytes(self._class_list.read_bytes().rpartition(b"\n")[0])
             part = directory / f"classes-{os.getpid()}.part"
             options = ("-Xshare:dump", "-XX:SharedClassListFile=classes.txt", f"-XX:SharedArchiveFile={part}")
-            self._builder = spawn_guarded(java_command(self._classpath, *options), nowhere, lock, directory)
+            self._builder = spawn(java_command(self._classpath, *options), nowhere, lock, directory)
             threading.Thread(target=self._keep, args=(self._builder, part), daemon=True).start()
 
     def cancel(self) -> None:

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from supervisor_stream.core import proposals
-from supervisor_stream.processor.telemetry import PartitionStatus, Telemetry, budget_use, catalog, tally
+from supervisor_stream.processor.telemetry import PartitionStatus, Telemetry, catalog, counters, gauges
 from supervisor_stream.protocol import topics
 from tests.processor.telemetry.collector import plain
 from tests.processor.telemetry.watched import POLICY, WatchedDesk, samples
@@ -139,8 +139,8 @@ def test_budget_use_follows_adjustments_and_the_window_with_no_traffic(watch):
 
 
 def test_the_fullest_of_many_keys_is_found_as_they_fill_and_empty(watch, monkeypatch):
-    monkeypatch.setattr(budget_use, "MIN_PAUSE_SECONDS", 0)
-    monkeypatch.setattr(budget_use, "_PAUSE_PER_SECOND_SURVEYED", 0)
+    monkeypatch.setattr(gauges, "MIN_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(gauges, "_PAUSE_PER_SECOND_SCANNED", 0)
     desk = watch(POLICY)
     desk.scrape()
     amounts = random.Random(7).sample(range(1, 500), 200)
@@ -153,13 +153,13 @@ def test_the_fullest_of_many_keys_is_found_as_they_fill_and_empty(watch, monkeyp
 
 
 async def test_a_scrape_reads_one_slice_of_a_large_state_and_says_nothing_until_it_knows(watch, monkeypatch):
-    monkeypatch.setattr(budget_use, "SLICE_KEYS", 50)
+    monkeypatch.setattr(gauges, "SLICE_KEYS", 50)
     desk = watch(POLICY)
     for amount in range(400, 0, -1):
         desk.propose(refund(amount), agent=f"a-{amount}")
     desk.restart()
-    reads, read = [], budget_use._read
-    monkeypatch.setattr(budget_use, "_read", lambda *args: reads.append(1) or read(*args))
+    reads, read = [], gauges._read
+    monkeypatch.setattr(gauges, "_read", lambda *args: reads.append(1) or read(*args))
 
     assert USED not in desk.scrape()
     assert len(reads) == 50
@@ -169,7 +169,7 @@ async def test_a_scrape_reads_one_slice_of_a_large_state_and_says_nothing_until_
     await asyncio.sleep(0.05)
     reads.clear()
     expect(desk, {USED: 0.04})
-    assert len(reads) <= 2 * budget_use.SHORTLIST_KEYS
+    assert len(reads) <= 2 * gauges.SHORTLIST_KEYS
 
 
 def test_nothing_that_workers_send_makes_a_new_series(watch):
@@ -187,7 +187,7 @@ def test_nothing_that_workers_send_makes_a_new_series(watch):
 
 
 def test_rules_that_keep_being_renamed_end_up_in_one_series(watch, monkeypatch):
-    monkeypatch.setattr(tally, "MAX_SERIES", 5)
+    monkeypatch.setattr(counters, "MAX_SERIES", 5)
     desk = watch(POLICY)
     for n in range(10):
         desk.load(f"actions: {{a: {{}}}}\nrules: [{{id: rule-{n}, when: 'true', then: block}}]")

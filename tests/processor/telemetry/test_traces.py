@@ -7,7 +7,7 @@ import pytest
 from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 
 from supervisor_stream.processor.telemetry import Telemetry
-from supervisor_stream.processor.telemetry.sampling import Sampler, is_sampled
+from supervisor_stream.processor.telemetry.traces import Sampler, is_sampled
 from supervisor_stream.protocol import topics
 from supervisor_stream.service.logs import JsonFormatter
 from tests.processor.telemetry.watched import POLICY

@@ -4,8 +4,7 @@ import signal
 import psutil
 import pytest
 
-from supervisor_stream.tools.dev.demo import play
-from supervisor_stream.tools.dev.narrator import Narrator
+from supervisor_stream.tools.dev.demo import Transcript, play
 from tests.support.kafka import read, wait_until
 from tests.support.programs import COMMAND, Background, run
 
@@ -46,7 +45,7 @@ def test_an_interrupted_demo_leaves_no_process_behind(tmp_path, number):
 
 async def test_the_story_runs_with_tls_scram_and_exactly_the_generated_acls(secured_kafka, tmp_path):
     connections = secured_kafka.deploy(executors=["payments"])
-    await play(connections, tmp_path, Narrator())
+    await play(connections, tmp_path, Transcript())
     granted = [record.json["action"] for record in read(connections["auditor"], "approved")]
     assert sorted(action["args"]["amount"] for action in granted if action["name"] == "refund") == [50, 800]
 

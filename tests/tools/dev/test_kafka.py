@@ -18,9 +18,9 @@ from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.cluster.doctor import examine
 from supervisor_stream.tools.cluster.topics import create_topics
 from supervisor_stream.tools.dev.kafka import LocalKafka
-from supervisor_stream.tools.dev.kafka_cluster import LocalCluster
 from supervisor_stream.tools.dev.kafka_jars import Jar, fetch
 from tests.support.kafka import Record, produce, produce_all, read, wait_until
+from tests.support.kafka_cluster import LocalCluster
 
 CONTENT = b"a jar" * 50_000
 JAR = Jar(hashlib.sha256(CONTENT).hexdigest(), len(CONTENT), "org/example/one.jar")

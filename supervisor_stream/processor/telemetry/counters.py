@@ -38,7 +38,7 @@ def outcome_status(record: AuditRecord) -> str | None:
     return "unknown" if record.kind == "timer" and record.state == "unknown" else None
 
 
-class Tally:
+class Counters:
     def __init__(self) -> None:
         self.values: dict[Metric, dict[Labels, float]] = {
             metric: dict.fromkeys(_FROM_ZERO.get(metric, () if metric.labels else [()]), 0)

@@ -5,7 +5,7 @@ import gc
 import logging
 import sys
 
-from supervisor_stream.processor.processor import Processor, Settings
+from supervisor_stream.processor.processor import Processor, ProcessorSettings
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.service import health
 from supervisor_stream.service.logs import log_as_json
@@ -19,7 +19,7 @@ _SWITCH_INTERVAL_S = 0.0005
 _YOUNG_OBJECTS = 50_000
 
 
-def serve(settings: Settings, web_host: str, web_port: int | None) -> None:
+def serve(settings: ProcessorSettings, web_host: str, web_port: int | None) -> None:
     """Returns after SIGTERM or SIGINT. The process is expected to end then."""
     log_as_json()
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
@@ -46,13 +46,13 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     return uvloop.new_event_loop()
 
 
-async def _serve(settings: Settings, web_host: str, web_port: int | None) -> None:
+async def _serve(settings: ProcessorSettings, web_host: str, web_port: int | None) -> None:
     processor = Processor(settings)
     telemetry = processor.telemetry
     with on_stop_signal(processor.stop):
         try:
             if web_port is not None:
-                routes = health.probes(processor.vitals.why_not_healthy, processor.vitals.why_not_ready)
+                routes = health.probes(processor.health.why_not_healthy, processor.health.why_not_ready)
                 await health.serve(web_host, web_port, routes | {"/metrics": lambda: (200, *telemetry.render())})
             await processor.run()
             log.info("The processor has stopped")

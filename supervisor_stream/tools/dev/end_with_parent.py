@@ -1,6 +1,6 @@
-"""Runs a command for as long as the process that started us lives: `python guard.py COMMAND…`.
+"""Runs a command for as long as the process that started us lives: `python end_with_parent.py COMMAND…`.
 
-Nothing in a process can clean up after its own `kill -9`, so this small one watches from outside. Its
+Nothing in a process can clean up after its own `kill -9`, so this small wrapper watches from outside. Its
 standard input is a pipe that only its parent holds. It is run by path, and imports nothing of ours.
 """
 
@@ -13,7 +13,7 @@ import sys
 _GRACE_S = 10
 
 
-def guarded(*command: str) -> list[str]:
+def end_with_parent(*command: str) -> list[str]:
     """The command line to start, with a pipe as its standard input."""
     return [sys.executable, "-I", "-S", __file__, *command]
 
