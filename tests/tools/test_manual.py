@@ -15,7 +15,11 @@ from tests.support.manual import ACTIVATED, examples, shell
 
 
 @examples(
-    "docs/cluster.md", setup="topics create", roles="acls.sh", refusal="is not allowed", finding="problem: User:agents"
+    "docs/cluster.md",
+    setup="topics create",
+    roles="acls $roles",
+    refusal="is not allowed",
+    finding="problem: User:agents",
 )
 def test_the_cluster_is_set_up_and_a_leak_is_found(secured_kafka, tmp_path, setup, roles, refusal, finding):
     env = secured_kafka.as_plain_user("root", "prod.").env()

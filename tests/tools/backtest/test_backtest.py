@@ -92,7 +92,7 @@ def test_the_unchanged_policy_changes_nothing_wherever_the_history_starts(ledger
         for policy in (POLICY, reworded):
             found = backtest(policy, path=midway)
             assert unchanged(found) and "starts_midway" in assumed(found)
-            assert "not_reproduced" not in assumed(found)  # seeding alone is enough for budgets
+            assert "not_reproduced" not in assumed(found)  # opening balances alone are enough for budgets
 
 
 def test_a_lowered_limit_changes_exactly_the_verdicts_that_a_sum_predicts(ledger, backtest, cli):
