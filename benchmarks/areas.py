@@ -1,6 +1,5 @@
 """Sorting sampled stacks into the areas of the processor's work."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 
@@ -11,29 +10,36 @@ Stack = tuple[str, ...]
 
 # The innermost frame that matches decides, and of its matches the first. A helper that several areas share, like
 # the codec, matches none, so its time goes to its caller.
-_AREAS = {
-    "Verify the signature": r"signatures\.py:(verify|_derive)|intake\.py:_authorize|protocol/keys\.py",
-    "Sign grants and audit": r"signatures\.py:sign|engine\.py:_sign|/nacl/",
-    "Decode and validate": r"core/reading\.py",
-    "Audit record and chain": r"engine\.py:(_begin|_finish)|protocol/audit\.py",
-    "Encode verdict and reply": r"core/answers\.py",
-    "State and changelog entries": r"core/state\.py:(commit|_track|_thin|_clear)|engine\.py:(take|_keep)",
-    "Judge: rules": r"supervisor_stream/policy/|check\.py:(_rule|_object|_arguments)",
-    "Judge: budgets": r"core/budgets\.py|check\.py:_budget",
-    "Judge: the rest of the core": r"core/(check|proposals|lifecycle|intake|engine|outcomes|runs)\.py",
-    "Metrics and logs": r"supervisor_stream/processor/telemetry/",
-    "Kafka: pack records": r"writer\.py:(pack|_changelog)|message_accumulator\.py:append",
-    "Kafka: transactions": r"processor/writer\.py|kafka/producers\.py|aiokafka/producer/",
-    "Kafka: fetch": r"aiokafka/consumer/|kafka/(feed|reader)\.py|processor/inbox\.py|/faust/",
-    "Kafka: wire protocol and sockets": r"aiokafka/(conn|client)\.py",
-    "Batching": r"processor/(session|partition)\.py",
+# A place is the start of a frame within our package, or, after a leading slash, within a library.
+AREAS = {
+    "Verify the signature": "protocol/signatures.py:verify core/intake.py:_authorize protocol/keys.py",
+    "Sign grants and audit": "protocol/signatures.py:sign core/engine.py:_sign /nacl/",
+    "Decode and validate": "core/intake.py:_read core/intake.py:_without core/intake.py:_unnested",
+    "Audit record and chain": "core/engine.py:_begin core/engine.py:_finish protocol/audit.py",
+    "Encode verdict and reply": "core/answers.py",
+    "State and changelog entries": "core/state.py:commit core/state.py:_track core/state.py:_thin core/state.py:_clear "
+    "core/engine.py:take core/engine.py:_keep",
+    "Judge: rules": "policy/ core/check.py:_rule core/check.py:_object core/check.py:_arguments",
+    "Judge: budgets": "core/budgets.py core/check.py:_budget",
+    "Judge: the rest of the core": "core/check.py core/proposals.py core/lifecycle.py core/intake.py core/engine.py "
+    "core/outcomes.py core/runs.py",
+    "Metrics and logs": "processor/telemetry/",
+    "Kafka: pack records": "kafka/producers.py:pack processor/writer.py:_changelog /message_accumulator.py:append",
+    "Kafka: transactions": "processor/writer.py kafka/producers.py /aiokafka/producer/",
+    "Kafka: fetch": "kafka/feed.py kafka/reader.py processor/inbox.py /aiokafka/consumer/ /faust/",
+    "Kafka: wire protocol and sockets": "/aiokafka/conn.py /aiokafka/client.py",
+    "Batching": "processor/session.py processor/partition.py",
 }
-_PATTERNS = {area: re.compile(pattern) for area, pattern in _AREAS.items()}
+_PLACES = [
+    (place if place.startswith("/") else f"supervisor_stream/{place}", area)
+    for area, places in AREAS.items()
+    for place in places.split()
+]
 _FUNCTIONS_SHOWN = 15
 
 
 def area_of(stack: Stack) -> str:
-    matches = (area for frame in stack for area, pattern in _PATTERNS.items() if pattern.search(frame))
+    matches = (area for frame in stack for place, area in _PLACES if place in frame)
     return next(matches, "Event loop and other")
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks import chart, commits, report
 from benchmarks.__main__ import run
+from benchmarks.areas import AREAS
 from benchmarks.bench import Bench, Size
 from benchmarks.processor import processor
 from benchmarks.referee import Answer, Referee, Wrong, compare
@@ -89,3 +90,13 @@ def test_each_proposal_must_be_answered_exactly_once(ids):
     approve = Answer("approve")
     with pytest.raises(Wrong, match="answered 1 of 2 proposals wrongly"):
         compare("It", {"a": approve, "b": approve}, [(id, approve) for id in ids])
+
+
+def test_the_profile_names_only_files_and_functions_that_exist():
+    def exists(place):
+        name, _, function = place.partition(":")
+        path = ROOT / "supervisor_stream" / name
+        return path.exists() and (not function or f"def {function}" in path.read_text(encoding="utf-8"))
+
+    ours = [place for places in AREAS.values() for place in places.split() if not place.startswith("/")]
+    assert [place for place in ours if not exists(place)] == []
