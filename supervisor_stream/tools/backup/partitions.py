@@ -15,8 +15,8 @@ from supervisor_stream.kafka.reader import Place, Reader, reading
 from supervisor_stream.processor.checkpoint import BARRIER_KEY, IMPORTING, Checkpoint, Revocations
 from supervisor_stream.processor.metadata import Metadata, TopicFacts, describe_topics, group_offsets
 from supervisor_stream.processor.restore import (
-    History,
     Loss,
+    PastProgress,
     Restored,
     check_inputs,
     check_partition_counts,
@@ -33,7 +33,7 @@ _TRANSACTION_BYTES = 4 * 1024 * 1024
 class StoredPartition:
     partition: int
     state: Restored
-    history: History
+    history: PastProgress
     starts: dict[str, int]
     ends: dict[str, int]
     state_loss: Loss | None = None
@@ -80,7 +80,7 @@ class StateReader:
         metadata = self._metadata
         # First, so that with processors running it cannot be ahead of the state.
         audit_end = (await metadata.ends([topics.AUDIT], partition))[topics.AUDIT]
-        history = History(audit_end, await group_offsets(self._group, partition))
+        history = PastProgress(audit_end, await group_offsets(self._group, partition))
         state = Restored()
         place, offsets = await self._committed(topics.CHANGELOG, partition)
         async for records, _ in self._reader.read(place, offsets):
