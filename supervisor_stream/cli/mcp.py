@@ -72,12 +72,9 @@ def gateway(
 
     It never connects to the real server: `mcp executor` does.
     """
-    import asyncio
-    from contextlib import closing
-
-    from supervisor_stream.gateways.mcp import catalogue, transports
-    from supervisor_stream.gateways.mcp.gateway import Gateway
-    from supervisor_stream.gateways.mcp.journal import Journal, default_path
+    from supervisor_stream.gateways.mcp import catalogue
+    from supervisor_stream.gateways.mcp.gateway import serve
+    from supervisor_stream.gateways.mcp.journal import default_path
     from supervisor_stream.kafka.connection import Connection
     from supervisor_stream.sdk.worker import Worker
 
@@ -86,9 +83,8 @@ def gateway(
     _require_one("worker", worker_key, unsigned)
     connection = Connection.from_env(broker, prefix)
     worker = Worker(agent, tenant, connection=connection, key=worker_key or None, unsigned=unsigned)
-    with closing(Journal(journal or default_path(connection, tenant, agent))) as calls:
-        served = Gateway(offered, worker, calls, run=run, wait_s=wait)
-        asyncio.run(transports.serve_stdio(served) if http_port is None else transports.serve_http(served, http_port))
+    journal = journal or default_path(connection, tenant, agent)
+    serve(offered, worker, journal, run=run, wait_s=wait, http_port=http_port)
 
 
 @app.command()

@@ -29,11 +29,10 @@ def sidecar(
     Every process that can reach its port speaks as that agent, so give each agent a pod or a machine of its own.
     """
     if openapi:
-        import orjson
-
+        from supervisor_stream.cli.output import print_json
         from supervisor_stream.gateways.sidecar.api import describe
 
-        print(orjson.dumps(describe(port), option=orjson.OPT_INDENT_2).decode())
+        print_json(describe(port))
         return
     if not agent:
         raise SupervisorError("The sidecar has no agent to speak for.", fix="pass --agent NAME or set SUPERVISOR_AGENT")
@@ -43,8 +42,7 @@ def sidecar(
             fix="give either --worker-key (from `supervisor-stream keys issue worker`) or --unsigned",
         )
 
-    from supervisor_stream.gateways.sidecar.app import Relay
-    from supervisor_stream.gateways.sidecar.server import serve
+    from supervisor_stream.gateways.sidecar.server import Relay, serve
 
     relay = Relay(agent, tenant, broker=broker, prefix=prefix, key=worker_key or None, unsigned=unsigned)
     serve(relay, port, web_host, web_port)

@@ -6,7 +6,7 @@ import pytest
 
 from supervisor_stream import Unavailable, Worker
 from supervisor_stream.gateways.sidecar.api import Call
-from supervisor_stream.gateways.sidecar.app import Relay
+from supervisor_stream.gateways.sidecar.server import Relay
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.sdk.worker import link
 from supervisor_stream.testing import MemorySupervisor

@@ -1,15 +1,17 @@
 """An MCP server whose every tool call becomes a proposal. It has no way to reach the real server."""
 
+import asyncio
 import json
 import logging
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 from datetime import datetime
 from importlib.metadata import version
 from typing import Any
 
 from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 from mcp.types import (
     INVALID_PARAMS,
@@ -45,6 +47,8 @@ from supervisor_stream.sdk.credentials import checked_name
 from supervisor_stream.sdk.errors import Unavailable
 from supervisor_stream.sdk.worker import Worker
 from supervisor_stream.sdk.worker.proposals import as_undated
+from supervisor_stream.service.http import LOOPBACK, HttpServer, listen
+from supervisor_stream.service.signals import on_stop_signal
 
 # With the worker's 20 s of patience, this stays under the minute after which many clients give up.
 WAIT_S = 30.0
@@ -61,6 +65,7 @@ _RESULT_TOOL = Tool(
 )
 
 log = logging.getLogger(__name__)
+_DRAIN_S = 5
 
 
 class Gateway:
@@ -241,3 +246,45 @@ def _with_tool_names(reply: Reply, action_prefix: str) -> Reply:
 
     suggestion = reply.suggestion and replace(reply.suggestion, actions=renamed(reply.suggestion.actions))
     return replace(reply, actions=renamed(reply.actions), suggestion=suggestion)
+
+
+def serve(
+    catalogue: Catalogue, worker: Worker, journal_path: str, *, run: str | None, wait_s: float, http_port: int | None
+) -> None:
+    """On standard input and output until the client leaves, or on streamable HTTP until a stop signal."""
+    with closing(Journal(journal_path)) as journal:
+        gateway = Gateway(catalogue, worker, journal, run=run, wait_s=wait_s)
+        asyncio.run(_serve_stdio(gateway) if http_port is None else _serve_http(gateway, http_port))
+
+
+async def _serve_stdio(gateway: Gateway) -> None:
+    async with _connecting(gateway.worker), stdio_server() as (reading, writing):
+        await gateway.server.run(reading, writing, gateway.server.create_initialization_options())
+
+
+async def _serve_http(gateway: Gateway, port: int) -> None:
+    # Whoever reaches the gateway speaks as its agent, so it is never offered to the network.
+    # Given a loopback host, the app refuses other Host and Origin headers, which keeps web pages out.
+    server = HttpServer(gateway.server.streamable_http_app(host=LOOPBACK), drain_s=_DRAIN_S, lifespan=True)
+    with listen(LOOPBACK, port, "--http-port") as listener, on_stop_signal(server.interrupt):
+        async with _connecting(gateway.worker):
+            log.info("The gateway is at http://%s:%d/mcp", *listener.getsockname())
+            await server.serve([listener])
+
+
+@asynccontextmanager
+async def _connecting(worker: Worker) -> AsyncIterator[None]:
+    """Clients seldom start a server a second time, so the gateway serves even while Kafka is away."""
+
+    async def connect() -> None:
+        try:
+            await worker.start()
+        except SupervisorError as error:
+            log.warning("%s", visible(str(error), keep="\n"))
+
+    connecting = asyncio.create_task(connect())
+    try:
+        yield
+    finally:
+        connecting.cancel()
+        await worker.close()

@@ -31,7 +31,7 @@ _SCHEMA = """create table if not exists calls (
     until_s real not null)"""
 
 
-class Entry(NamedTuple):
+class OpenCall(NamedTuple):
     id: str
     run: str
     created_at: str
@@ -63,16 +63,16 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
-    def enter(self, fingerprint: str, run: str, now: datetime) -> Entry:
+    def enter(self, fingerprint: str, run: str, now: datetime) -> OpenCall:
         """The open call with this fingerprint, or else a new one. It is on disk before it is proposed."""
         with self._errors(), self._db:
             self._db.execute("delete from calls where until_s <= ?", [now.timestamp()])  # takes the write lock
             query = "select id, run, created_at from calls where fingerprint = ?"
             if row := self._db.execute(query, [fingerprint]).fetchone():
-                return Entry(row[0], row[1], row[2], repeated=True)
+                return OpenCall(row[0], row[1], row[2], repeated=True)
             if self._db.execute("select count(*) from calls").fetchone()[0] >= MAX_CALLS:
                 raise SupervisorError(f"The gateway already has {MAX_CALLS:,} calls with no known ending.")
-            entry = Entry(f"{ID_PREFIX}{uuid.uuid4().hex}", run, now.isoformat(), repeated=False)
+            entry = OpenCall(f"{ID_PREFIX}{uuid.uuid4().hex}", run, now.isoformat(), repeated=False)
             values = [fingerprint, entry.id, run, entry.created_at, (now + KEPT).timestamp()]
             self._db.execute("insert into calls values (?, ?, ?, ?, ?)", values)
             return entry

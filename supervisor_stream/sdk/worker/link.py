@@ -118,7 +118,7 @@ class Replies:
                 watch.fail(failure)
 
 
-class Sender:
+class WorkerLink:
     """Opens the link on first use, and again after it has failed."""
 
     def __init__(self, transport: Transport, tenant: str, replies: Replies) -> None:

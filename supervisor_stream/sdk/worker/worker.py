@@ -20,7 +20,7 @@ from supervisor_stream.sdk.errors import Unavailable
 from supervisor_stream.sdk.kafka import KafkaTransport
 from supervisor_stream.sdk.transport import Transport
 from supervisor_stream.sdk.worker.exchange import Exchange
-from supervisor_stream.sdk.worker.link import Replies, Sender, Watch
+from supervisor_stream.sdk.worker.link import Replies, Watch, WorkerLink
 from supervisor_stream.sdk.worker.proposals import (
     FirstTimes,
     Options,
@@ -69,7 +69,7 @@ class Worker:
             "worker", key, unsigned, prefix=self._transport.prefix, name=self.agent, tenant=self.tenant
         )
         self._replies = Replies(self.tenant, self.agent)
-        self._sender = Sender(self._transport, self.tenant, self._replies)
+        self._link = WorkerLink(self._transport, self.tenant, self._replies)
         self._first_times = FirstTimes()
 
     async def __aenter__(self) -> Self:
@@ -81,11 +81,11 @@ class Worker:
 
     async def start(self) -> None:
         """Connect now, or raise the reason why not. Otherwise the first call connects."""
-        await self._sender.link()
+        await self._link.link()
 
     async def close(self) -> None:
         """Disconnect. Calls that are still waiting raise `Unavailable`; their proposals are not withdrawn."""
-        await self._sender.close()
+        await self._link.close()
 
     async def call(self, action: str, args: Any = None, **options: Unpack[Options]) -> Reply:
         """Propose one action, and wait for its final reply, through a review if need be. A refusal is returned."""
@@ -141,7 +141,7 @@ class Worker:
         except Unreadable as cause:
             raise SupervisorError(f"The proposal was not sent: {cause}.") from None
         draft = ProposalDraft(proposal=proposal, value=value, new=first is None, started=started, started_ms=now_ms)
-        if self._sender.knows_time:
+        if self._link.knows_time:
             self._settle(draft)
         return watch, draft
 
@@ -154,7 +154,7 @@ class Worker:
         async def request() -> bytes:
             if not draft.settled:
                 query = self._encode_query("status", _CLOCK_ID, _CLOCK_ID)
-                await self._sender.learn_time(query, self._credentials.sign(PROPOSALS, query, None))
+                await self._link.learn_time(query, self._credentials.sign(PROPOSALS, query, None))
                 draft.correct(self._transport.now_ms())
                 self._settle(draft)
             return draft.value
@@ -202,7 +202,7 @@ class Worker:
                 watch=watch,
                 request=request,
                 poll=self._encode_query("status", watch.id, watch.poll_token),
-                send=lambda value: self._sender.send(value, self._credentials.sign(PROPOSALS, value, traceparent)),
+                send=lambda value: self._link.send(value, self._credentials.sign(PROPOSALS, value, traceparent)),
                 now_ms=self._transport.now_ms,
                 started=started,
                 timeout=timeout,

@@ -6,7 +6,7 @@ import shlex
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from supervisor_stream.gateways.sidecar.app import MAX_WAITING
+from supervisor_stream.gateways.sidecar.server import MAX_WAITING
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.keys import save
 from supervisor_stream.protocol.signatures import sign_input

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
-from supervisor_stream.gateways.sidecar import app
+from supervisor_stream.gateways.sidecar import server
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.limits import MAX_INPUT_BYTES
 from tests.gateways.sidecar.deployment import JSON, plan, refund
@@ -93,8 +93,8 @@ async def test_a_body_that_never_ends_gives_up_its_place(monkeypatch):
         yield CALL[:10]
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(app, "BODY_TIMEOUT_S", 0.05)
-    api = app.App(relay=None, port=7400)
+    monkeypatch.setattr(server, "BODY_TIMEOUT_S", 0.05)
+    api = server.App(relay=None, port=7400)
     async with httpx.AsyncClient(transport=httpx.ASGITransport(api), base_url="http://localhost") as client:
         assert "did not arrive" in error_of(await client.post("/v1/call", content=stalling(), headers=JSON), 408)
     assert api.waiting.total() == 0
