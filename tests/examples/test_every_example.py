@@ -23,6 +23,8 @@ ONLY_PARSED = [
     ("docs/fault-testing.md", "scripts/", "They take minutes. The suite runs short forms."),
     ("docs/kubernetes.md", "kubectl", "They need a cluster and a registry."),
     ("docs/kubernetes.md", "check-image", "It is part of this suite, and a build that needs root."),
+    ("docs/observability.md", "check-jaeger", "It builds Jaeger, which takes minutes. The suite plays its story."),
+    ("docs/operations.md", "kubectl create secret", "It needs a cluster."),
     ("docs/performance.md", "scripts/benchmark", "They take minutes. The suite runs a tiny one."),
     ("docs/tutorial.md", "scripts/setup", "It makes the environment that the suite runs in."),
 ]

@@ -102,6 +102,13 @@ async def test_streamable_http_on_both_sides_through_a_restart_of_the_server(sit
                 with Background(*TILL, site.ledger, port) as again:
                     again.wait_for("running on")
                     assert not (await refund(url, 4)).is_error
+
+                # An open event stream does not hold up the stop.
+                async with Client(url, mode="legacy") as client:
+                    await client.list_tools()
+                    gateway.process.terminate()
+                    assert await asyncio.to_thread(gateway.process.wait, 60) == 0
+                assert "timeout graceful shutdown" not in gateway.output
                 assert "Traceback" not in gateway.output + executor.output
 
     assert site.effects(customer) == [f"refund {customer} {amount}" for amount in (1.1, 2, 4)]
