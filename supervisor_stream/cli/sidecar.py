@@ -29,10 +29,11 @@ def sidecar(
     Every process that can reach its port speaks as that agent, so give each agent a pod or a machine of its own.
     """
     if openapi:
-        from supervisor_stream.cli.output import print_json
+        import orjson
+
         from supervisor_stream.gateways.sidecar.api import describe
 
-        print_json(describe(port))
+        print(orjson.dumps(describe(port), option=orjson.OPT_INDENT_2).decode())
         return
     if not agent:
         raise SupervisorError("The sidecar has no agent to speak for.", fix="pass --agent NAME or set SUPERVISOR_AGENT")
