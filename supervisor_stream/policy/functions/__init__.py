@@ -13,12 +13,12 @@ from supervisor_stream.policy.cel.display import require_text
 from supervisor_stream.policy.functions import local_time
 from supervisor_stream.policy.functions.emails import emails
 from supervisor_stream.policy.functions.lists import total
-from supervisor_stream.policy.functions.pii import KINDS, pii
+from supervisor_stream.policy.functions.pii import KINDS, find_keys, masked, may_hold_key, pii
 from supervisor_stream.policy.functions.sql import SQL_FIELDS, check_dialect, sql
 from supervisor_stream.policy.functions.url import url
 from supervisor_stream.policy.scope import Scope
 
-__all__ = ["FUNCTIONS", "Function", "Spelling"]
+__all__ = ["FUNCTIONS", "Function", "Spelling", "find_keys", "masked", "may_hold_key"]
 
 Spelling = Literal["host", "lower case"] | tuple[str, ...]
 """What a piece of text can be: a host name, anything in lower case, or one of these words."""

@@ -77,11 +77,11 @@ def test_steps_are_the_same_whatever_an_earlier_proposal_left_in_the_cache(new_s
     ("name", "value"),
     [
         ("emails", "a@b.c," * 40_000),
-        ("pii", ["123456780"] * 25_000),
+        ("pii", ["4111111111111112"] * 25_000),
         ("sum", [1] * MAX_STEPS),
         ("emails", [{}] * 80_000),
         ("emails", "," * 90_000),
-        ("pii", "123456789," * 5_000),
+        ("pii", "git@example.com," * 5_000),
     ],
     ids=type,
 )

@@ -16,7 +16,9 @@ FOUND = {
         "+44 20 7946 0958",
         "+14155550132",
         "020 7946 0958",
-        "on 4155550132, please",
+        "call me on 4155550132, please",
+        "4155550132 (mobile)",
+        {"homePhone": {"number": "4155550132"}},
         {"caller_id": 4155550132},
     ],
     "card": [
@@ -32,16 +34,7 @@ FOUND = {
         Decimal("4111111111111111.0"),
     ],
     "iban": ["DE89370400440532013000", "to gb29 nwbk 6016 1331 9268 19 today", "FR14-2004-1010-0505-0001-3M02-606"],
-    "ssn": ["123-45-6789", "SSN:123 45 6789.", "it is 123456789", {"tax_id": 123456789}],
-    # Built from parts, so that secret scanners leave this file alone.
-    "api_key": [
-        "AKIA" + "A1" * 8,
-        "key=sk-" + "proj-" + "a_B1" * 10,
-        "ghp" + "_" + "a1" * 18,
-        "sk" + "_live_" + "a1" * 12,
-        "xoxb" + "-1234567890-abc",
-        "-----BEGIN RSA " + "PRIVATE KEY-----",
-    ],
+    "ssn": ["123-45-6789", "SSN:123 45 6789.", "her SSN is 123456789", {"tax_id": 123456789}],
 }
 
 
@@ -70,6 +63,21 @@ def test_each_kind_is_found_however_it_is_spaced_or_nested(call, kind, value):
         "100+123456789012",
         {"item_ids": ["6117189161"], "orderId": 123456789},
         "order #6117189161, items 4579334072, 6117189161 and 4947717507",
+        "it is 123456789, or 4155550132",
+        {"phone": None, "size": 4155550132, "trace_id": 4111111111111111},
+        "git@example.com:team/repo.git ssh://deploy@example.com/repo ssh -p 22 deploy@example.com",
+        "root@db.example.com:~$ systemctl status getty@tty1.service",
+        "+@pytest.fixture\n-@app.route('/')\n@functools.cache",
+        json.dumps("import pytest\n@pytest.fixture"),
+        "y = x@self.weight + a@b.transpose()",
+        "+1700000000\n+2147483647\n+2027-01-05 10:00\n+12.34567890",
+        "12 415 555 0132 88 and 7 123 45 6789 0",
+        "commit 4111111111111111abcdef0123456789abcdef01",
+        "postgres://app:${DB_PASSWORD}@db/app redis://:%s@cache https://user:****@example.com",
+        "http://localhost:8080/@vite/client?page_token=a1B2c3D4e5F6g7H8i9&key=reports/2027/a1b2c3.pdf",
+        "api_key = settings.OPENAI_API_KEY; secret = load_secret_from_s3_v2; connect(user=user, password=password)",
+        "Authorization: Bearer YOUR_ACCESS_TOKEN_HERE",
+        {"idempotency_key": "a1B2c3D4e5F6g7H8i9", "token": "550e8400-e29b-41d4-a716-446655440000"},
     ],
 )
 def test_look_alikes_are_left_alone(call, value):
