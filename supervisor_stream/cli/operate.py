@@ -61,13 +61,14 @@ def halt(
 
     if listing:
         with client.connect(console_url, token, token_file) as console:
-            return output.halts(console, tenant, as_json)
+            output.halts(console, tenant, as_json)
+        return
     selector = terminal.selector("halt", everything, tenant=tenant, agent=agent, run=run, action=action)
     command = {"type": "halt", "comment": comment, **selector}
     if halt_key:
         output.send(terminal.DirectHalts(halt_key, by, broker, prefix), command, command_id, as_json)
     with client.connect(console_url, token, token_file, otherwise="give --halt-key to go straight to Kafka") as console:
-        return output.send(console, command, command_id, as_json)
+        output.send(console, command, command_id, as_json)
 
 
 def resume(
@@ -196,7 +197,8 @@ def resolve(
         )
     with client.connect(console_url, token, token_file) as console:
         if not (proposal and status):
-            return output.unknown_steps(console, {"tenant": tenant}, limit, as_json)
+            output.unknown_steps(console, {"tenant": tenant}, limit, as_json)
+            return
         shown, command_id = console.proposal(proposal, tenant), terminal.command_id(command_id)
         step = shown.step if step is None else step
         if step is None:
@@ -204,7 +206,7 @@ def resolve(
         else:
             about = {"id": command_id, "type": "resolve", "tenant": shown.tenant, "proposal": shown.id, "step": step}
             answer = console.command(about | {"status": status, "comment": comment})
-    return output.finish(answer, shlex.join(["--command-id", command_id, "--step", str(step)]), as_json)
+    output.finish(answer, shlex.join(["--command-id", command_id, "--step", str(step)]), as_json)
 
 
 def forget(

@@ -134,7 +134,7 @@ class PartitionState:
         stored: E = _DECODE[kind](value)
         self._overlay[key] = stored
         self._scheduled_ms.setdefault(key, stored.due_ms)
-        if type(stored) is ProposalEntry:
+        if isinstance(stored, ProposalEntry):
             self._stored_actions[key] = stored.actions
         return stored
 

@@ -268,7 +268,7 @@ class Dispatcher:
             owned = self._queues.get(queue.partition) is queue
             recall, expired = queue.recall_of(entry), to_ms(entry.grant.expires_at) <= self._now_ms()
             if expired or recall:
-                return not_started(entry.grant, recall and recall.reason, certain=queue.never_started(entry))
+                return not_started(entry.grant, recall.reason if recall else None, certain=queue.never_started(entry))
             if owned and self._link.is_current(queue.partition):
                 return None
             if self._at_least_once:  # were we to wait, the partition's next owner might start it meanwhile

@@ -151,7 +151,7 @@ class Runner:
 
     async def _outcome(self, entry: QueuedGrant, objection: Objection, traceparent: str | None) -> Outcome:
         grant = entry.grant
-        overdue: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        overdue: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         call = asyncio.create_task(self._attempt(entry, objection, overdue))
         try:
             await asyncio.wait([call, overdue], return_when=asyncio.FIRST_COMPLETED)

@@ -93,9 +93,9 @@ async def verify(
     broken = None
     try:
         async with aclosing(log.read(progress=progress)) as lists:
-            async for records in lists:
-                add = chains[records[0].partition].add
-                for stored in records:
+            async for batch in lists:
+                add = chains[batch[0].partition].add
+                for stored in batch:
                     add(stored)
     except BrokenExport as error:
         broken = Fault("truncated" if error.truncated else "damaged", error.message)
