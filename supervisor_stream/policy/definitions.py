@@ -20,7 +20,9 @@ _EXPRESSION, _TEMPLATE, _ANY_KEY = "expression", "template", "*"
 _EACH = {_ANY_KEY: _EXPRESSION}
 _JUDGE = dict.fromkeys(("when", "unless", "cost", "settle", "limit", "per"), _EXPRESSION)
 _PLACES = {
-    "actions": {_ANY_KEY: {"remember": _EACH, "remember_result": _EACH}},
+    "actions": {
+        _ANY_KEY: {"remember": _EACH, "remember_result": _EACH, "targets": _EACH, "facts": {_ANY_KEY: {"args": _EACH}}}
+    },
     "memory": {_ANY_KEY: {"per": _EXPRESSION}},
     "rules": {**_JUDGE, "reason": _TEMPLATE, "suggest": _EACH},
     "budgets": {**_JUDGE, "reason": _TEMPLATE},

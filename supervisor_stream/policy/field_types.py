@@ -17,7 +17,14 @@ _OUR_WORD = {
     **dict.fromkeys(("review", "ask", "confirm", "approval", "require_approval"), "escalate"),
     **dict.fromkeys(("allow", "permit", "accept"), "approve"),
 }
-_OUR_KEY = {"if": "when", "condition": "when", "effect": "then", "message": "reason", "name": "id", "tools": "actions"}
+_OUR_KEY = {
+    **dict.fromkeys(("if", "condition"), "when"),
+    **dict.fromkeys(("sensitive_result", "sensitive_results", "sensitive_output", "redact"), "mask"),
+    "effect": "then",
+    "message": "reason",
+    "name": "id",
+    "tools": "actions",
+}
 _SIZE = re.compile(r"([0-9][0-9_]{0,30}(?:\.[0-9]{1,30})?)\s*([A-Za-z]*)")
 _MAX_SIZE_BYTES = 1 << 50
 _UNITS_BYTES = dict.fromkeys(("", "b", "byte", "bytes"), 1) | {
@@ -135,6 +142,12 @@ def whole_number(least: int, most: int = 10**12) -> FieldType:
     return FieldType({"type": "integer", "minimum": least, "maximum": most}, convert)
 
 
+def _boolean(node: YamlNode, key: str, report: Report) -> bool:
+    if not isinstance(node.value, bool):
+        raise wrong_type(node, key, "true or false", "write `true` or `false`, without quotes")
+    return node.value
+
+
 def _duration_ms(node: YamlNode, key: str, report: Report) -> int:
     try:
         length_ms = parse_duration(scalar_text(node, key, "a duration", "write it like `90s`, `5m` or `7d`"))
@@ -171,6 +184,7 @@ DURATION = FieldType(
 SIZE = FieldType(
     {"type": ["integer", "string"], "minimum": 1, "pattern": "^[0-9.]", "examples": ["512MiB", "2 GB"]}, _size_bytes
 )
+BOOLEAN = FieldType({"type": "boolean"}, _boolean)
 ANYTHING = FieldType({}, lambda node, key, report: node)
 
 
@@ -228,7 +242,7 @@ def record(fields: Mapping[str, tuple[FieldType, str]], required: Mapping[str, s
                 section.read(name, fields[name][0], child, report)
                 continue
             unused = fields.keys() - entries.keys()
-            meant = _OUR_KEY[name] if _OUR_KEY.get(name) in unused else nearest(name, unused)
+            meant = nearest(_OUR_KEY[name] if _OUR_KEY.get(name) in fields else name, unused)
             fix = f"change it to {quote(meant)}" if meant else f"remove it, or use one of {listing(fields)}"
             if child.value is None and not meant and " " in name:
                 fix = "inside `{ }` a comma ends a value, so put the text before this in quotes"

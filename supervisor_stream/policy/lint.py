@@ -239,11 +239,11 @@ def _check_unused(parsed: ParsedPolicy, report: Report) -> None:
             fix = f"add {quote('queue: ' + name)} to a rule, budget or action, or remove it"
             report.warn(line, "unused-queue", f"nothing is sent to {quote(name)}", fix)
     for name, line in parsed.root.section("memory").lines.items():
-        if name not in parsed.writers:
-            fix = respell(name, parsed.writers, "add it to an action's `remember`, or remove it")
+        if name not in parsed.writers and name not in parsed.targeters:
+            fix = respell(name, [*parsed.writers, *parsed.targeters], "add it to an action's `remember`, or remove it")
             report.warn(line, "unused-memory", f"no action remembers anything in {quote(name)}", fix)
     for name, writers in parsed.writers.items():
-        if not read & {("memory",), ("memory", name)}:
+        if ("memory", name) not in read and name not in parsed.targeters:
             action = next(iter(writers.values()))
             line = (action.section("remember").lines | action.section("remember_result").lines)[name]
             report.warn(line, "unused-memory", f"nothing reads {quote('memory.' + name)}", "use it, or remove it")

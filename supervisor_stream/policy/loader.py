@@ -16,8 +16,20 @@ from supervisor_stream.policy.definitions import with_definitions_expanded
 from supervisor_stream.policy.diagnostics import Diagnostic, PolicyError, Report
 from supervisor_stream.policy.field_types import Section
 from supervisor_stream.policy.lint import lint, without_accepted
-from supervisor_stream.policy.model import ActionSpec, BudgetSpec, Capacity, Memory, Policy, Queue, Rule, Stop, Window
-from supervisor_stream.policy.parsed import ParsedPolicy
+from supervisor_stream.policy.model import (
+    ActionSpec,
+    BudgetSpec,
+    Capacity,
+    Fact,
+    Memory,
+    Policy,
+    Queue,
+    Rule,
+    Stop,
+    Target,
+    Window,
+)
+from supervisor_stream.policy.parsed import ParsedPolicy, companion_name, expressions_of, names_read
 from supervisor_stream.policy.references import check_references
 from supervisor_stream.policy.schema import DEFAULT_RETENTION_MS, POLICY
 from supervisor_stream.policy.yaml_reader import normalize, read_text, read_yaml
@@ -26,6 +38,7 @@ from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
 
 CACHED_NAMES = 4096
 """Workers choose the names that are looked up, so the caches must forget."""
+_FACT_TIMEOUT_MS = 10_000
 _MINUTE_MS = 60_000
 _HOUR_MS = 60 * _MINUTE_MS
 _DAY_MS = 24 * _HOUR_MS
@@ -79,7 +92,7 @@ def _read(text: str, report: Report) -> ParsedPolicy:
 
 def _build(text: str, parsed: ParsedPolicy) -> Policy:
     root = parsed.root
-    memories = {name: _memory(name, root.section("memory").section(name)) for name in _memory_names(parsed)}
+    memories = _memories(parsed)
     rules = [_rule(section) for section in parsed.rules]
     budgets = [_budget(section) for section in parsed.budgets]
     stop = _stop(root.section("stop"))
@@ -124,6 +137,7 @@ def _shared(section: Section) -> dict[str, Any]:
         "queue": section.get("queue", "default"),
         "reason": _compiled(section, "reason"),
         "shadow": section.get("mode") == "shadow",
+        "facts": names_read("facts", expressions_of(section)),
     }
 
 
@@ -149,29 +163,29 @@ def _budget(section: Section) -> BudgetSpec:
     )
 
 
-def _memory_names(parsed: ParsedPolicy) -> list[str]:
-    return [*parsed.root.section("memory").values, *parsed.writers]
+def _memories(parsed: ParsedPolicy) -> dict[str, Memory]:
+    declared = parsed.root.section("memory")
+    memories = {}
+    for name in (*declared.values, *parsed.writers, *parsed.targeters):
+        section = declared.section(name)
+        per = tuple(code.compiled for code in section.get("per")) if "per" in section.values else None
+        approved = Memory(companion_name(name), per, section.get("ttl")) if name in parsed.targeters else None
+        memories[name] = Memory(name, per, section.get("ttl"), section.get("from_task", True), approved)
+    return memories | {memory.approved.name: memory.approved for memory in memories.values() if memory.approved}
 
 
 def _memories_read(parsed: ParsedPolicy) -> frozenset[str]:
-    def read_by(expression: Expression) -> list[str]:
-        return [path[1] for path in expression.paths if path[0] == "memory"]
-
     enforced = {id(judge) for judge in parsed.judges if judge.get("mode") != "shadow"}
-    pending = [name for use in parsed.uses if id(use.owner) in enforced for name in read_by(use.expression)]
+    deciding = (use.expression for use in parsed.uses if id(use.owner) in enforced or use.key in ("targets", "args"))
+    pending = [*names_read("memory", deciding), *parsed.targeters, *map(companion_name, parsed.targeters)]
     found: set[str] = set()
     while pending:
         if (name := pending.pop()) not in found:
             found.add(name)
-            for action in parsed.writers[name].values():
+            for action in parsed.writers.get(name, {}).values():
                 codes = (action.section(key).get(name) for key in ("remember", "remember_result"))
-                pending += (source for code in codes if code for source in read_by(code.compiled))
+                pending += names_read("memory", (code.compiled for code in codes if code))
     return frozenset(found)
-
-
-def _memory(name: str, section: Section) -> Memory:
-    per = tuple(code.compiled for code in section.get("per")) if "per" in section.values else None
-    return Memory(name, per, section.get("ttl"))
 
 
 def _stop(section: Section) -> Stop:
@@ -198,20 +212,41 @@ def _action_finder(
     unlisted = replace(_action(Section(), stop, memories, listed=False), sensitive=sensitive)
     exempt = NameIndex((text, True) for text in stop.texts("exempt"))
     index = parsed.action_index
+    reading_task = {judge.get("id") for judge in parsed.judges if _reads_task(expressions_of(judge), memories)}
     rules_of, budgets_of = _judge_finder(parsed.rules, rules), _judge_finder(parsed.budgets, budgets)
 
     @lru_cache(maxsize=CACHED_NAMES)
     def find(name: str) -> ActionSpec:
         entries = index.find(name)
         action = listed[entries[0]] if entries else unlisted
+        own_rules, own_budgets = rules_of(name, action.queue), budgets_of(name, action.queue)
+        judges: list[Rule | BudgetSpec] = [*own_rules, *own_budgets]
         return replace(
             action,
             stop_exempt=bool(exempt.find(name)),
-            rules=rules_of(name, action.queue),
-            budgets=budgets_of(name, action.queue),
+            rules=own_rules,
+            budgets=own_budgets,
+            facts=_with_shadows_marked(action, judges),
+            reads_task=action.reads_task or any(judge.id in reading_task for judge in judges),
         )
 
     return find
+
+
+def _reads_task(expressions: list[Expression], memories: Mapping[str, Memory]) -> bool:
+    keys = [key for name in names_read("memory", expressions) for key in memories[name].per or ()]
+    return any(path[0] == "task" for expression in (*expressions, *keys) for path in expression.paths)
+
+
+def _with_shadows_marked(action: ActionSpec, judges: list[Rule | BudgetSpec]) -> tuple[Fact, ...]:
+    readers = [(judge.facts, judge.shadow) for judge in judges] + [(target.facts, False) for target in action.targets]
+    marked: list[Fact] = []
+    for fact in reversed(action.facts):
+        # One that nothing reads is still enforced: its author may only want the look-up to succeed.
+        shadow = {in_shadow for read, in_shadow in readers if fact.name in read} == {True}
+        readers.append((fact.needs, shadow))
+        marked.insert(0, replace(fact, shadow=shadow))
+    return tuple(marked)
 
 
 def _judge_finder(sections: list[Section], judges: list[Judge]) -> Callable[[str, str], tuple[Judge, ...]]:
@@ -231,10 +266,18 @@ def _judge_finder(sections: list[Section], judges: list[Judge]) -> Callable[[str
 
 
 def _action(section: Section, stop: Section, memories: Mapping[str, Memory], *, listed: bool) -> ActionSpec:
-    def remembered(key: str) -> tuple[tuple[Memory, Expression], ...]:
+    def by_memory(key: str) -> tuple[tuple[Memory, Expression], ...]:
         return tuple((memories[name], code.compiled) for name, code in section.section(key).items())
 
     optional, sensitive, args = section.texts("optional"), section.texts("sensitive"), section.get("args")
+    remember, remember_result = by_memory("remember"), by_memory("remember_result")
+    targets = tuple(Target(memory, value, names_read("facts", [value])) for memory, value in by_memory("targets"))
+    facts = tuple(_fact(name, entry) for name, entry in section.section("facts").items())
+    evaluated = [
+        *expressions_of(section),
+        *(value for fact in facts for value in fact.args.values()),
+        *(key for memory, _ in (*remember, *remember_result) for key in memory.per or ()),
+    ]
     return ActionSpec(
         listed=listed,
         scopes=section.texts("scopes"),
@@ -245,14 +288,25 @@ def _action(section: Section, stop: Section, memories: Mapping[str, Memory], *, 
         check_args=None if args is None else argument_checker(args.values, optional, sensitive),
         optional=optional,
         sensitive=sensitive,
-        remember=remembered("remember"),
-        remember_result=remembered("remember_result"),
+        remember=remember,
+        remember_result=remember_result,
         max_repeats=section.get("max_repeats", stop.get("max_repeats")),
         stop_exempt=False,
         rules=(),
         budgets=(),
         with_defaults=None if args is None else defaults_filler(args.values),
+        read_only=section.get("read_only", False),
+        targets=targets,
+        facts=facts,
+        reads_task=bool(targets) or _reads_task(evaluated, memories),
+        mask=frozenset(section.get("mask", ())),
     )
+
+
+def _fact(name: str, section: Section) -> Fact:
+    args = {argument: code.compiled for argument, code in section.section("args").items()}
+    timeout_ms = section.get("timeout", _FACT_TIMEOUT_MS)
+    return Fact(name, section.get("action"), args, timeout_ms, names_read("facts", args.values()), shadow=False)
 
 
 def _vars_finder(root: Section) -> Callable[[str], Mapping[str, Any]]:

@@ -24,6 +24,8 @@ class Rule:
     reason: Template | None
     suggest: Mapping[str, Expression]
     shadow: bool
+    facts: frozenset[str]
+    """Those that its expressions and its reason read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +52,8 @@ class BudgetSpec:
     shadow: bool
     shape: str
     """`per` and `window` in a canonical spelling. It is stored, and a reload may not change it."""
+    facts: frozenset[str]
+    """Those that its expressions and its reason read."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +62,30 @@ class Memory:
     per: tuple[Expression, ...] | None
     """None means per run. A value with no `ttl` is then forgotten with the run."""
     ttl_ms: int | None
+    from_task: bool = True
+    """Whether a mention in `task` vouches for a target of this name."""
+    approved: Memory | None = None
+    """If `targets` names this memory, its companion `NAME:approved`, which holds the values that people approved."""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    memory: Memory
+    value: Expression
+    """Gives a value, or a list of values."""
+    facts: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Fact:
+    name: str
+    action: str
+    args: Mapping[str, Expression]
+    timeout_ms: int
+    needs: frozenset[str]
+    """The facts that its `args` read. All of them come before it."""
+    shadow: bool
+    """Whether it is read, directly or through other facts, by shadow rules and budgets alone."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +122,14 @@ class ActionSpec:
     budgets: tuple[BudgetSpec, ...]
     with_defaults: Callable[[dict[str, Any]], dict[str, Any]] | None
     """The arguments with each `default` filled in; the same object if none is needed. None where there is none."""
+    read_only: bool
+    targets: tuple[Target, ...]
+    facts: tuple[Fact, ...]
+    """In file order."""
+    reads_task: bool
+    """Whether it has targets, or anything that is evaluated for it names `task`."""
+    mask: frozenset[str]
+    """The kinds of `pii` that are hidden from the agent in its result and error."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,7 +188,7 @@ class Policy:
     rules: Mapping[str, Rule]
     budgets: Mapping[str, BudgetSpec]
     memories: Mapping[str, Memory]
-    """Every memory, whether declared or only remembered into."""
+    """Every memory, whether declared, remembered into or named by `targets`, and their companions."""
     action: Callable[[str], ActionSpec]
     vars_of: Callable[[str], Mapping[str, Any]]
     """By tenant."""
@@ -160,7 +196,7 @@ class Policy:
     """By agent. Like the two above, it is cached within a bound, so do not change what it returns."""
     undated_retention_ms: int
     memories_read: frozenset[str]
-    """Those that a rule or budget reads, shadow ones apart, and those that are remembered into one of them."""
+    """Those that a verdict rests on, shadow findings apart, and those that are remembered into one of them."""
     tenant_names: tuple[str, ...]
     agent_names: tuple[str, ...]
     action_names: tuple[str, ...]

@@ -1,9 +1,10 @@
 """A policy file that has been read but not yet checked, indexed for the questions that checks ask of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from supervisor_stream.policy.cel import Expression
 from supervisor_stream.policy.field_types import Section
 from supervisor_stream.policy.schema import CompiledField
 from supervisor_stream.protocol.globs import Glob, NameIndex, is_glob
@@ -29,6 +30,19 @@ class Use:
     reach: Reach
 
 
+def names_read(variable: str, expressions: Iterable[Expression]) -> frozenset[str]:
+    """The names that follow `variable.` in any of them."""
+    return frozenset(path[1] for each in expressions for path in each.paths if path[0] == variable and path[1:])
+
+
+def companion_name(memory: str) -> str:
+    return f"{memory}:approved"
+
+
+def expressions_of(owner: Section) -> list[Expression]:
+    return [use.expression for use in _uses(owner, Reach({}))]
+
+
 class ParsedPolicy:
     def __init__(self, root: Section) -> None:
         self.root = root
@@ -39,7 +53,11 @@ class ParsedPolicy:
         self.admits_unlisted: bool = root.get("default", "block") != "block"
         self.action_index = NameIndex((name, name) for name in self.actions.lines)
         self.writers: dict[str, dict[str, Section]] = {}
+        self.targeters: dict[str, dict[str, Section]] = {}
+        """By memory, like `writers`: the actions whose `targets` name it."""
         for name, action in self.actions.items():
+            for memory in action.section("targets").lines:
+                self.targeters.setdefault(memory, {})[name] = action
             for memory in (*action.section("remember").lines, *action.section("remember_result").lines):
                 self.writers.setdefault(memory, {})[name] = action
         self._reaches: dict[tuple[str, ...], Reach] = {}
@@ -64,9 +82,12 @@ class ParsedPolicy:
         for judge in self.judges:
             yield from _uses(judge, self.reach_of(judge))
         for name, action in self.actions.items():
-            yield from _uses(action, Reach({name: action}))
+            reach = Reach({name: action})
+            yield from _uses(action, reach)
+            for _, fact in action.section("facts").items():
+                yield from _uses(fact, reach)
         for name, memory in self.root.section("memory").items():
-            yield from _uses(memory, Reach(self.writers.get(name, {})))
+            yield from _uses(memory, Reach(self.writers.get(name, {}) | self.targeters.get(name, {})))
 
 
 def _uses(owner: Section, reach: Reach) -> Iterator[Use]:

@@ -5,14 +5,16 @@ from functools import cache
 from typing import Any
 
 from supervisor_stream.policy.diagnostics import Report, listing, quote, respell
+from supervisor_stream.policy.facts import check_facts
 from supervisor_stream.policy.field_types import Name, Section
-from supervisor_stream.policy.parsed import ParsedPolicy, Reach, Use
+from supervisor_stream.policy.parsed import ParsedPolicy, Reach, Use, companion_name
 from supervisor_stream.policy.schema import is_amount
 from supervisor_stream.policy.yaml_reader import YamlNode
 from supervisor_stream.protocol.globs import is_glob
 from supervisor_stream.protocol.topics import RESERVED_GROUPS
 
 _BUILT_IN = re.compile(r"identity|halt|cancelled|capacity|error|(?:input|action|stop|review|memory)\..*")
+_NAMING_MEMORIES = ("remember", "remember_result", "targets")
 _TESTS_PRESENCE = re.compile(r"\bhas\s*\(|\bin\s+args\b|[.\[]\?")
 
 
@@ -23,6 +25,8 @@ def check_references(parsed: ParsedPolicy, report: Report) -> None:
     _check_queues(parsed, report)
     _check_tenants(parsed.root, report)
     _check_arguments(parsed, report)
+    _check_companions(parsed, report)
+    check_facts(parsed, report)
     for use in parsed.uses:
         for path in sorted(use.expression.paths):
             if path[0] == "vars" and len(path) > 1:
@@ -38,11 +42,12 @@ def check_references(parsed: ParsedPolicy, report: Report) -> None:
 
 def _check_ids(parsed: ParsedPolicy, report: Report) -> None:
     seen: dict[str, int] = {}
+    of_facts = {f"fact.{name}" for _, action in parsed.actions.items() for name in action.section("facts").lines}
     for line, name in sorted((judge.lines["id"], judge.get("id")) for judge in parsed.judges if judge.get("id")):
         if name in seen:
             message = f"the rule or budget on line {seen[name]} already has the id {quote(name)}"
             report.error(line, "duplicate-id", message, "give each its own id")
-        elif _BUILT_IN.fullmatch(name):
+        elif _BUILT_IN.fullmatch(name) or name in of_facts:
             report.error(line, "reserved-id", f"{quote(name)} is kept for built-in findings", "choose another id")
         seen.setdefault(name, line)
 
@@ -135,6 +140,15 @@ def _check_memory(parsed: ParsedPolicy, use: Use, path: tuple[str, ...], report:
     elif len(path) > 1 and path[1] not in parsed.writers:
         fix = respell(path[1], parsed.writers, "add it to an action's `remember` or `remember_result`")
         report.error(use.line, "unknown-memory", f"no action remembers anything in {quote(path[1])}", fix)
+
+
+def _check_companions(parsed: ParsedPolicy, report: Report) -> None:
+    kept = {companion_name(name): name for name in parsed.targeters}
+    naming = [action.section(key) for _, action in parsed.actions.items() for key in _NAMING_MEMORIES]
+    for section in (parsed.root.section("memory"), *naming):
+        for name in section.lines.keys() & kept:
+            message = f"{quote(name)} is kept for the values of {quote(kept[name])} that people have approved"
+            report.error(section.lines[name], "bad-name", message, "give this memory another name")
 
 
 def _check_arguments(parsed: ParsedPolicy, report: Report) -> None:

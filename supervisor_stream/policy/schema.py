@@ -12,6 +12,7 @@ from supervisor_stream.policy.cel import CompileError, compile_expression, compi
 from supervisor_stream.policy.diagnostics import Report, quote, respell
 from supervisor_stream.policy.field_types import (
     ANYTHING,
+    BOOLEAN,
     DURATION,
     SIZE,
     FieldType,
@@ -27,6 +28,7 @@ from supervisor_stream.policy.field_types import (
     whole_number,
     wrong_type,
 )
+from supervisor_stream.policy.functions.pii import KINDS
 from supervisor_stream.policy.model import Window
 from supervisor_stream.policy.yaml_reader import YamlNode
 
@@ -69,9 +71,17 @@ def _expression(gives: str | None = None, *, with_result: bool = False) -> Field
             constant = code.compiled.constant
             if code.compiled.kind not in (None, "number") or (constant and not is_amount(constant[0])):
                 raise wrong_type(node, key, "a number, zero or more", "write one, or an expression that gives one")
+        if gives == "target" and code.compiled.kind not in (None, "string", "number", "list"):
+            message = f"the target {quote(key)} must be text, a number or a list, but is of type {code.compiled.kind}"
+            raise Mistake(message, "name the value itself, such as `args.recipient`", "bad-expression")
         return code
 
-    types = {"bool": ["string", "boolean"], "number": ["string", "number"], None: ["string", "number", "boolean"]}
+    types = {
+        "bool": ["string", "boolean"],
+        "number": ["string", "number"],
+        "target": ["string", "number"],
+        None: ["string", "number", "boolean"],
+    }
     return FieldType({"type": types[gives], "minimum": 0} if gives == "number" else {"type": types[gives]}, convert)
 
 
@@ -124,6 +134,14 @@ _VARS = map_of(ANYTHING, _NAME)
 _COUNT = whole_number(0)
 _CAP = whole_number(1)
 
+_FACT = record(
+    {
+        "action": (_NAME, "The `read_only` action that looks it up."),
+        "args": (map_of(_VALUE, _NAME), "Argument: expression, which may read the facts above this one."),
+        "timeout": (DURATION, "The proposal is blocked if there is no answer within this long. Default: 10s."),
+    },
+    required={"action": "get_order"},
+)
 _ACTION = record(
     {
         "scopes": (_NAMES, "The agent needs all of these."),
@@ -140,6 +158,16 @@ _ACTION = record(
         ),
         "optional": (_NAMES, "Arguments that may be absent or null."),
         "sensitive": (_NAMES, "Arguments that only the executor may see."),
+        "mask": (list_of(choice(*KINDS)), "Kinds of `pii` to hide from the agent in the result and the error."),
+        "read_only": (BOOLEAN, "It has no effect, so it never ends `unknown`, and facts may use it. Default: false."),
+        "targets": (
+            map_of(_expression("target"), _ID),
+            "Memory name: expression. Each value must be in `task`, be in that memory, or be approved by a person.",
+        ),
+        "facts": (
+            map_of(_FACT, text("[A-Za-z_][A-Za-z0-9_]{0,63}", "up to 64 letters, digits and `_`")),
+            "Look-ups that are made before it is judged. Expressions read them as `facts.NAME`.",
+        ),
         "remember": (map_of(_VALUE, _ID), "Memory name: expression. Added on approval."),
         "remember_result": (
             map_of(_expression(with_result=True), _ID),
@@ -191,6 +219,7 @@ _MEMORY = record(
     {
         "per": (list_of(_VALUE), "Expressions; each combination of values has its own memory. Default: the run."),
         "ttl": (DURATION, "How long a value is remembered, whatever happens to the run."),
+        "from_task": (BOOLEAN, "Whether a mention in `task` vouches for a target of this name. Default: true."),
     }
 )
 _STOP = record(

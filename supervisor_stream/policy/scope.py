@@ -41,6 +41,9 @@ class Scope:
     steps_left: int = MAX_STEPS
     calls: dict[Any, Any] = field(default_factory=dict)
     """Results of costly functions, so that ten rules about one query parse it once."""
+    task: str = ""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """The result of each look-up that has succeeded, by the fact's name."""
 
     def spend(self, steps: int) -> None:
         self.steps_left -= steps

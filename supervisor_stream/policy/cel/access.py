@@ -13,8 +13,8 @@ from supervisor_stream.policy.cel.values import CHARACTERS_PER_STEP, to_key, typ
 from supervisor_stream.policy.scope import ExpressionError, Scope
 
 VARIABLES: dict[str, str | None] = {
-    **dict.fromkeys(("action", "risk", "agent", "tenant", "run"), "string"),
-    **dict.fromkeys(("args", "context", "vars"), "map"),
+    **dict.fromkeys(("action", "risk", "agent", "tenant", "run", "task"), "string"),
+    **dict.fromkeys(("args", "context", "vars", "facts"), "map"),
     **dict.fromkeys(("branch", "intent", "result")),
     "scopes": "list",
     "now": "timestamp",
