@@ -8,7 +8,7 @@ from supervisor_stream.policy.defaults import default_of, refused_defaults
 from supervisor_stream.policy.diagnostics import Diagnostic, Report, listing, quote, respell
 from supervisor_stream.policy.field_types import Section
 from supervisor_stream.policy.parsed import ParsedPolicy, Use
-from supervisor_stream.policy.schema import DEFAULT_RETENTION_MS
+from supervisor_stream.policy.schema import DEFAULT_RETENTION_MS, DEFAULT_REVIEW_TIMEOUT_MS
 from supervisor_stream.policy.time_formats import MAX_DURATION_MS
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.globs import Glob, NameIndex, is_glob
@@ -37,6 +37,7 @@ def lint(parsed: ParsedPolicy, report: Report) -> None:
     _check_defaults(parsed, report)
     _check_absence_tests(parsed, report)
     _check_retention(parsed.root, report)
+    _check_queues(parsed.root, report)
     _check_claims(parsed, report)
     _check_growth(parsed, report)
     if not report.has_errors:  # What did not compile may be the very thing that uses them.
@@ -183,6 +184,18 @@ def _check_retention(root: Section, report: Report) -> None:
     if root.get("undated_retention", MAX_DURATION_MS) < root.get("retention", DEFAULT_RETENTION_MS):
         message = "`undated_retention` is shorter than `retention`, for which every id is remembered"
         report.warn(root.lines["undated_retention"], "no-effect", message, "make it longer, such as `7d`, or remove it")
+
+
+def _check_queues(root: Section, report: Report) -> None:
+    for _, queue in root.section("queues").items():
+        waits_ms = {"remind": queue.get("remind", 0), "hand_over": queue.section("hand_over").get("after", 0)}
+        for key, wait_ms in waits_ms.items():
+            if wait_ms >= queue.get("timeout", DEFAULT_REVIEW_TIMEOUT_MS):
+                message = f"`{key}` never happens, because the queue's `timeout` blocks the escalation first"
+                report.warn(queue.lines[key], "no-effect", message, "make it sooner, or `timeout` longer")
+        if "standing" in queue.values and queue.get("approvals", 1) > 1:
+            message = "a standing approval never covers a queue that needs more than one person"
+            report.warn(queue.lines["standing"], "no-effect", message, "remove `standing`")
 
 
 def _claims(use: Use) -> list[str]:

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -21,6 +22,7 @@ from supervisor_stream.policy.model import (
     BudgetSpec,
     Capacity,
     Fact,
+    HandOver,
     Memory,
     Policy,
     Queue,
@@ -31,7 +33,7 @@ from supervisor_stream.policy.model import (
 )
 from supervisor_stream.policy.parsed import ParsedPolicy, companion_name, expressions_of, names_read
 from supervisor_stream.policy.references import check_references
-from supervisor_stream.policy.schema import DEFAULT_RETENTION_MS, POLICY
+from supervisor_stream.policy.schema import DEFAULT_RETENTION_MS, DEFAULT_REVIEW_TIMEOUT_MS, POLICY
 from supervisor_stream.policy.yaml_reader import normalize, read_text, read_yaml
 from supervisor_stream.protocol.globs import NameIndex
 from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
@@ -160,6 +162,7 @@ def _budget(section: Section) -> BudgetSpec:
         window=window,
         # Stored with the state: a change to this spelling would make every reload look like a change of shape.
         shape=json.dumps({"per": [expression.canonical for expression in per], "window": spelled}),
+        warn_at=section.get("warn_at", Decimal("0.8")),
     )
 
 
@@ -199,7 +202,16 @@ def _stop(section: Section) -> Stop:
 
 
 def _queue(name: str, section: Section) -> Queue:
-    return Queue(name, section.texts("reviewers"), section.get("approvals", 1), section.get("timeout", _DAY_MS))
+    hand_over = section.get("hand_over")
+    return Queue(
+        name=name,
+        reviewers=section.texts("reviewers"),
+        approvals=section.get("approvals", 1),
+        timeout_ms=section.get("timeout", DEFAULT_REVIEW_TIMEOUT_MS),
+        remind_ms=section.get("remind"),
+        hand_over=hand_over and HandOver(hand_over.get("after"), hand_over.texts("to")),
+        standing_ms=section.get("standing"),
+    )
 
 
 def _action_finder(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -54,6 +55,8 @@ class BudgetSpec:
     """`per` and `window` in a canonical spelling. It is stored, and a reload may not change it."""
     facts: frozenset[str]
     """Those that its expressions and its reason read."""
+    warn_at: Decimal
+    """The fraction of the limit at which people are notified."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,12 +145,23 @@ class Stop:
 
 
 @dataclass(frozen=True, slots=True)
+class HandOver:
+    after_ms: int
+    to: tuple[str, ...]
+    """Who may vote from then on, as well as the queue's `reviewers`."""
+
+
+@dataclass(frozen=True, slots=True)
 class Queue:
     name: str
     reviewers: tuple[str, ...]
     """People, or `group:NAME`. Empty means any reviewer."""
     approvals: int
     timeout_ms: int
+    remind_ms: int | None = None
+    hand_over: HandOver | None = None
+    standing_ms: int | None = None
+    """The longest standing approval that its reviewers may give. None allows none."""
 
 
 @dataclass(frozen=True, slots=True)

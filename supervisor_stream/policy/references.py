@@ -90,11 +90,13 @@ def _check_queues(parsed: ParsedPolicy, report: Report) -> None:
             fix = respell(name, sorted(known), "declare it under `queues`")
             report.error(owner.lines["queue"], "unknown-queue", f"no queue is named {quote(name)}", fix)
     for name, queue in queues.items():
-        reviewers = queue.texts("reviewers")
-        people = len({reviewer.casefold() for reviewer in reviewers})
-        if "group:" in reviewers:
-            report.error(queue.lines["reviewers"], "bad-name", "`group:` names no group", "write `group:NAME`")
-        if 0 < people < queue.get("approvals", 1) and not any(text.startswith("group:") for text in reviewers):
+        reviewers: list[Name] = [*queue.get("reviewers", ()), *queue.section("hand_over").get("to", ())]
+        for text, line in reviewers:
+            if text == "group:":
+                report.error(line, "bad-name", "`group:` names no group", "write `group:NAME`")
+        people = len({text.casefold() for text, _ in reviewers})
+        is_open_ended = not queue.get("reviewers") or any(text.startswith("group:") for text, _ in reviewers)
+        if people < queue.get("approvals", 1) and not is_open_ended:
             message = f"{quote(name)} needs {queue.get('approvals')} different people, but names only {people}"
             report.error(queue.lines["approvals"], "unreachable-quorum", message, "add reviewers, or lower `approvals`")
 

@@ -33,6 +33,7 @@ from supervisor_stream.policy.model import Window
 from supervisor_stream.policy.yaml_reader import YamlNode
 
 DEFAULT_RETENTION_MS = 60 * 60_000
+DEFAULT_REVIEW_TIMEOUT_MS = 24 * 60 * 60_000
 _CALENDAR = ("day", "week", "month")
 
 
@@ -115,6 +116,12 @@ def _timezone(node: YamlNode, key: str, report: Report) -> ZoneInfo:
     if scalar_text(node, key, "a time zone", fix) not in _zone_names():
         raise Mistake(f"no time zone is named {quote(node.text)}", respell(node.text, sorted(_zone_names()), fix))
     return ZoneInfo(node.text)
+
+
+def _fraction(node: YamlNode, key: str, report: Report) -> Decimal:
+    if type(node.value) not in (int, Decimal) or not 0 < node.value <= 1:
+        raise wrong_type(node, key, "a fraction, above 0 and at most 1", "write `0.8` for 80%, without quotes")
+    return Decimal(node.value)
 
 
 def _version(node: YamlNode, key: str, report: Report) -> int:
@@ -212,6 +219,10 @@ _BUDGET = record(
         ),
         "timezone": (FieldType({"type": "string"}, _timezone), "The IANA zone of a calendar window. Default: UTC."),
         "then": (_OBJECTION, "The verdict when the cost does not fit. Default: `block`."),
+        "warn_at": (
+            FieldType({"type": "number", "exclusiveMinimum": 0, "maximum": 1}, _fraction),
+            "The fraction of the limit at which people are notified. Default: 0.8.",
+        ),
     },
     required={"id": "daily-refunds", "limit": "1000"},
 )
@@ -236,6 +247,13 @@ _STOP = record(
         ),
     }
 )
+_HAND_OVER = record(
+    {
+        "after": (DURATION, "How long an escalation waits for the queue's own reviewers."),
+        "to": (list_of(located(_NAME), if_empty="name someone, or remove `hand_over`"), "People, or `group:NAME`."),
+    },
+    required={"after": "1h", "to": "['group:on-call']"},
+)
 _QUEUE = record(
     {
         "reviewers": (
@@ -244,6 +262,9 @@ _QUEUE = record(
         ),
         "approvals": (whole_number(1, 100), "How many different people must approve. Default: 1."),
         "timeout": (DURATION, "An escalation is blocked after this long. Default: 24h."),
+        "remind": (DURATION, "An open escalation is notified again this often. Default: never."),
+        "hand_over": (_HAND_OVER, "Others who may vote, and are notified, once an escalation has waited."),
+        "standing": (DURATION, "The longest standing approval that a reviewer may give. Default: none."),
     }
 )
 _CAPACITY = record(

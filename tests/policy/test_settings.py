@@ -1,8 +1,12 @@
 """What the core is told about state: how much, for how long, and which names are known."""
 
+from decimal import Decimal
+
 import pytest
 
 from supervisor_stream.policy import PolicyError, parse_policy
+from supervisor_stream.policy.loader import check_text
+from supervisor_stream.policy.model import HandOver
 
 
 @pytest.mark.parametrize(
@@ -19,6 +23,11 @@ def test_a_size_is_read_as_people_type_it(spelt, size_bytes):
         ("undated_retension: 7d", "`undated_retention`"),
         ("undated_retention: 7", "`7s`"),
         ("undated_retention: 0s", "`7d`"),
+        ("budgets: [{id: b, limit: 1, warn_at: 80%}]", "`0.8`"),
+        ("budgets: [{id: b, limit: 1, warn_at: 80}]", "`0.8`"),
+        ("queues: {default: {hand_over: {after: 1h}}}", "`to: "),
+        ("queues: {default: {hand_over: {after: 1h, to: []}}}", "name someone"),
+        ("queues: {default: {hand_over: {after: 1h, to: 'group:'}}}", "`group:NAME`"),
         ("capacity: {byte: 1GiB}", "`bytes`"),
         ("capacity: {bytes: 0}", "`512MiB`"),
         ("capacity: {bytes: -1GB}", "`512MiB`"),
@@ -50,3 +59,22 @@ def test_a_memory_counts_as_read_if_it_can_bear_on_a_verdict():
           - {id: b, limit: 1, per: [size(memory.in_key)]}
     """)
     assert policy.memories_read == {"by_let", "in_key", "copy", "source"}
+
+
+def test_a_queue_may_remind_hand_over_and_allow_standing_approvals():
+    text = "queues: {default: {reviewers: ann, remind: 1m, hand_over: {after: 1h, to: [bo]}, standing: 30m}}"
+    queue = parse_policy(text).queues["default"]
+    assert (queue.remind_ms, queue.hand_over, queue.standing_ms) == (60_000, HandOver(3_600_000, ("bo",)), 1_800_000)
+
+
+@pytest.mark.parametrize("setting", ["remind: 1d", "hand_over: {after: 2d, to: bo}", "standing: 1h, approvals: 2"])
+def test_a_queue_setting_that_can_never_apply_is_warned_of(setting):
+    assert [found.code for found in check_text(f"queues: {{default: {{{setting}}}}}")] == ["no-effect"]
+
+
+def test_a_reload_may_change_when_a_budget_warns():
+    usual, early = (
+        parse_policy(f"budgets: [{{id: b, limit: 9{more}}}]").budgets["b"] for more in ("", ", warn_at: 0.5")
+    )
+    assert (usual.warn_at, early.warn_at) == (Decimal("0.8"), Decimal("0.5"))
+    assert usual.shape == early.shape
