@@ -89,7 +89,7 @@ def test_a_key_looks_as_shown(shown):
     assert issued["name"].rpartition(";")[0] == shown["name"].rpartition(";")[0]
 
 
-@examples("docs/architecture.md", shown='"lineage"')
+@examples("docs/processor.md", shown='"lineage"')
 def test_a_checkpoint_looks_as_shown(kafka, tmp_path, shown):
     with Deployment.running(kafka.broker, "checkpoint.", "default: approve", tmp_path, 1) as deployment:
         deployment.propose("acme", {"name": "ping"})

@@ -179,7 +179,7 @@ class SignatureCheck:
             message = f"No key is known for the signature on {signed}. Give the newest output of `keys public`."
             return Fault("unknown_key", message, *where)
         doubt = (
-            "" if self.vouched else " No signature here is_valid, so check too that the keys and the prefix are right."
+            "" if self.vouched else " No signature here is valid, so check too that the keys and the prefix are right."
         )
         if first.seq == bad.seq:
             message = f"{signed.capitalize()} was changed or forged: its signature does not match."
