@@ -4,21 +4,23 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import RESERVED_GROUPS
-from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_name
+from supervisor_stream.sdk.credentials import Credentials, KeySource, NoKey, checked_name
 from supervisor_stream.sdk.executor.dispatcher import Dispatcher, Joins
 from supervisor_stream.sdk.executor.runner import LAST_REPORT_S, DaemonThreads, Handler, Runner
+from supervisor_stream.sdk.executor.tools import NotStarted, Tool, describing
 from supervisor_stream.sdk.kafka import KafkaTransport
 from supervisor_stream.sdk.transport import ExecutorLink, Transport
 from supervisor_stream.service import health
 from supervisor_stream.service.signals import on_stop_signal
 
 H = TypeVar("H", bound=Handler)
+F = TypeVar("F", bound=Callable[..., Any])
 
 # Longer than a rebalance that has to wait for a dead member.
 _JOIN_TIMEOUT_S = 90
@@ -57,11 +59,15 @@ class Executor:
             raise SupervisorError(f"`{name}` is the supervisor's own group.", fix="give the executor another name")
         if not isinstance(concurrency, int) or concurrency < 1:
             raise SupervisorError("`concurrency` must be a whole number, at least 1.")
+        if describing.get():
+            connection, broker, prefix, key = Connection("never-reached:9092"), None, None, NoKey.IN_MEMORY
         self._transport = _transport or KafkaTransport(connection, broker, prefix)
         self._credentials = Credentials("executor", key, unsigned, prefix=self._transport.prefix, name=name)
         self._concurrency, self._at_least_once, self._drain_timeout = concurrency, at_least_once, drain_timeout
         self._health_host, self._health_port = health_host, health_port
         self._handlers: dict[str | None, Handler] = {}
+        self.descriptions: dict[str | None, Callable[[], dict[str, Any]] | None] = {}
+        """For `init` and `check`: by action, what lists it as MCP would, if it is typed. The fallback is under None."""
         self._serving: asyncio.Task[None] | None = None
         self._link: ExecutorLink | None = None
         self._dispatcher: Dispatcher | None = None
@@ -71,6 +77,22 @@ class Executor:
         """Decorates the handler of one action. It takes the `Grant`; one that is not async runs in a thread."""
         checked_name(name, "action", 'write `@executor.action("NAME")`')
         return lambda handler: self._register(name, handler)
+
+    @overload
+    def tool(self, function: F, /, *, name: str | None = None, read_only: bool = False) -> F: ...
+    @overload
+    def tool(self, /, name: str | None = None, *, read_only: bool = False) -> Callable[[F], F]: ...
+    def tool(self, function: Any = None, /, name: str | None = None, *, read_only: bool = False) -> Any:
+        """Decorates a typed function, which gets the arguments as the types that it names, and stays as it was.
+
+        `read_only` says that it has no effect, for the policy that `init --from-python` drafts.
+        """
+        if not callable(function):
+            return lambda decorated: self.tool(decorated, name=function or name, read_only=read_only)
+        tool = Tool(function, name, read_only)
+        self._register(tool.name, tool.handler)
+        self.descriptions[tool.name] = tool.describe
+        return function
 
     def fallback(self, handler: H) -> H:
         """Decorates the handler of every action that has none of its own."""
@@ -123,12 +145,16 @@ class Executor:
     def _register(self, name: str | None, handler: H) -> H:
         if name in self._handlers:
             raise SupervisorError(f"The executor already has {f'a handler for `{name}`' if name else 'a fallback'}.")
-        self._handlers[name] = handler
+        self._handlers[name], self.descriptions[name] = handler, None
         return handler
 
     def _begin(self) -> asyncio.Task[None]:
+        if describing.get():
+            raise NotStarted
         if self._serving is not None and not self._serving.done():
             raise SupervisorError(f"The executor `{self.name}` is already running.")
+        for describe in filter(None, self.descriptions.values()):
+            describe()  # a type that is still undefined would otherwise fail each call
         loop = asyncio.get_running_loop()
         self._joined: asyncio.Future[None] = loop.create_future()
         self._stopping: asyncio.Future[None] = loop.create_future()
