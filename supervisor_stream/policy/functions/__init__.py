@@ -13,12 +13,13 @@ from supervisor_stream.policy.cel.display import require_text
 from supervisor_stream.policy.functions import local_time
 from supervisor_stream.policy.functions.emails import emails
 from supervisor_stream.policy.functions.lists import total
+from supervisor_stream.policy.functions.mentions import comparable, is_mentioned, mentions
 from supervisor_stream.policy.functions.pii import KINDS, find_keys, masked, may_hold_key, pii
 from supervisor_stream.policy.functions.sql import SQL_FIELDS, check_dialect, sql
 from supervisor_stream.policy.functions.url import url
 from supervisor_stream.policy.scope import Scope
 
-__all__ = ["FUNCTIONS", "Function", "Spelling", "find_keys", "masked", "may_hold_key"]
+__all__ = ["FUNCTIONS", "Function", "Spelling", "comparable", "find_keys", "is_mentioned", "masked", "may_hold_key"]
 
 Spelling = Literal["host", "lower case"] | tuple[str, ...]
 """What a piece of text can be: a host name, anything in lower case, or one of these words."""
@@ -93,6 +94,7 @@ FUNCTIONS: dict[str, Function] = {
             _needs(str, "url() needs a string"),
             spellings={".scheme": "lower case", ".host": "host"},
         ),
+        Function("mentions", 2, mentions, "bool"),
         Function("local_time", 2, local_time.local_time, "timestamp", check_constant=local_time.check_constant),
         Function("sum", 1, total, "number", check_constant=_needs(list, "sum() needs a list of numbers")),
         Function(

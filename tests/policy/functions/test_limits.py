@@ -133,4 +133,4 @@ def test_any_value_gives_the_declared_type_or_an_expression_error(call, value, d
     for function in FUNCTIONS.values():
         with suppress(ExpressionError):
             result = call(function.name, *(value, dialect)[: function.arity])
-            assert {dict: "map", list: "list"}.get(type(result), "number") == function.returns
+            assert {dict: "map", list: "list", bool: "bool"}.get(type(result), "number") == function.returns
