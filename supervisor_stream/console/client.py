@@ -14,6 +14,7 @@ from supervisor_stream.console.responses import Detail, Page
 from supervisor_stream.console.sending import Answer
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.errors import SupervisorError, shown_secret_file
+from supervisor_stream.protocol.text import decode_text
 
 T = TypeVar("T")
 
@@ -121,7 +122,7 @@ def _base(text: str) -> str:
 def _token(token: str | None, token_file: str | None) -> str:
     if token_file:
         try:
-            token = Path(token_file).read_text(errors="replace")
+            token = decode_text(Path(token_file).read_bytes(), errors="replace")
         except OSError as error:
             raise SupervisorError(
                 f"The token file {shown_secret_file(token_file)} cannot be read: {error.strerror}."

@@ -20,6 +20,7 @@ from supervisor_stream.kafka.errors import (
     explain,
 )
 from supervisor_stream.protocol.errors import SupervisorError, holds_secret, shown, shown_secret_file
+from supervisor_stream.protocol.text import decode_text
 from supervisor_stream.protocol.topics import Names
 
 # Kafka's default `message.max.bytes`: 1 MiB and a batch's overhead.
@@ -139,7 +140,7 @@ class Connection:
         if not self.password_file:
             return self.password
         try:
-            password = Path(self.password_file).read_text(encoding="utf-8").rstrip("\r\n")
+            password = decode_text(Path(self.password_file).read_bytes()).rstrip("\r\n")
         except (OSError, UnicodeDecodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
         else:

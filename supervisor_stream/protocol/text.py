@@ -14,9 +14,9 @@ _BLANKS = frozenset(
 )
 
 
-def decode_text(data: bytes) -> str:
+def decode_text(data: bytes, errors: str = "strict") -> str:
     """The text of a file that a person saved as UTF-8, UTF-16 or UTF-32. Raises `UnicodeDecodeError`."""
-    return data.decode(json.detect_encoding(data))
+    return data.decode(json.detect_encoding(data), errors)
 
 
 def is_hidden(character: str) -> bool:

@@ -17,7 +17,7 @@ from mcp.types import Tool
 
 from supervisor_stream.gateways.mcp.catalogue import MAX_TOOLS, Catalogue
 from supervisor_stream.protocol.errors import SupervisorError, shown, shown_secret_file
-from supervisor_stream.protocol.text import shorten
+from supervisor_stream.protocol.text import decode_text, shorten
 
 # `npx` and `uvx` download a server the first time that they start it.
 CONNECT_S = 120.0
@@ -74,7 +74,7 @@ class Address:
         if self.token_file is None:
             return None
         try:
-            token = Path(self.token_file).read_bytes().strip().decode("latin-1")
+            token = decode_text(Path(self.token_file).read_bytes(), errors="replace").strip()
         except OSError as error:
             raise SupervisorError(
                 f"The token {shown_secret_file(self.token_file)} cannot be read: {error.strerror}."

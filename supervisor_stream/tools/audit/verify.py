@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.text import decode_text
 from supervisor_stream.tools.audit.chain import ChainCheck, ChainHead, Fault, Notice
 from supervisor_stream.tools.audit.log import BrokenExport, Log, LogSelection, Progress
 from supervisor_stream.tools.audit.wording import counted, selection_text, table
@@ -28,7 +29,7 @@ class SavedHeads(Struct, kw_only=True):
 
 def load_heads(path: Path) -> SavedHeads:
     try:
-        heads = msgspec.json.decode(path.read_bytes(), type=SavedHeads)
+        heads = msgspec.json.decode(decode_text(path.read_bytes()), type=SavedHeads)
     except OSError as error:
         raise SupervisorError(
             f"Cannot read the heads in {path}: {error.strerror}.", fix="the first time, give only --save-heads"
