@@ -34,11 +34,12 @@ with needs_extra("langchain"):
     from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, ToolException
     from langchain_core.tools import tool as make_tool
     from langchain_core.tools.base import get_all_basemodel_annotations
+    from langchain_core.utils.function_calling import convert_to_openai_function
     from langgraph.prebuilt import ToolNode, ToolRuntime
     from langgraph.prebuilt.tool_node import ToolCallRequest
     from langgraph.types import Command, interrupt
 
-__all__ = ["SupervisedToolNode", "SupervisorMiddleware", "serve"]
+__all__ = ["SupervisedToolNode", "SupervisorMiddleware", "describe", "serve"]
 
 _NO_THREAD = "threadless"
 _AT_THE_PROVIDER = "the model's provider runs it"
@@ -271,6 +272,13 @@ def _pauses() -> Iterator[float]:
         f"The model's response was not saved within {SAVE_TIMEOUT_S:g} s, so its tool call was not proposed.",
         fix='check the checkpointer; with `durability="sync"`, LangGraph reports its failure',
     )
+
+
+def describe(tool: object) -> tuple[str, str, dict[str, Any]] | None:
+    """A tool's name, its description and the schema of what the model sends. None if it is not LangChain's."""
+    if not isinstance(tool, BaseTool):
+        return None
+    return tool.name, tool.description, convert_to_openai_function(tool).get("parameters", {"type": "object"})
 
 
 def serve(

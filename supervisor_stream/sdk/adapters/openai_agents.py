@@ -47,7 +47,7 @@ with needs_extra("openai-agents"):
     from agents.tool import set_function_tool_failure_error_function
     from agents.tool_context import ToolContext
 
-__all__ = ["escalation", "release_reviewed", "serve", "supervise"]
+__all__ = ["describe", "escalation", "release_reviewed", "serve", "supervise"]
 
 A = TypeVar("A", bound=Agent[Any])
 Run = str | Callable[[Any], str] | None
@@ -280,6 +280,11 @@ def _write_note(context: RunContextWrapper[Any], agent: Agent[Any], subject: str
             "This version of openai-agents does not keep the notes that make a run safe to resume.",
             fix="upgrade supervisor-stream, or go back to the earlier openai-agents",
         )
+
+
+def describe(tool: object) -> tuple[str, str, dict[str, Any]] | None:
+    """A function tool's name, its description and the schema of what the model sends. None for anything else."""
+    return (tool.qualified_name, tool.description, tool.params_json_schema) if isinstance(tool, FunctionTool) else None
 
 
 def serve(executor: Executor, tools: Iterable[Tool], *, context: MakeContext | None = None) -> Executor:

@@ -36,7 +36,7 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.models.test import TestModel
     from pydantic_ai.toolsets import AbstractToolset, ApprovalRequiredToolset, ToolsetTool, WrapperToolset
 
-__all__ = ["Supervision", "serve"]
+__all__ = ["Supervision", "describe", "serve"]
 
 _executing: ContextVar[tuple[ToolCallPart, dict[str, Any]]] = ContextVar("supervisor_stream_executing")
 """The model's call and its arguments as first validated, neither of which a toolset is given."""
@@ -173,6 +173,11 @@ def _layers(toolset: AbstractToolset[Any]) -> Iterator[AbstractToolset[Any]]:
     yield toolset
     for inner in [toolset.wrapped] if isinstance(toolset, WrapperToolset) else getattr(toolset, "toolsets", ()):
         yield from _layers(inner)
+
+
+def describe(tool: object) -> tuple[str, str, dict[str, Any]] | None:
+    """A tool's name, its description and the schema of what the model sends. None if it is not Pydantic AI's."""
+    return (tool.name, tool.description or "", tool.function_schema.json_schema) if isinstance(tool, Tool) else None
 
 
 def serve(executor: Executor, tools: Tools, *, context: MakeContext | None = None) -> Executor:
