@@ -9,16 +9,18 @@ from typing import Any
 import jsonschema_rs
 
 from supervisor_stream.policy.argument_schema import ANNOTATIONS, ArgumentSchema
-from supervisor_stream.policy.defaults import MAX_FILLED_BYTES, TooMuchToFill, inner_filler
+from supervisor_stream.policy.defaults import MAX_FILLED_BYTES, TooMuchToFill, inner_filler, same_value_parts
 from supervisor_stream.policy.diagnostics import listing, quote
 from supervisor_stream.policy.model import ArgumentProblem
-from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.codec import Unreadable, encode, parse
 from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
 from supervisor_stream.protocol.text import shorten
 
 MAX_PROBLEMS = 10
 MAX_REASON_LENGTH = 400
 _MAX_EXPLAINED_BYTES = 1024
+# The record, its suggestion, `actions`, one action, `args`, and a list that the value may be put in.
+_ENVELOPE_DEPTH = 6
 _CLASSES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "number": (int, Decimal),
@@ -61,7 +63,7 @@ def argument_checker(
                 if name in required and not (value is None and _admits_null(argument)):
                     yield _missing(name, argument, "null" if value is None else "missing")
             elif not argument.is_valid(value):
-                yield _mistyped(name, argument, value, name in sensitive)
+                yield _mistyped(name, argument, value, name in sensitive, name not in required)
         for name in args:
             if name not in schemas:
                 yield _undeclared(name, schemas)
@@ -139,9 +141,13 @@ def _undeclared(name: str, declared: Collection[str]) -> ArgumentProblem:
     return ArgumentProblem(name, shorten(reason, MAX_REASON_LENGTH), "drop")
 
 
-def _mistyped(name: str, argument: ArgumentSchema, value: Any, sensitive: bool) -> ArgumentProblem:
+def _mistyped(name: str, argument: ArgumentSchema, value: Any, sensitive: bool, optional: bool) -> ArgumentProblem:
     reason = _described(f"The argument {quote(name)} {_objection(argument, value, sensitive)}.", argument)
-    readings = [] if sensitive else [found for found in _readings(argument.schema, value) if argument.is_valid(found)]
+    if sensitive:
+        return ArgumentProblem(name, reason)
+    readings = [found for found in _readings(argument.written_out, value) if argument.is_valid(found)]
+    if not readings and _spells_null(value) and (optional or _admits_null(argument)):
+        readings = [None]
     return (
         ArgumentProblem(name, reason, "replace", readings[0]) if len(readings) == 1 else ArgumentProblem(name, reason)
     )
@@ -177,9 +183,10 @@ def _demand(error: jsonschema_rs.ValidationError) -> str | None:
     return None
 
 
-def _readings(schema: Mapping[str, Any], value: Any) -> Iterator[Any]:
+def _readings(schema: Any, value: Any) -> Iterator[Any]:
     """What a worker could have meant by a value of the wrong type."""
-    types = _types(schema)
+    parts = list(same_value_parts(schema))
+    types = {name for part in parts for name in _types(part)}
     if type(value) is int and "string" in types:
         yield str(value)
     if type(value) in (int, Decimal, dict) and "array" in types:
@@ -191,7 +198,25 @@ def _readings(schema: Mapping[str, Any], value: Any) -> Iterator[Any]:
         yield Decimal(word) if number[1] else int(word)
     if "boolean" in types and word in ("true", "false"):
         yield word == "true"
-    # "a, b" may be one item or two, and "[1]" may be a list written as text.
-    if "array" in types and word and not re.search(r"[,;\n]|^[\[{]", word):
+    if word.startswith(("[", "{")):
+        if types & {"array", "object"} and (parsed := _from_json(value)) is not None:
+            yield parsed if isinstance(parsed, list) or "object" in types else [parsed]
+    # "a, b" may be one item or two.
+    elif "array" in types and word and not re.search(r"[,;\n]", word) and not _spells_null(value):
         yield [value]
-    yield from (option for option in schema.get("enum", ()) if isinstance(option, str) and option.lower() == word)
+    options = (option for part in parts for option in part.get("enum", ()) if isinstance(option, str))
+    yield from {option for option in options if option.lower() == word}
+
+
+def _spells_null(value: Any) -> bool:
+    return isinstance(value, str) and value.strip() in ("null", "NULL", "None")
+
+
+def _from_json(text: str) -> Any:
+    """None unless a proposal could carry the value."""
+    try:
+        value = parse(text.encode())[0]
+        parse(b"[" * _ENVELOPE_DEPTH + encode(value) + b"]" * _ENVELOPE_DEPTH)
+    except Unreadable:
+        return None
+    return value

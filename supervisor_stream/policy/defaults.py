@@ -34,7 +34,7 @@ Fill = Callable[[Any, _Room], Any]
 
 def default_of(schema: Any) -> Default | None:
     """`schema` has its references written out."""
-    parts = list(_parts(schema))
+    parts = list(same_value_parts(schema))
     names_null = any(map(_names_null, parts))
     for part in parts:
         if "default" in part:
@@ -78,18 +78,18 @@ def refused_defaults(schema: Any) -> Iterator[Any]:
         part, is_filled = pending.pop()
         if is_filled and (default := default_of(part)) and not validator_of(part).is_valid(default.value):
             yield default.value
-        for each in _parts(part):
+        for each in same_value_parts(part):
             pending += [(inner, True) for inner in each.get("properties", {}).values()]
             pending += [(each[keyword], False) for keyword in ("items", "additionalProperties") if keyword in each]
 
 
-def _parts(schema: Any) -> Iterator[dict[str, Any]]:
+def same_value_parts(schema: Any) -> Iterator[dict[str, Any]]:
     """The schemas that speak of the same value."""
     if isinstance(schema, dict):
         yield schema
         for keyword in ("allOf", "anyOf", "oneOf"):
             for part in schema.get(keyword, ()):
-                yield from _parts(part)
+                yield from same_value_parts(part)
 
 
 def _names_null(schema: dict[str, Any]) -> bool:

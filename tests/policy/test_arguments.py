@@ -75,11 +75,25 @@ def test_empty_args_declares_that_there_are_none():
         ("string", 42, "42"),
         ("array", "a@example.com", ["a@example.com"]),
         ("{enum: [USD, EUR]}", "usd", "USD"),
+        ("array", '["a", "b"]', ["a", "b"]),
+        ("object", ' {"Rate": 0.1}', {"Rate": Decimal("0.1")}),
+        ("{type: array, items: object}", '{"a": 1}', [{"a": 1}]),
+        ("{anyOf: [array, 'null']}", "[]", []),
+        ("{anyOf: [integer, 'null']}", "5", 5),
+        ("{$ref: '#/$defs/a', $defs: {a: object}}", "{}", {}),
+        ("[array, 'null']", "null", None),
     ],
 )
 def test_b5_a_value_with_one_meaning_is_repaired(schema, sent, meant):
     [problem] = checker(f"{{x: {schema}}}")({"x": sent})
     assert (problem.fix, problem.replacement, type(problem.replacement)) == ("replace", meant, type(meant))
+
+
+@pytest.mark.parametrize("schema", ["array", "object", "integer", "boolean", "{enum: [a, b]}"])
+@pytest.mark.parametrize("sent", ["null", "None"])
+def test_null_as_text_means_that_an_optional_argument_is_left_out(schema, sent):
+    [problem] = checker(f"{{x: {schema}}}", "optional: [x]")({"x": sent})
+    assert (problem.fix, problem.replacement) == ("replace", None)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +103,9 @@ def test_b5_a_value_with_one_meaning_is_repaired(schema, sent, meant):
         ("integer", "1.5"),
         ("{type: number, maximum: 10}", "11"),
         ("array", "a, b"),
-        ("array", '["a"]'),
+        *[("array", sent) for sent in ("null", '["a"', "['a']", "[1e999]", "[" * 30 + "]" * 30)],
+        ("object", '{"a": 1, "a": 2}'),
+        ("{type: array, items: integer}", '["a"]'),
         ("[number, array]", "5"),
         ("boolean", "yes"),
     ],
