@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp.types import Tool
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp.types import INVALID_PARAMS, Tool
 
 from supervisor_stream.gateways.mcp.catalogue import MAX_TOOLS, Catalogue
 from supervisor_stream.protocol.errors import SupervisorError, shown, shown_secret_file
@@ -172,15 +172,24 @@ def cause(error: BaseException) -> str:
 
 
 async def _tools(client: Client) -> list[Tool]:
-    tools: list[Tool] = []
-    cursor = None
+    """To MCP only an absent cursor ends a list, but some servers end it with an empty one, or repeat the last."""
+    tools: dict[str, Tool] = {}
+    cursor: str | None = None
+    followed = {cursor}
     async with asyncio.timeout(LIST_S):
-        while len(tools) <= MAX_TOOLS:
-            page = await client.list_tools(cursor=cursor)
-            tools += page.tools
-            if not (cursor := page.next_cursor):
-                return tools
-    raise ValueError(f"it has more than {MAX_TOOLS:,}")
+        while max(len(tools), len(followed) - 1) <= MAX_TOOLS:
+            try:
+                page = await client.list_tools(cursor=cursor)
+            except MCPError as error:
+                if cursor == "" and error.code == INVALID_PARAMS:
+                    return list(tools.values())
+                raise
+            for tool in page.tools:
+                tools.setdefault(tool.name, tool)
+            if (cursor := page.next_cursor) in followed:
+                return list(tools.values())
+            followed.add(cursor)
+    raise ValueError(f"it has more than {MAX_TOOLS:,} tools or pages")
 
 
 def _check_url(url: str, *, secret: bool) -> None:
