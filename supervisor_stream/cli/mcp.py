@@ -42,7 +42,7 @@ def tools(
 
     _log_to_stderr()
     address = Address(command or (), pass_env or (), server_url, server_token)
-    typer.echo(asyncio.run(fetch_catalogue(check_server_name(server), address)).text(), nl=False)
+    typer.echo(asyncio.run(fetch_catalogue(check_server_name(server), address)).text().encode(), nl=False)
 
 
 @app.command()

@@ -31,7 +31,7 @@ def init(
     from supervisor_stream.tools.authoring.drafts import draft_policy, schema_text, starter, write_project
 
     if schema:
-        print(schema_text(), end="")
+        typer.echo(schema_text().encode(), nl=False)
         return
     if from_mcp is not None:
         from supervisor_stream.gateways.mcp.catalogue import action_prefix, load

@@ -33,7 +33,7 @@ def sidecar(
 
         from supervisor_stream.gateways.sidecar.api import describe
 
-        print(orjson.dumps(describe(port), option=orjson.OPT_INDENT_2).decode())
+        typer.echo(orjson.dumps(describe(port), option=orjson.OPT_INDENT_2))
         return
     if not agent:
         raise SupervisorError("The sidecar has no agent to speak for.", fix="pass --agent NAME or set SUPERVISOR_AGENT")

@@ -120,7 +120,7 @@ def _write_environment(directory: Path, connection: Connection, console: LocalCo
         for name, value in settings.items()
     ]
     (directory / "env").touch(0o600)
-    (directory / "env").write_text("".join(lines))
+    (directory / "env").write_bytes(os.fsencode("".join(lines)))
 
 
 def _show(event: dict[str, str]) -> None:
