@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from supervisor_stream.cli.options import Json
@@ -50,7 +51,7 @@ def issue(
         raise SupervisorError("--out is the keyring itself.", fix="write the key to another file")
     key = Keyring.load(keyring).issue(role, tenants=_patterns(tenants, "--tenants"), names=_patterns(names, "--names"))
     if out is None:
-        print_json(key)
+        print(msgspec.json.encode(key).decode())
         return
     save(key, out)
     print(f"Wrote {out} for {key.name}\nUse it with SUPERVISOR_{role.upper()}_KEY={out}")
@@ -75,7 +76,7 @@ def show(keyring: KeyringSource = _KEYRING.name, as_json: Json = False) -> None:
 @app.command()
 def public(keyring: KeyringSource = _KEYRING.name) -> None:
     """Print the public keys, retired ones too, for `audit verify`."""
-    print_json(PublicKeys.of(Keyring.load(keyring)))
+    print(msgspec.json.encode(PublicKeys.of(Keyring.load(keyring))).decode())
 
 
 @app.command()

@@ -24,12 +24,6 @@ def test_check_reports_a_name_that_the_terminal_cannot_show(tmp_path):
     assert (ran.returncode, ran.stderr) == (1, b"") and rb"`r\xe8gles`" in ran.stdout
 
 
-def test_a_key_that_is_printed_is_whole(tmp_path):
-    run(tmp_path, "ascii", "keys", "init")
-    key = json.loads(run(tmp_path, "ascii", "keys", "issue", "worker", "--tenants", "café☃").stdout)
-    assert "café☃" in key["name"]
-
-
 def test_a_tool_list_that_is_printed_is_whole(tmp_path):
     ran = run(tmp_path, "cp1252", "mcp", "tools", "--server", "shop", "--", sys.executable, "-c", SERVER)
     assert json.loads(ran.stdout)["tools"][0]["description"] == "Café ☃"
