@@ -13,7 +13,7 @@ async def serve() -> None:
         return grant.id
 
     async with executor:
-        print("executing", flush=True)
+        print("The executor is ready.", flush=True)
         await asyncio.Event().wait()
 
 

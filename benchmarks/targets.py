@@ -49,6 +49,12 @@ def _kept_up_with(commit: str) -> Callable[[Results], Reading]:
     return read
 
 
+def _added_by_http(results: Results) -> Reading:
+    ours, plain = results.figures["http.p50_ms"], results.figures["http_plain.p50_ms"]
+    added = statistics.median(mine - other for mine, other in zip(ours, plain, strict=True))
+    return f"{added:+.1f} ms, to {spell(statistics.median(plain))} ms", added <= 3
+
+
 def _of_a_million(name: str, unit: str, bound: float) -> Callable[[Results], Reading]:
     def read(results: Results) -> Reading:
         figure, met = _under(name, unit, bound)(results)
@@ -83,6 +89,7 @@ _TARGETS: list[tuple[str, str, Callable[[Results], Reading]]] = [
         "p50 at most 7 times the limit's p50",
         _ratio("roundtrip.p50_ms", "roundtrip.limit_p50_ms", " ms", lambda r: r <= 7),
     ),
+    ("The same through the HTTP executor and a no-op service", "p50 at most 3 ms more", _added_by_http),
     *((f"Ten times the {what.replace('_', ' ')}", "throughput falls by at most 20%", _grown(what)) for what in GROWN),
     (_MILLION, "under 1 GB", _of_a_million("restore.memory_mb", " MB", 1_000)),
     (_MILLION, "restored in under 20 s", _of_a_million("restore.ready_s", " s", 20)),

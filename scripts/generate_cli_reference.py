@@ -19,10 +19,11 @@ Exit 0 is success, 1 is "the answer is no", and 2 is bad usage or input. Exit 3 
 may still be applied, or that a processor failed. The commands need the `server` extra, and `demo` and `dev` the `dev`
 extra.
 
-The long-running programs (`run`, `console`, `sidecar`, `mcp gateway`, `mcp executor` and `dev`) also read each setting
-from `SUPERVISOR_<OPTION>`, so `--web-port` is `SUPERVISOR_WEB_PORT`. The other commands read only connections,
-keys, tokens, `--unsigned`, and the topics' `--partitions`, `--replicas` and `--audit-retention` that way: no variable
-selects or confirms what they do. A command that is given both a key and `--unsigned`, in either way, does not start.
+The long-running programs (`run`, `console`, `sidecar`, `executor`, `mcp gateway`, `mcp executor` and `dev`) also read
+each setting from `SUPERVISOR_<OPTION>`, so `--web-port` is `SUPERVISOR_WEB_PORT`. The other commands read only
+connections, keys, tokens, `--unsigned`, and the topics' `--partitions`, `--replicas` and `--audit-retention` that way:
+no variable selects or confirms what they do. A command that is given both a key and `--unsigned`, in either way, does
+not start.
 
 These options mean the same wherever they appear:
 """

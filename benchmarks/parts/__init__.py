@@ -10,6 +10,7 @@ PARTS: dict[str, Callable[[Bench], Coroutine[Any, Any, None]]] = {
     "throughput": comparing.throughput,
     "latency": comparing.latency,
     "roundtrip": comparing.roundtrip,
+    "http": comparing.http,
     "growth": scale.growth,
     "scaling": scale.scaling,
     "restore": state.restore,

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from benchmarks.bench import CONTENDERS, Bench
 from benchmarks.contender import Contender, undisturbed
+from benchmarks.deployment import BenchDeployment
 from benchmarks.peers.copying import limit, streams
 from benchmarks.peers.opa import opa
 from benchmarks.processor import processor
@@ -19,8 +20,10 @@ from benchmarks.workload import RULES_ONLY, Workload
 from supervisor_stream import Worker
 from supervisor_stream.protocol.keys import save
 from supervisor_stream.protocol.records import Action
+from supervisor_stream.tools.dev.kafka import HOST, free_port
 
 T = TypeVar("T")
+_NOOP_EXECUTOR = Path(__file__).parent.with_name("noop_executor.py")
 _STARTERS: dict[str, Callable[[Bench], AbstractAsyncContextManager[Contender]]] = {
     "processor": processor,
     "limit": limit,
@@ -75,19 +78,42 @@ async def roundtrip(bench: Bench) -> None:
     async with AsyncExitStack() as stack:
         deployment = (await stack.enter_async_context(processor(bench))).deployment
         copier = await stack.enter_async_context(limit(bench))
-        save(bench.keyring.issue("executor"), key_file := deployment.directory / "executor.json")
-        env = deployment.connection.env() | {"SUPERVISOR_EXECUTOR_KEY": str(key_file)}
-        command = python(Path(__file__).parent.with_name("noop_executor.py"))
-        executor = stack.enter_context(Program("The executor", command, deployment.directory / "executor.log", env))
-        await executor.wait_to_say("executing")
-        worker = Worker("agent-0", "tenant-0", connection=deployment.connection, key=bench.keyring.issue("worker"))
-        await stack.enter_async_context(worker)
+        worker = await _worker_beside(python(_NOOP_EXECUTOR), deployment, stack)
 
         calls = itertools.cycle(_always_approved(bench))
         for number in range(1 + bench.size.few_rounds):
             ours, theirs = await _call_for(worker, calls, bench.size.seconds), await copier.latency()
             if number:  # the first round warms up
                 bench.results.add("roundtrip", **percentiles(ours), limit_p50_ms=percentiles(theirs)["p50_ms"])
+
+
+async def http(bench: Bench) -> None:
+    """`Worker.call` through the HTTP executor and a no-op service, in turns with a no-op executor."""
+    async with AsyncExitStack() as stack:
+        command = python(_NOOP_EXECUTOR.with_name("noop_service.py"), port := free_port())
+        service = stack.enter_context(Program("The service", command, bench.new_directory() / "service.log"))
+        await service.wait_to_say("serving")
+        over_http = python("-m", "supervisor_stream", "executor", "--name=default", f"--to=http://{HOST}:{port}")
+        workers = {}
+        for name, executor in {"http": over_http, "http_plain": python(_NOOP_EXECUTOR)}.items():
+            deployment = (await stack.enter_async_context(processor(bench))).deployment
+            workers[name] = await _worker_beside(executor, deployment, stack)
+
+        calls = itertools.cycle(_always_approved(bench))
+        for _, worker in turns(workers, 1):  # to warm up
+            await _call_for(worker, calls, bench.size.seconds)
+        for name, worker in turns(workers, bench.size.rounds):
+            bench.results.add(name, **percentiles(await _call_for(worker, calls, bench.size.seconds)))
+
+
+async def _worker_beside(executor: list[object], deployment: BenchDeployment, stack: AsyncExitStack) -> Worker:
+    keyring, log = deployment.bench.keyring, deployment.directory / "executor.log"
+    save(keyring.issue("executor"), key_file := deployment.directory / "executor.json")
+    env = deployment.connection.env() | {"SUPERVISOR_EXECUTOR_KEY": str(key_file)}
+    program = stack.enter_context(Program("The executor", executor, log, env))
+    await program.wait_for(lambda: "is ready" in log.read_text(errors="replace"))
+    worker = Worker("agent-0", "tenant-0", connection=deployment.connection, key=keyring.issue("worker"))
+    return await stack.enter_async_context(worker)
 
 
 def _always_approved(bench: Bench) -> list[Action]:

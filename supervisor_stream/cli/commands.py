@@ -25,7 +25,13 @@ COMMANDS = {
         "replay": "policy:replay",
         "backtest": "audit:backtest",
     },
-    "Serve": {"run": "run:run", "console": "console:console", "sidecar": "sidecar:sidecar", "mcp": "mcp:app"},
+    "Serve": {
+        "run": "run:run",
+        "console": "console:console",
+        "sidecar": "sidecar:sidecar",
+        "executor": "executor:executor",
+        "mcp": "mcp:app",
+    },
     "Review and intervene": {
         "review": "review:app",
         **{command.__name__: f"operate:{command.__name__}" for command in operate.COMMANDS},

@@ -12,7 +12,7 @@ from typer.core import TyperCommand, TyperOption
 
 from supervisor_stream.protocol.errors import SupervisorError, holds_secret, may_be_secret
 
-LONG_RUNNING = frozenset({"run", "console", "sidecar", "mcp gateway", "mcp executor", "dev"})
+LONG_RUNNING = frozenset({"run", "console", "sidecar", "executor", "mcp gateway", "mcp executor", "dev"})
 _KEYS = frozenset({"--keyring", "--worker-key", "--executor-key", "--console-key", "--halt-key"})
 _CONNECTIONS = frozenset({"--broker", "--prefix", "--console-url", "--server-url"})
 # Topics that were made in another shape cannot simply be made again.

@@ -33,12 +33,13 @@ def bench(kafka, tmp_path):
 
 
 def test_a_tiny_run_checks_all_four_verdicts_and_reports_its_figures(bench):
-    run(bench, ["throughput", "core"])
+    run(bench, ["throughput", "http", "core"])
 
     results = bench.results
     assert results.failures == []
     assert set(results.verdicts) == {"approve", "escalate", "revise", "block"}
     assert "at least 0.15 of the limit" in report.markdown(results)
+    assert "p50 at most 3 ms more" in report.markdown(results)
     assert {"processor.per_s", "limit.cpu_us", "core.cpu_us"} <= json.loads(report.as_json(results))["figures"].keys()
     assert "supervisor-stream" in [element.text for element in ElementTree.fromstring(chart.svg(results))]
 

@@ -9,7 +9,7 @@ from supervisor_stream import BlockingWorker, Executor, SupervisorError, Worker
 from supervisor_stream.protocol.keys import Keyring, save
 from tests.cli.walk import EVERY_COMMAND, options, required, variable
 
-LONG_RUNNING = ["run", "console", "sidecar", "mcp gateway", "mcp executor", "dev"]
+LONG_RUNNING = ["run", "console", "sidecar", "executor", "mcp gateway", "mcp executor", "dev"]
 STANDING = re.compile(
     r"--(broker|prefix|\w+-url|\w+-keys?|keyring|unsigned|(\w+-)?token(-file)?|partitions|replicas|audit-retention)"
 )

@@ -5,7 +5,6 @@ import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -15,9 +14,10 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types import INVALID_PARAMS, Tool
 
+from supervisor_stream.gateways.endpoints import check_url, read_token
 from supervisor_stream.gateways.mcp.catalogue import MAX_TOOLS, Catalogue
-from supervisor_stream.protocol.errors import SupervisorError, shown, shown_secret_file
-from supervisor_stream.protocol.text import decode_text, shorten
+from supervisor_stream.protocol.errors import SupervisorError, shown
+from supervisor_stream.protocol.text import shorten
 
 # `npx` and `uvx` download a server the first time that they start it.
 CONNECT_S = 120.0
@@ -48,7 +48,7 @@ class Address:
                 f"--pass-env names {shown(missing[0])}, which is not set.", fix="export it, and give its name"
             )
         if self.url:
-            _check_url(self.url, secret=bool(self.token_file))
+            check_url(self.url, "--server-url", "--server-token", has_token=bool(self.token_file))
 
     def __str__(self) -> str:
         """Arguments, paths and queries often hold secrets."""
@@ -70,18 +70,7 @@ class Address:
                 yield client
 
     def token(self) -> str | None:
-        """Read each time, so that it can be rotated."""
-        if self.token_file is None:
-            return None
-        try:
-            token = decode_text(Path(self.token_file).read_bytes(), errors="replace").strip()
-        except OSError as error:
-            raise SupervisorError(
-                f"The token {shown_secret_file(self.token_file)} cannot be read: {error.strerror}."
-            ) from None
-        if not (token and token.isascii() and token.isprintable()):
-            raise SupervisorError(f"{self.token_file} does not hold a token.", fix="put it there alone, on one line")
-        return token
+        return None if self.token_file is None else read_token(self.token_file)
 
     def _authorize(self, request: httpx2.Request) -> httpx2.Request:
         if token := self.token():
@@ -190,17 +179,3 @@ async def _tools(client: Client) -> list[Tool]:
                 return list(tools.values())
             followed.add(cursor)
     raise ValueError(f"it has more than {MAX_TOOLS:,} tools or pages")
-
-
-def _check_url(url: str, *, secret: bool) -> None:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise SupervisorError("--server-url is not an HTTP URL.", fix="write it as http://127.0.0.1:8000/mcp")
-    if parts.username is not None:
-        raise SupervisorError("--server-url holds a user name or password.", fix="use --server-token")
-    if secret and parts.scheme == "http" and parts.hostname not in ("127.0.0.1", "localhost", "::1"):
-        raise SupervisorError("The token would cross the network unencrypted.", fix="use an https:// URL")

@@ -81,7 +81,9 @@ class Executor:
     @overload
     def tool(self, function: F, /, *, name: str | None = None, read_only: bool = False) -> F: ...
     @overload
-    def tool(self, /, name: str | None = None, *, read_only: bool = False) -> Callable[[F], F]: ...
+    def tool(
+        self, action: str | None = None, /, *, name: str | None = None, read_only: bool = False
+    ) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, name: str | None = None, *, read_only: bool = False) -> Any:
         """Decorates a typed function, which gets the arguments as the types that it names, and stays as it was.
 

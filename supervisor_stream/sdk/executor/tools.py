@@ -195,7 +195,7 @@ def _adapter(parameters: list[inspect.Parameter]) -> tuple["TypeAdapter[dict[str
     named = [each if each.kind is each.VAR_KEYWORD else each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
     collect.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
     collect.__annotations__ = {each.name: each.annotation for each in named}
-    adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(collect)
+    adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(collect)  # type: ignore[arg-type]
     with warnings.catch_warnings(action="ignore"):  # of a default with no JSON form, which is rightly left out
         return adapter, adapter.json_schema(schema_generator=WithNumericDefaults)
 
