@@ -39,7 +39,7 @@ with needs_extra("langchain"):
     from langgraph.prebuilt.tool_node import ToolCallRequest
     from langgraph.types import Command, interrupt
 
-__all__ = ["SupervisedToolNode", "SupervisorMiddleware", "describe", "serve"]
+__all__ = ["SupervisedToolNode", "SupervisorMiddleware", "serve"]
 
 _NO_THREAD = "threadless"
 _AT_THE_PROVIDER = "the model's provider runs it"
@@ -274,11 +274,13 @@ def _pauses() -> Iterator[float]:
     )
 
 
-def describe(tool: object) -> tuple[str, str, dict[str, Any]] | None:
-    """A tool's name, its description and the schema of what the model sends. None if it is not LangChain's."""
-    if not isinstance(tool, BaseTool):
-        return None
-    return tool.name, tool.description, convert_to_openai_function(tool).get("parameters", {"type": "object"})
+def describe(tool: BaseTool) -> tuple[str, str, dict[str, Any]]:
+    """For `init` and `check`: the name, description and schema of a tool that is served."""
+    schema: Any = tool.tool_call_schema
+    if tool.args_schema is None or not hasattr(schema, "model_json_schema"):
+        return tool.name, tool.description, convert_to_openai_function(tool).get("parameters", {"type": "object"})
+    # The conversion would take every key named `title` out of a default, which a policy then sends.
+    return tool.name, tool.description, schema.model_json_schema()
 
 
 def serve(
@@ -289,7 +291,7 @@ def serve(
         if isinstance(tool, dict):
             raise SupervisorError("A provider's tool has no code for an executor to run.", fix="leave it out")
         served = _ServedTool(tool if isinstance(tool, BaseTool) else make_tool(tool), context)
-        register(executor, served.tool.name, served.run, blocks=served.blocks)
+        register(executor, served.tool.name, served.run, blocks=served.blocks, tool=served.tool)
     return executor
 
 

@@ -43,11 +43,11 @@ with needs_extra("openai-agents"):
         Tool,
         ToolApprovalItem,
     )
-    from agents.function_schema import function_schema
+    from agents.function_schema import FuncSchema, function_schema
     from agents.tool import set_function_tool_failure_error_function
     from agents.tool_context import ToolContext
 
-__all__ = ["describe", "escalation", "release_reviewed", "serve", "supervise"]
+__all__ = ["escalation", "release_reviewed", "serve", "supervise"]
 
 A = TypeVar("A", bound=Agent[Any])
 Run = str | Callable[[Any], str] | None
@@ -282,9 +282,11 @@ def _write_note(context: RunContextWrapper[Any], agent: Agent[Any], subject: str
         )
 
 
-def describe(tool: object) -> tuple[str, str, dict[str, Any]] | None:
-    """A function tool's name, its description and the schema of what the model sends. None for anything else."""
-    return (tool.qualified_name, tool.description, tool.params_json_schema) if isinstance(tool, FunctionTool) else None
+def describe(tool: FunctionTool) -> tuple[str, str, dict[str, Any]]:
+    """For `init` and `check`: the name, description and schema of a tool that is served."""
+    # The strict schema that the model sees calls every parameter required.
+    schema = _schema(tool)
+    return tool.qualified_name, tool.description, schema.params_json_schema if schema else tool.params_json_schema
 
 
 def serve(executor: Executor, tools: Iterable[Tool], *, context: MakeContext | None = None) -> Executor:
@@ -299,11 +301,18 @@ def serve(executor: Executor, tools: Iterable[Tool], *, context: MakeContext | N
     return executor
 
 
+def _function(tool: FunctionTool) -> Any:
+    function = getattr(tool, "__wrapped__", None)
+    return function if function is None or inspect.isroutine(function) else function.__call__
+
+
+def _schema(tool: FunctionTool) -> FuncSchema | None:
+    function = _function(tool)
+    return function and function_schema(function, name_override=tool.qualified_name, strict_json_schema=False)
+
+
 def _register(executor: Executor, tool: FunctionTool, context: MakeContext | None) -> None:
-    name, function = tool.qualified_name, getattr(tool, "__wrapped__", None)
-    if function is not None and not inspect.isroutine(function):
-        function = function.__call__
-    schema = function and function_schema(function, name_override=name, strict_json_schema=False)
+    name, function, schema = tool.qualified_name, _function(tool), _schema(tool)
     if schema and schema.takes_context:
         require_context(name, context)
     # By default the SDK turns an exception into text, which would be reported as a success.
@@ -322,4 +331,4 @@ def _register(executor: Executor, tool: FunctionTool, context: MakeContext | Non
         async with asyncio.timeout(tool.timeout_seconds):
             return await raising.on_invoke_tool(stand_in, arguments)
 
-    register(executor, name, run, blocks=function is not None and not inspect.iscoroutinefunction(function))
+    register(executor, name, run, blocks=function is not None and not inspect.iscoroutinefunction(function), tool=tool)

@@ -36,7 +36,7 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.models.test import TestModel
     from pydantic_ai.toolsets import AbstractToolset, ApprovalRequiredToolset, ToolsetTool, WrapperToolset
 
-__all__ = ["Supervision", "describe", "serve"]
+__all__ = ["Supervision", "serve"]
 
 _executing: ContextVar[tuple[ToolCallPart, dict[str, Any]]] = ContextVar("supervisor_stream_executing")
 """The model's call and its arguments as first validated, neither of which a toolset is given."""
@@ -175,9 +175,9 @@ def _layers(toolset: AbstractToolset[Any]) -> Iterator[AbstractToolset[Any]]:
         yield from _layers(inner)
 
 
-def describe(tool: object) -> tuple[str, str, dict[str, Any]] | None:
-    """A tool's name, its description and the schema of what the model sends. None if it is not Pydantic AI's."""
-    return (tool.name, tool.description or "", tool.function_schema.json_schema) if isinstance(tool, Tool) else None
+def describe(tool: Tool[Any]) -> tuple[str, str, dict[str, Any]]:
+    """For `init` and `check`: the name, description and schema of a tool that is served."""
+    return tool.name, tool.description or "", tool.function_schema.json_schema
 
 
 def serve(executor: Executor, tools: Tools, *, context: MakeContext | None = None) -> Executor:
@@ -223,4 +223,4 @@ def _register(executor: Executor, tool: Tool[Any], context: MakeContext | None) 
             result = await schema.call(args, stand_in)
         return result.return_value if isinstance(result, ToolReturn) else result
 
-    register(executor, tool.name, run, blocks=not schema.is_async)
+    register(executor, tool.name, run, blocks=not schema.is_async, tool=tool)

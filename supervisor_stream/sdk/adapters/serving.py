@@ -17,10 +17,11 @@ _LISTED_ERRORS = 10
 
 
 def register(
-    executor: Executor, name: str, handler: Callable[[Grant], Coroutine[Any, Any, Any]], *, blocks: bool
+    executor: Executor, name: str, handler: Callable[[Grant], Coroutine[Any, Any, Any]], *, blocks: bool, tool: object
 ) -> None:
     """A tool that `blocks` takes one of the executor's threads: in the loop's pool it could queue past its expiry."""
     executor.action(name)((lambda grant: asyncio.run(handler(grant))) if blocks else handler)
+    executor.served[name] = tool
 
 
 def with_floats(value: Any) -> Any:

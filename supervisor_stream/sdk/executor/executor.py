@@ -66,8 +66,8 @@ class Executor:
         self._concurrency, self._at_least_once, self._drain_timeout = concurrency, at_least_once, drain_timeout
         self._health_host, self._health_port = health_host, health_port
         self._handlers: dict[str | None, Handler] = {}
-        self.descriptions: dict[str | None, Callable[[], dict[str, Any]] | None] = {}
-        """For `init` and `check`: by action, what lists it as MCP would, if it is typed. The fallback is under None."""
+        self.served: dict[str | None, object] = {}
+        """For `init` and `check`: by action, its `Tool`, a framework's tool, or None. The fallback is under None."""
         self._serving: asyncio.Task[None] | None = None
         self._link: ExecutorLink | None = None
         self._dispatcher: Dispatcher | None = None
@@ -93,7 +93,7 @@ class Executor:
             return lambda decorated: self.tool(decorated, name=function or name, read_only=read_only)
         tool = Tool(function, name, read_only)
         self._register(tool.name, tool.handler)
-        self.descriptions[tool.name] = tool.describe
+        self.served[tool.name] = tool
         return function
 
     def fallback(self, handler: H) -> H:
@@ -147,7 +147,7 @@ class Executor:
     def _register(self, name: str | None, handler: H) -> H:
         if name in self._handlers:
             raise SupervisorError(f"The executor already has {f'a handler for `{name}`' if name else 'a fallback'}.")
-        self._handlers[name], self.descriptions[name] = handler, None
+        self._handlers[name], self.served[name] = handler, None
         return handler
 
     def _begin(self) -> asyncio.Task[None]:
@@ -155,8 +155,9 @@ class Executor:
             raise NotStarted
         if self._serving is not None and not self._serving.done():
             raise SupervisorError(f"The executor `{self.name}` is already running.")
-        for describe in filter(None, self.descriptions.values()):
-            describe()  # a type that is still undefined would otherwise fail each call
+        for tool in self.served.values():
+            if isinstance(tool, Tool):
+                tool.describe()  # a type that is still undefined would otherwise fail each call
         loop = asyncio.get_running_loop()
         self._joined: asyncio.Future[None] = loop.create_future()
         self._stopping: asyncio.Future[None] = loop.create_future()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, get_type_hints
 
@@ -58,22 +58,18 @@ class Tool:
         self.name = checked_name(name, "tool", 'write `@executor.tool(name="NAME")`')
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise SupervisorError(f"`{self.name}` is a generator, so a call would not run it.", fix="return a list")
-        self._function, self._read_only = function, read_only
+        self._function, self.read_only = function, read_only
+        self._unbound = function.func if isinstance(function, partial) else function
         self._signature = inspect.signature(function)
-        self._globals = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+        self._globals = getattr(inspect.unwrap(self._unbound), "__globals__", {})
         self._locals = _locals_of_caller(self._globals)
         self.handler: Callable[[Grant], Any] = self._await if inspect.iscoroutinefunction(function) else self._call
         with suppress(_UndefinedName):  # it may be defined further down the file
             self.describe()
 
-    def describe(self) -> dict[str, Any]:
-        """As MCP lists a tool. Raises `SupervisorError` for a parameter that no call could fill."""
-        return {
-            "name": self.name,
-            "description": inspect.getdoc(self._function),
-            "inputSchema": self._parameters.schema,
-            "annotations": {"readOnlyHint": self._read_only},
-        }
+    def describe(self) -> tuple[str, str, dict[str, Any]]:
+        """Its name, description and schema. Raises `SupervisorError` for a parameter that no call could fill."""
+        return self.name, inspect.getdoc(self._unbound) or "", self._parameters.schema
 
     def _call(self, grant: Grant) -> Any:
         try:
