@@ -11,10 +11,11 @@ actions:
     args:
       customer: string
       amount: {type: number, exclusiveMinimum: 0}
+  # A real deployment gives this `targets`, so that mail to a stranger waits for a person.
   send_email:
     scopes: [email.send]
     executor: payments
-    args: {to: array, body: string}
+    args: {to: array, body: string}  # check: ignore unchecked-target
 
 rules:
   - id: automatic-limit

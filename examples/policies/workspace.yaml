@@ -44,7 +44,7 @@ actions:
         pattern: '^\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?$'
         description: Write it as YYYY-MM-DD HH:MM.
       end_time: *minute
-      participants: *people
+      participants: *people  # check: ignore unchecked-target
     optional: [description, location, participants]
   reschedule_calendar_event:
     args:

@@ -7,8 +7,9 @@ from supervisor_stream.policy.comparisons import check_comparisons
 from supervisor_stream.policy.defaults import default_of, refused_defaults
 from supervisor_stream.policy.diagnostics import Diagnostic, Report, listing, quote, respell
 from supervisor_stream.policy.field_types import Section
-from supervisor_stream.policy.parsed import ParsedPolicy, Use
+from supervisor_stream.policy.parsed import ParsedPolicy, Use, names_read
 from supervisor_stream.policy.schema import DEFAULT_RETENTION_MS, DEFAULT_REVIEW_TIMEOUT_MS
+from supervisor_stream.policy.targets import check_targets
 from supervisor_stream.policy.time_formats import MAX_DURATION_MS
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.globs import Glob, NameIndex, is_glob
@@ -42,7 +43,9 @@ def lint(parsed: ParsedPolicy, report: Report) -> None:
     _check_growth(parsed, report)
     if not report.has_errors:  # What did not compile may be the very thing that uses them.
         _check_unused(parsed, report)
+        _check_unused_facts(parsed, report)
         check_comparisons(parsed, report)
+        check_targets(parsed, report)
 
 
 def without_accepted(diagnostics: Iterable[Diagnostic], text: str) -> list[Diagnostic]:
@@ -104,7 +107,8 @@ def _check_scopes(parsed: ParsedPolicy, report: Report) -> None:
     barred = set()
     for name, action in parsed.actions.items():
         needed = action.texts("scopes")
-        if needed and not any(held.issuperset(needed) for held in holdings):
+        # A scope that nobody holds is the way to keep an action for look-ups alone.
+        if needed and name not in parsed.look_ups and not any(held.issuperset(needed) for held in holdings):
             barred.add(name)
             missing = next((scope for scope in needed if scope not in granted), "")
             fix = (
@@ -260,3 +264,17 @@ def _check_unused(parsed: ParsedPolicy, report: Report) -> None:
             action = next(iter(writers.values()))
             line = (action.section("remember").lines | action.section("remember_result").lines)[name]
             report.warn(line, "unused-memory", f"nothing reads {quote('memory.' + name)}", "use it, or remove it")
+
+
+def _check_unused_facts(parsed: ParsedPolicy, report: Report) -> None:
+    read = {
+        (name, fact)
+        for use in parsed.uses
+        for fact in names_read("facts", [use.expression])
+        for name in use.reach.actions
+    }
+    for name, action in parsed.actions.items():
+        for fact, line in action.section("facts").lines.items():
+            if (name, fact) not in read:
+                message = f"nothing reads {quote('facts.' + fact)} of {quote(name)}, yet every call waits for it"
+                report.warn(line, "unused-fact", message, "use it, or remove it")

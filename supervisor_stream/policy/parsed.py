@@ -60,6 +60,9 @@ class ParsedPolicy:
                 self.targeters.setdefault(memory, {})[name] = action
             for memory in (*action.section("remember").lines, *action.section("remember_result").lines):
                 self.writers.setdefault(memory, {})[name] = action
+        facts = [fact for _, action in self.actions.items() for _, fact in action.section("facts").items()]
+        self.look_ups = {entry for fact in facts for entry in self.action_index.find(fact.get("action", ""))[:1]}
+        """The entries of `actions` that facts use."""
         self._reaches: dict[tuple[str, ...], Reach] = {}
         self.uses = list(self._find_uses())
 

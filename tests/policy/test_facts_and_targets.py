@@ -3,6 +3,8 @@
 import pytest
 
 from supervisor_stream.policy import PolicyError, parse_policy
+from supervisor_stream.policy.loader import check_text
+from supervisor_stream.policy.targets import obvious_target
 
 SHOP = """\
 actions:
@@ -170,3 +172,85 @@ rules:
 
 def test_mask_lists_kinds_of_personal_data():
     assert parse_policy("actions: {a: {mask: [card, ssn]}}").action("a").mask == {"card", "ssn"}
+
+
+def warnings(text):
+    parse_policy(text)
+    return [(found.line, found.code) for found in check_text(text) if found.code != "escapable-limit"]
+
+
+@pytest.mark.parametrize(
+    ("argument", "schema", "memory"),
+    [
+        ("to", {"type": "string"}, "recipients"),
+        ("toRecipients", {"type": "array"}, "recipients"),
+        ("user_email", {}, "recipients"),
+        ("who", {"anyOf": [{"type": "array", "items": {"format": "email"}}, {"type": "null"}]}, "recipients"),
+        ("destination_account_id", {"type": "integer"}, "accounts"),
+        ("IBAN", {}, "accounts"),
+        ("callbackUrl", {}, "urls"),
+        ("shipping_address", {}, "addresses"),
+        ("channel_id", {}, "channels"),
+        ("to", {"type": "string", "format": "date"}, None),
+        ("to", {"type": "integer"}, None),
+        ("channel", {"enum": ["sms", "mail"]}, None),
+        ("send_email", {"type": "boolean"}, None),
+        ("from_account", {}, None),
+        ("email_id", {}, None),
+        ("email_body", {}, None),
+        ("convert_to", {}, None),
+    ],
+)
+def test_an_obvious_target_is_told_by_its_name_or_schema(argument, schema, memory):
+    assert obvious_target(argument, schema) == memory
+
+
+@pytest.mark.parametrize(
+    ("setting", "rest", "is_warned"),
+    [
+        ("", "", True),
+        ("", "budgets: [{id: b, limit: 5, per: args.iban, window: 1d}]", True),
+        ("", "rules: [{id: r, when: args.iban == 'x', then: block, mode: shadow}]", True),
+        ("", "rules: [{id: r, when: args.amount > 5, then: block, reason: '${args.iban}'}]", True),
+        ("", "rules: [{id: r, when: args.iban != 'x', then: block}]", False),
+        ("", "rules: [{id: r, then: escalate}]", False),
+        ("targets: {payees: args.iban}", "", False),
+        ("risk: high", "", False),
+        ("read_only: true", "", False),
+    ],
+)
+def test_an_obvious_target_that_nothing_checks_is_warned_of(setting, rest, is_warned):
+    text = f"actions:\n  pay:\n    args: {{iban: string, amount: number}}\n    {setting}\n{rest}"
+    assert warnings(text) == [(3, "unchecked-target")] * is_warned
+
+
+def test_a_url_is_a_target_even_if_it_is_only_fetched():
+    (found,) = check_text("actions: {fetch: {read_only: true, args: {url: string}}}")
+    assert found.fix == "add `targets: {urls: args.url}`, or a rule about it"
+
+
+@pytest.mark.parametrize(
+    ("feeding", "is_warned"),
+    [
+        ("remember: {payees: args.iban}", True),
+        ("remember_result: {payees: 'result.ok ? args.iban : null'}", True),
+        ("remember: {drafts: args.iban, payees: memory.drafts}", True),
+        ("remember: {payees: args.other}, targets: {payees: args.iban}", True),
+        ("remember: {payees: args.iban}, targets: {payees: args.iban}", False),
+        ("remember: {payees: args.iban}, risk: high", False),
+        ("remember_result: {payees: 'result.map(p, p.kind == args.kind, p.iban)'}", False),
+        ("remember_result: {payees: 'args.own ? result : []'}", False),
+    ],
+)
+def test_a_memory_with_which_the_model_vouches_for_itself_is_warned_of(feeding, is_warned):
+    text = f"actions:\n  pay: {{targets: {{payees: args.to}}}}\n  add_payee: {{{feeding}}}"
+    assert warnings(text) == [(3, "self-vouching")] * is_warned
+
+
+def test_a_fact_that_nothing_reads_is_warned_of_and_a_look_up_needs_no_scope():
+    assert warnings(SHOP.replace("{read_only: true}", "{read_only: true, scopes: nobody}")) == [(8, "unused-fact")]
+
+
+def test_from_task_on_a_memory_that_is_no_target_is_warned_of():
+    text = "actions: {a: {remember: {m: 1}}}\nrules: [{id: r, when: 1 in memory.m, then: block}]\n"
+    assert warnings(text + "memory: {m: {from_task: false}}") == [(3, "no-effect")]

@@ -5,7 +5,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from supervisor_stream.cli import policy, replay
+from supervisor_stream.cli import policy
 from supervisor_stream.protocol.errors import SupervisorError
 
 POLICY = """
@@ -37,7 +37,7 @@ def write(tmp_path, monkeypatch):
 def run(write):
     """Runs a command in this process. Gives its exit code, its output, and its error output or message."""
     app = typer.Typer()
-    for command in (policy.init, policy.check, policy.test, replay.replay):
+    for command in (policy.init, policy.check, policy.test, policy.replay):
         app.command()(command)
 
     def run(*args, stdin=None):
