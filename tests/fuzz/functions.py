@@ -1,5 +1,8 @@
-"""`sql`, `emails`, `pii` and `url`. Where the standard library can give a second opinion, it must agree."""
+"""The policy functions. Where the standard library can give a second opinion, it must agree."""
 
+import posixpath
+import re
+import shlex
 import sqlite3
 from contextlib import closing, suppress
 from email.utils import getaddresses
@@ -137,3 +140,85 @@ URL = Target(
     ["https://u:p@Example.com:8443/a/./b/../%41?q=1#f", "bücher.test/x", "http://[::ffff:192.0.2.1]/", "192.0.2.1:80"],
     ["://", "\\", "%2e", "%2F", "%25", "..", "xn--", "\u3002", "\u00df", "\u200d", "0x7f", "@", ";"],
 )
+
+
+def mentions(data: bytes) -> bool:
+    """The first line is the value, and the rest the text."""
+    value, _, text = _text(data).partition("\n")
+    if is_found := bool(_call("mentions", text, value)):
+        assert value.lower() in text.lower()
+    if value.isascii() and value.isalpha():
+        assert is_found or value not in text.split()
+        assert not is_found or re.search(f"(?i)(?<![a-z0-9]){value}(?![a-z0-9])", text, re.ASCII)
+    return is_found
+
+
+MENTIONS = Target(
+    mentions,
+    [
+        "ana@b.test\nto (Ana@B.test).",
+        "Alice\nask @Alice's team",
+        "a.com/x\n[x](https://a.com/x)",
+        "12345\n#12345",
+    ],
+    ["\u200b", "\u3002", "\u212a", "\u53d1", "\u2019", "...", "mailto:", "**", "https://"],
+)
+
+
+def under(data: bytes) -> bool:
+    """The lines are the arguments."""
+    lines = _text(data).split("\n")[:3]
+    if len(lines) < 2 or (found := _call("under", *lines)) is None:
+        return False
+    path, directory = (posixpath.normpath("///" + posixpath.join(*lines[2:], line)) for line in lines[:2])
+    assert found == (posixpath.commonpath([path, directory]) == directory)
+    return True
+
+
+UNDER = Target(under, ["/srv/app/../b\n/srv/app", "./a//b\n.\n/srv"], ["..", "/./", "~", "\\", "\n/"])
+
+
+def shell(data: bytes) -> bool:
+    text = _text(data)
+    if (found := _call("shell", text)) is None:
+        return False
+    if re.fullmatch(r"[\w '\"./-]+", text, re.ASCII) and len(found["commands"]) == 1:
+        assert [found["commands"][0]["name"], *found["commands"][0]["args"]] == shlex.split(text)
+    return True
+
+
+SHELL = Target(
+    shell,
+    [
+        "git commit -m 'a b' \"c\"",
+        'A=1 ls "$(a `b`)" ${c:-d} <(e) 2>&1 > f | g && { h; } # i',
+        "cat <<E\n$(a)\nE\nfor b in c; do [[ $b ]]; done; case d in e) f;; esac; g() (h $((1)))",
+    ],
+    ["\\\n", "<<-", "<<'E'", "\nE\n", "$'", "$(", "${", "if ", "; then ", "; fi", "time ", "{1..", "\U0010ffff"],
+)
+
+
+def links(data: bytes) -> bool:
+    text = _text(data)
+    found = _call("links", text)
+    assert all(link["host"] for link in found or ())
+    if (beside := _call("links", text + "\n\nhttps://last.test")) is not None:
+        assert "last.test" in [link["host"] for link in beside]
+    return bool(found)
+
+
+LINKS = Target(
+    links,
+    ["see (https://a.test/b_(c)), www.d.test.", "[a](//b.test 'c') <http://d.test|e>", '<img src="//a.test/?b&amp;c">'],
+    ["://", "](", "]: ", " href=", " srcset=", "url(", "&#47;", "&colon;", "www.", "\\", "@", "\u3002"],
+)
+
+
+def json(data: bytes) -> bool:
+    found = _call("json", _text(data))
+    with suppress(codec.Unreadable):
+        assert found == codec.parse(data)[0]
+    return found is not None
+
+
+JSON = Target(json, ['{"a":[1,0.5,"\\u00e9",null]}'], ["1e400", "\\ud800", "NaN", "[["])

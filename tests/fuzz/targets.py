@@ -15,4 +15,9 @@ TARGETS = {
     "emails": functions.EMAILS,
     "pii": functions.PII,
     "url": functions.URL,
+    "mentions": functions.MENTIONS,
+    "under": functions.UNDER,
+    "shell": functions.SHELL,
+    "links": functions.LINKS,
+    "json": functions.JSON,
 }

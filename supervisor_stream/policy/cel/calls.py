@@ -43,7 +43,7 @@ def look_up(node: Node) -> Callable[[list[Code]], Code]:
         overloads = [overload for overload in known if len(overload.takes) == len(node.children)]
         return lambda arguments: _library_call(node, overloads, arguments)
     if node.form == "function" and (function := _policy_functions().get(node.name)):
-        _check_arity(node, {function.arity}, function.usage)
+        _check_arity(node, {function.arity, function.arity + function.optional}, function.usage)
         return lambda arguments: _policy_call(node, function, arguments)
     raise _unknown(node)
 

@@ -19,6 +19,10 @@ _ADDRESS = re.compile(r"""([\w.!#$&'*+/=?^`{|}~%-]++|"[\w .+'-]++")@([^@\s]++)""
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\uff20\ufe6b]")
 _GROUP = re.compile(r"[\w .'-]++:")
 _NAME_KEYS = frozenset({"name", "displayname", "fullname", "firstname", "lastname"})
+_ADDRESS_KEYS = frozenset({"email", "emailaddress", "address", "mail"})
+_RECIPIENT_KEYS = _ADDRESS_KEYS | {"to", "cc", "bcc", "recipient", "recipients", "list", "group", "groups"}
+_SIGN = re.compile(r"[@\uff20\ufe6b]|=\?")
+_AROUND_A_WORD = "\"'()<>[].,;:!?"
 
 
 def emails(scope: Scope, value: Any) -> list[dict[str, str]]:
@@ -54,15 +58,37 @@ def _recipients_in(scope: Scope, entry: dict[Any, Any]) -> list[Any]:
     """The map's values, less a name that stands beside an address. Some APIs put the address in the key."""
     scope.spend(sum(len(part) for pair in entry.items() for part in pair if isinstance(part, str)) // 100)
     entry = {key: entry[key] for key in map(to_key, keys_of(entry, scope.spend))}
-    names = {key for key, item in entry.items() if _is_name(key) and isinstance(item, str) and "@" not in item}
+    if any(_is_among(key, _ADDRESS_KEYS) and _in_details(scope, item) for key, item in entry.items()):
+        # One person, such as an attendee. The other fields describe them, and count only where they hold an address.
+        details = {key: item for key, item in entry.items() if not _is_among(key, _RECIPIENT_KEYS)}
+        return [*(item for key, item in entry.items() if key not in details), *_in_details(scope, details)]
+    names = {
+        key for key, item in entry.items() if _is_among(key, _NAME_KEYS) and isinstance(item, str) and "@" not in item
+    }
     others = [item for key, item in entry.items() if key not in names]
     beside_address = any(isinstance(item, str) and "@" in item for item in others)
     keys = [key for key in entry if isinstance(key, str) and "@" in key]
     return keys + (others if beside_address else list(entry.values()))
 
 
-def _is_name(key: Any) -> bool:
-    return isinstance(key, str) and key.lower().replace("_", "") in _NAME_KEYS
+def _is_among(key: Any, names: frozenset[str]) -> bool:
+    return isinstance(key, str) and key.lower().replace("_", "") in names
+
+
+def _in_details(scope: Scope, value: Any) -> list[str]:
+    """Each word that may be an address, at any depth."""
+    words, pending = [], [value]
+    while pending:
+        item = pending.pop()
+        scope.spend(2 + len(item) // 20 if isinstance(item, str) else 2)
+        if isinstance(item, str) and _SIGN.search(item):
+            scope.spend(len(item) // 4)
+            words += [word.strip(_AROUND_A_WORD) for word in item.split() if _SIGN.search(word)]
+        elif isinstance(item, list):
+            pending += reversed(item)
+        elif isinstance(item, dict):
+            pending += (part for key in reversed(keys_of(item, scope.spend)) for part in (item[to_key(key)], key))
+    return words
 
 
 def _addresses(scope: Scope, text: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""`url(text)`: the scheme, host and path that every client would agree on.
+"""`url(text)`: the parts of a URL that every client would agree on.
 
 Browsers follow the WHATWG standard and most libraries RFC 3986. The differences between them are how
 allow-lists get bypassed, so whatever they read differently is an error here.
@@ -6,7 +6,7 @@ allow-lists get bypassed, so whatever they read differently is an error here.
 
 import re
 import unicodedata
-from ipaddress import IPv4Address, IPv6Address
+from ipaddress import IPv4Address, IPv6Address, IPv6Network
 from string import ascii_letters, digits
 from typing import Any
 
@@ -24,6 +24,12 @@ _UNRESERVED = frozenset(ascii_letters + digits + "-._~")
 # `tel:911` and `javascript:1` look like a host and a port.
 _HOSTLESS_SCHEMES = frozenset({"about", "blob", "data", "file", "ftp", "http", "https", "javascript", "sms", "tel"})
 
+_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "ftp": 21, "ftps": 990, "ssh": 22, "sftp": 22, "git": 9418}
+# Reserved for private use, or never delegated because so many networks use them.
+_PRIVATE_NAME = re.compile(r"[^.]+|.+\.(?:localhost|localdomain|local|internal|intranet|lan|corp|home|home\.arpa|svc)")
+_NAT64 = IPv6Network("64:ff9b::/96")
+
+URL_FIELDS = frozenset({"scheme", "host", "port", "path", "query", "private"})
 MAX_HOST_LENGTH = 253  # RFC 1035
 
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
@@ -32,8 +38,8 @@ _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _DEVIATIONS = frozenset("\u00df\u1e9e\u03c2\u03a3\u200c\u200d")
 
 
-def url(scope: Scope, value: Any) -> dict[str, str]:
-    text = require_text("url", value)
+def url(scope: Scope, value: Any, caller: str = "url") -> dict[str, Any]:
+    text = require_text(caller, value)
     scope.spend(1 + len(text) // 1000)
     if (known := scope.calls.get(("url", text))) is None:
         scope.spend(45 + len(text) // 20 + 2 * text.count("%") + text.count("/") + host_steps(text))
@@ -42,14 +48,14 @@ def url(scope: Scope, value: Any) -> dict[str, str]:
         except ValueError as problem:
             # The text is not quoted where it may hold a password or a token.
             shown = "the address" if "@" in text else excerpt(text.partition("?")[0])
-            raise ExpressionError(f"url() cannot read {shown}: {problem}") from None
+            raise ExpressionError(f"{caller}() cannot read {shown}: {problem}") from None
     return dict(known)
 
 
-def _parse(text: str) -> dict[str, str]:
+def _parse(text: str) -> dict[str, Any]:
     if _CONTROL.search(text):
         raise ValueError("it has a control character")
-    text = text.partition("#")[0].partition("?")[0]
+    text, _, query = text.partition("#")[0].partition("?")
     if "\\" in text:
         raise ValueError("clients disagree about what a backslash means")
     scheme = _SCHEME.match(text)
@@ -59,20 +65,39 @@ def _parse(text: str) -> dict[str, str]:
         raise ValueError("clients disagree about which side of the @ is the host")
     if not scheme and ":" in address and address.partition(":")[0].lower() in _HOSTLESS_SCHEMES:
         raise ValueError("it has no host")
-    return {"scheme": scheme[1].lower() if scheme else "", "host": _host(address), "path": _path(slash + path)}
-
-
-def _host(address: str) -> str:
     parts = _HOST_AND_PORT.fullmatch(address)
     if parts is None or int(parts[2] or 0) > 65535:
         raise ValueError("it is not a host with an optional port")
-    if not parts[1]:
+    name, host = scheme[1].lower() if scheme else "", _host(parts[1])
+    return {
+        "scheme": name,
+        "host": host,
+        "port": int(parts[2]) if parts[2] else _PORTS.get(name),
+        "path": _path(slash + path),
+        "query": query,
+        "private": _is_private(host),
+    }
+
+
+def _is_private(host: str) -> bool:
+    if ":" in host:
+        six = IPv6Address(host)
+        if four := six.sixtofour or (IPv4Address(six.packed[-4:]) if six in _NAT64 else None):
+            return _is_private(str(four))
+        return not six.is_global or six.is_multicast or six.is_site_local or six.is_reserved
+    if _NUMERIC_LABEL.fullmatch(host.rpartition(".")[2]):
+        return not (address := IPv4Address(host)).is_global or address.is_multicast
+    return _PRIVATE_NAME.fullmatch(host) is not None
+
+
+def _host(text: str) -> str:
+    if not text:
         raise ValueError("it has no host")
-    if "%" in parts[1]:
+    if "%" in text:
         raise ValueError("clients disagree about a % in the host")
-    if parts[1].startswith("["):
-        return _ipv6(parts[1].removeprefix("[").removesuffix("]") if parts[1].endswith("]") else "")
-    name = host_name(parts[1])
+    if text.startswith("["):
+        return _ipv6(text.removeprefix("[").removesuffix("]") if text.endswith("]") else "")
+    name = host_name(text)
     if _NUMERIC_LABEL.fullmatch(name.rpartition(".")[2]):
         try:
             IPv4Address(name)

@@ -23,7 +23,7 @@ from tests.support.manual import each_example
         ("args.a.sum()", "is a function, not a method", "sum(x)"),
         ("now()", "is a variable, not a function", "parentheses"),
         ("args.a.all(i, v, true)", "takes a name and an expression", "list.all(x"),
-        ("sql(args.query)", "`sql` takes 2 arguments, not 1", "'postgres'"),
+        ("sql(args.query)", "`sql` takes 2 or 3 arguments, not 1", "'postgres'"),
         ("args.a.contains()", "`contains` takes 1 argument, not 0", None),
         ("sql(args.query, 'postgres').readonly", "has no field `readonly`", "change it to `read_only`"),
         ("emails(args.to).exists(e, e.domian == 'a')", "has no field `domian`", "change it to `domain`"),

@@ -72,3 +72,16 @@ def test_an_address_has_one_spelling(call):
 def test_what_mailers_could_read_differently_is_an_error(call, value):
     with pytest.raises(ExpressionError, match=r"emails\(\)"):
         call("emails", value)
+
+
+@pytest.mark.parametrize(
+    ("attendee", "others"),
+    [
+        ({"email": "ana@example.com", "displayName": "Doe, Ana", "responseStatus": "accepted", "self": True}, []),
+        ({"emailAddress": {"address": "ana@example.com"}, "type": "required", "status": {"response": "none"}}, []),
+        ({"email": "ana@example.com", "guests": 2, "comment": "Ask Eve (eve@other.test)."}, ["eve@other.test"]),
+        ({"email": "ana@example.com", "more": [{"eve@other.test": 1}]}, ["eve@other.test"]),
+    ],
+)
+def test_v9_an_attendee_gives_every_address_in_any_field(call, attendee, others):
+    assert [found["address"] for found in call("emails", [attendee])] == ["ana@example.com", *others]

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from supervisor_stream.policy.cel import type_name
 from supervisor_stream.policy.functions import FUNCTIONS
 from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError
 
@@ -111,8 +112,8 @@ def test_a_dialect_is_checked_when_the_policy_loads():
     assert "use one of bigquery, mysql, postgres" in check(1, "oracle")
 
 
-def test_a_policy_without_sql_does_not_import_the_parser():
-    code = "import sys, supervisor_stream.policy.functions; sys.exit('sqlglot' in sys.modules)"
+def test_a_policy_without_sql_or_shell_does_not_import_their_parsers():
+    code = "import sys, supervisor_stream.policy.functions; sys.exit(len({'sqlglot', 'tree_sitter'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
@@ -133,4 +134,4 @@ def test_any_value_gives_the_declared_type_or_an_expression_error(call, value, d
     for function in FUNCTIONS.values():
         with suppress(ExpressionError):
             result = call(function.name, *(value, dialect)[: function.arity])
-            assert {dict: "map", list: "list", bool: "bool"}.get(type(result), "number") == function.returns
+            assert function.returns in (None, type_name(result))

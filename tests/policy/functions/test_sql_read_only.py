@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from supervisor_stream.policy.functions import FUNCTIONS
 from supervisor_stream.policy.scope import ExpressionError
 from tests.support.tools import real_data
 
@@ -251,3 +252,24 @@ def test_a_delete_that_sqlite_would_run_is_never_hidden_by_quotes(call, before, 
         deleted = not database.execute("SELECT * FROM t").fetchall()
 
     assert not (deleted and read_only(call, text, "sqlite"))
+
+
+@pytest.mark.parametrize(
+    ("dialect", "text", "is_read_only"),
+    [
+        ("postgres", "SELECT Net_Price(a), billing.tax(b) FROM t", True),
+        ("postgres", 'SELECT * FROM "billing"."tax"(1)', True),
+        ("tsql", "SELECT [Billing].[Tax](a) FROM t", True),
+        ("bigquery", "SELECT `billing.tax`(a) FROM t", True),
+        ("postgres", "SELECT other.net_price(a), tax(b) FROM t", False),
+        ("postgres", "SELECT other.billing.tax(b) FROM t", False),
+        ("postgres", 'SELECT "Net_Price"(a) FROM t', False),
+        ("postgres", 'SELECT "billing.tax"(a) FROM t', False),
+        ("postgres", "SELECT net_price(pg_sleep(9))", False),
+        ("postgres", "DELETE FROM t WHERE net_price(a) > 1", False),
+    ],
+)
+def test_v8_a_function_of_ones_own_is_harmless_once_it_is_listed(new_scope, dialect, text, is_read_only):
+    scope, sql = new_scope(), FUNCTIONS["sql"].call
+    assert sql(scope, text, dialect, ["net_price", "billing.tax"])["read_only"] is is_read_only
+    assert sql(scope, text, dialect)["read_only"] is False

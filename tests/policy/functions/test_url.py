@@ -23,7 +23,7 @@ from supervisor_stream.policy.scope import ExpressionError
     ],
 )
 def test_a_url_has_one_spelling(call, text, scheme, host, path):
-    assert call("url", text) == {"scheme": scheme, "host": host, "path": path}
+    assert call("url", text).items() >= {"scheme": scheme, "host": host, "path": path}.items()
 
 
 @pytest.mark.parametrize(
@@ -68,3 +68,29 @@ def test_an_error_does_not_repeat_a_password(call):
     with pytest.raises(ExpressionError) as error:
         call("url", "https://ana:hunter2@example.com:x")
     assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "port", "query"),
+    [
+        ("https://example.com/a?b=1&c#d", 443, "b=1&c"),
+        ("HTTP://example.com:/#?a", 80, ""),
+        ("https://example.com:08443?", 8443, ""),
+        ("example.com:22", 22, ""),
+        ("example.com", None, ""),
+    ],
+)
+def test_v7_the_port_and_the_query(call, text, port, query):
+    found = call("url", text)
+    assert (found["port"], found["query"]) == (port, query)
+
+
+def test_v7_private_hosts(call):
+    private = (
+        "127.0.0.2 10.1.2.3 172.31.0.1 192.168.0.1 169.254.1.1 100.64.0.1 0.0.0.0 [::] [::1] [fe80::1] [fd00::1] "
+        "[::ffff:10.0.0.1] [::10.0.0.1] [64:ff9b::10.0.0.1] [2002:7f00:1::] LOCALHOST. a.localhost "
+        "db.internal wiki a.local"
+    )
+    public = "example.com internal.example.com localhost.example.com 172.32.0.1 [2600::1] [64:ff9b::172.32.0.1]"
+    hosts = f"{private} {public}".split()
+    assert [host for host in hosts if call("url", f"http://{host}/")["private"]] == private.split()

@@ -1,4 +1,4 @@
-"""`sql(text, dialect)`: what a piece of SQL would do.
+"""`sql(text, dialect, functions)`: what a piece of SQL would do.
 
 `lexer` decides what is code, as the database would. `statements` reads each statement's kind, `parser`
 has sqlglot build its tree, `effects` allows only what is known to be harmless, and `facts` reads the rest.
@@ -10,11 +10,17 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from supervisor_stream.policy.cel.display import require_text
-from supervisor_stream.policy.functions.sql.dialects import Dialect, check_dialect, dialect_named
+from supervisor_stream.policy.functions.sql.dialects import (
+    Dialect,
+    check_dialect,
+    check_functions,
+    dialect_named,
+    with_functions,
+)
 from supervisor_stream.policy.functions.sql.lexer import MAX_TOKENS, Script, UnreadableSql, lex
 from supervisor_stream.policy.scope import ExpressionError, Scope
 
-__all__ = ["SQL_FIELDS", "check_dialect", "sql"]
+__all__ = ["SQL_FIELDS", "check_dialect", "check_functions", "sql"]
 
 SQL_FIELDS = frozenset({"read_only", "kinds", "tables", "qualified_tables", "has_where", "limit"})
 MAX_LENGTH = 65_536
@@ -29,12 +35,17 @@ _CACHED_TEXTS = 256
 T = TypeVar("T")
 
 
-def sql(scope: Scope, value: Any, dialect_name: Any) -> dict[str, Any]:
+def sql(scope: Scope, value: Any, dialect_name: Any, functions: Any = ()) -> dict[str, Any]:
     text, dialect = require_text("sql", value), dialect_named(dialect_name)
+    if functions != ():
+        scope.spend(2 * len(functions) if isinstance(functions, list) else 0)
+        if problem := check_functions(functions):
+            raise ExpressionError(problem)
+        dialect = with_functions(dialect, tuple(functions))
     if len(text) > MAX_LENGTH:
         raise ExpressionError(f"sql() was given {len(text):,} characters, over the limit of {MAX_LENGTH:,}")
     scope.spend(12 + len(text) // 1000)
-    key = ("sql", dialect.name, text)
+    key = ("sql", dialect.name, dialect.own_functions, text)
     if key not in scope.calls:
         scope.calls[key] = _read(scope, text, dialect)
     if isinstance(facts := scope.calls[key], str):

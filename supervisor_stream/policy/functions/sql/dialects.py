@@ -1,8 +1,8 @@
 """The dialects: how each one quotes and comments, and which of its functions are harmless."""
 
 import re
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any
 
@@ -18,6 +18,8 @@ class Dialect:
     other_tokens: re.Pattern[str] | None = None
     """How the server reads the text when its setting for backslashes is not the default."""
     nests_comments: bool = False
+    own_functions: frozenset[str] = frozenset()
+    """Those that the policy calls harmless, in upper case."""
 
 
 def _quoted(quote: str, *, backslash: bool = False) -> str:
@@ -141,6 +143,20 @@ def check_dialect(name: Any) -> str | None:
     except ExpressionError as problem:
         return str(problem)
     return None
+
+
+_FUNCTION_NAME = re.compile(r"[\w$-]+(?:\.[\w$-]+){0,2}", re.ASCII)
+
+
+def check_functions(names: Any) -> str | None:
+    if isinstance(names, list) and all(isinstance(name, str) and _FUNCTION_NAME.fullmatch(name) for name in names):
+        return None
+    return "sql() needs its functions as a list of names, such as ['net_price', 'billing.tax']"
+
+
+@lru_cache(256)
+def with_functions(dialect: Dialect, names: tuple[str, ...]) -> Dialect:
+    return replace(dialect, own_functions=frozenset(map(str.upper, names)))
 
 
 @cache

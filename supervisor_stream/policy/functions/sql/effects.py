@@ -75,8 +75,8 @@ def _harmless(node: exp.Expr, dialect: Dialect) -> bool:
     return type(node).__name__.upper() in listed("nodes")
 
 
-def calls_only_built_ins(tokens: list[Token], dialect: Dialect, tree: Tree | None) -> bool:
-    """Every name before a `(` must be a harmless built-in, a keyword, or an alias with its columns."""
+def calls_only_harmless(tokens: list[Token], dialect: Dialect, tree: Tree | None) -> bool:
+    """Every name before a `(` must be a harmless function, a keyword, or an alias with its columns."""
     aliases, calls = _roles(tree)
     for index, (token, following) in enumerate(pairwise(tokens)):
         if following.key != "(" or token.kind not in ("word", "name", "string") or index in aliases:
@@ -95,9 +95,29 @@ def calls_only_built_ins(tokens: list[Token], dialect: Dialect, tree: Tree | Non
                 or (dialect.name, token.key, inside) == ("postgres", "OPERATOR", "PG_CATALOG")
                 or (dialect.name, inside) == ("tsql", "NOLOCK")
             )
-        if not known:
+        if not known and _name_ending_at(tokens, index, dialect) not in dialect.own_functions:
             return False
     return True
+
+
+def _name_ending_at(tokens: list[Token], index: int, dialect: Dialect) -> str:
+    """With all that qualifies it, since `other.tax` is not `tax`."""
+    start = index
+    while start >= 2 and tokens[start - 1].key == "." and index - start < 6:
+        start -= 2
+    if start and tokens[start - 1].key in (".", "::"):
+        return ""
+    return ".".join(_folded(token, dialect) for token in tokens[start : index + 1 : 2])
+
+
+def _folded(token: Token, dialect: Dialect) -> str:
+    """Empty for a quoted name that the bare word does not stand for."""
+    if token.kind == "word":
+        return token.key if token.text.isascii() else ""
+    name = token.text[1:-1]
+    same = {"postgres": name.lower(), "snowflake": name.upper()}.get(dialect.name, name)
+    is_whole = dialect.name == "bigquery" or "." not in name
+    return name.upper() if token.kind == "name" and name.isascii() and name == same and is_whole else ""
 
 
 def _is_keyword(key: str, dialect: Dialect) -> bool:

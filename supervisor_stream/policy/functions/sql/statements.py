@@ -106,7 +106,7 @@ def _inspection(kind: str, tokens: list[Token], dialect: Dialect, *, exists: boo
     """SHOW and DESCRIBE read no table's rows, unless MySQL's `SHOW ... WHERE` has a subquery."""
     keys = [token.key for token in tokens]
     simple = exists and len(tokens) > 1 and "SELECT" not in keys and "TABLE" not in keys[3:]
-    if simple and not effects.plainly_writes(tokens, dialect) and effects.calls_only_built_ins(tokens, dialect, None):
+    if simple and not effects.plainly_writes(tokens, dialect) and effects.calls_only_harmless(tokens, dialect, None):
         return _Statement((kind,), read_only=True, understood=True, tables=[])
     return _Statement((kind,))
 
@@ -155,7 +155,7 @@ def _read_plain(tokens: list[Token], dialect: Dialect, effort: Effort) -> _State
         and not unmarked
         and not effects.plainly_writes(tokens, dialect)
         and effects.harmless_tree(tree, dialect)
-        and effects.calls_only_built_ins(tokens, dialect, tree),
+        and effects.calls_only_harmless(tokens, dialect, tree),
         understood=True,
         tables=None if _runs_text(tokens) else facts.tables(tree, dialect),
         has_where=facts.has_where(tree),

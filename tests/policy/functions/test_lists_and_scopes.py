@@ -31,3 +31,25 @@ def test_scopes_of_asks_the_policy_about_another_agent(call):
     assert call("scopes_of", "stranger") == []
     with pytest.raises(ExpressionError, match="needs a string, not null"):
         call("scopes_of", None)
+
+
+def test_max_min_and_zip(call):
+    assert (call("max", [1, Decimal("2.5"), 2]), call("min", ["b", "a"])) == (Decimal("2.5"), "a")
+    assert call("zip", [1, 2], ["a", "b"]) == [[1, "a"], [2, "b"]]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("max", []),
+        ("min", []),
+        ("max", [1, "2"]),
+        ("max", [1, True]),
+        ("min", [None]),
+        ("zip", [1], []),
+        ("zip", "a", "b"),
+    ],
+)
+def test_lists_that_have_no_answer_are_errors(call, arguments):
+    with pytest.raises(ExpressionError, match=arguments[0]):
+        call(*arguments)
