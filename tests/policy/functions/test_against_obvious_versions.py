@@ -145,7 +145,7 @@ def compare_with_bash(call, folder, seed, count):
         bash, input=given, cwd=work, env={"HOME": str(folder)}, capture_output=True, check=False
     ).stdout
     cases, missed = list(read.items()), []
-    ran = [entry.split("\1") for entry in log.stdout.decode().split("\0")[:-1]]
+    ran = [entry.split("\1") for entry in log.decode().split("\0")[:-1]]
     for number, name, *args in ran:
         text, commands = cases[int(number) - 1]
         named = [command for command in commands if command["name"] == name]

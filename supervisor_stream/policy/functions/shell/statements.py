@@ -158,9 +158,7 @@ class ScriptReader(WordReader):
 
     def _starts_here(self, node: Node) -> bool:
         """The parser sometimes counts the space before a token as a part of it."""
-        return (
-            node.start_byte == self.position or _SPACE.fullmatch(self.text, node.start_byte, self.position) is not None
-        )
+        return node.start_byte <= self.position and bool(_SPACE.fullmatch(self.text, node.start_byte, self.position))
 
     def _token(self, node: Node) -> None:
         """A keyword or an operator, which must be a whole one to bash too."""
