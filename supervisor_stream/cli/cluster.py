@@ -31,6 +31,14 @@ Partitions = Annotated[
     int | None,
     typer.Option(min=1, max=10_000, show_default=False, help="Per topic. Default: as the existing topics, else 12."),
 ]
+LeaveOut = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="SETTING",
+        show_default=False,
+        help="A topic setting to leave to the broker; repeat it. One that the broker refuses by name is left anyway.",
+    ),
+]
 
 
 class AclFormat(StrEnum):
@@ -50,6 +58,7 @@ def create(
         int | None, typer.Option(min=1, show_default=False, help="Default: 3, or as many as there are brokers.")
     ] = None,
     audit_retention: Annotated[str, typer.Option(help="How long `audit` is kept: 400d, 12h or forever.")] = "forever",
+    leave_out: LeaveOut = None,
     as_json: Json = False,
 ) -> None:
     """Create the topics that are missing; safe to repeat.
@@ -59,7 +68,13 @@ def create(
     from supervisor_stream.tools.cluster.topics import create_topics
 
     connection = Connection.from_env(broker, prefix)
-    report = create_topics(connection, partitions, replicas=replicas, audit_retention_ms=_retention_ms(audit_retention))
+    report = create_topics(
+        connection,
+        partitions,
+        replicas=replicas,
+        audit_retention_ms=_retention_ms(audit_retention),
+        leave_out=leave_out or (),
+    )
     if as_json:
         print_json(report)
         return

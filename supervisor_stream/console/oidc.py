@@ -33,6 +33,8 @@ LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "Ed25519"]
 # Providers add headers of their own, which joserfc refuses by default.
 _REGISTRY = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
+# Its default of 512 bytes has no room for a certificate chain in `x5c`.
+_REGISTRY.max_header_length = 32 * 1024
 # The console's clock may be two minutes off, and the provider's a little.
 _LEEWAY_S = 150
 _KEYS_FRESH_S = 600

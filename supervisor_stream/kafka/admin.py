@@ -7,8 +7,9 @@ import ssl
 import time
 from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from aiokafka import errors
@@ -25,16 +26,26 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 from confluent_kafka.cimpl import NewTopic
 
-from supervisor_stream.kafka.connection import Connection
-from supervisor_stream.kafka.errors import BrokerUnreachable, NotAuthorized, not_authorized, topics_missing, unreachable
+from supervisor_stream.kafka.connection import OAUTH, Connection
+from supervisor_stream.kafka.errors import (
+    BrokerUnreachable,
+    KafkaFailure,
+    NotAuthorized,
+    not_authorized,
+    topics_missing,
+    unreachable,
+)
 from supervisor_stream.kafka.hooks import DescribeAclsRequest, MetadataRequest
 from supervisor_stream.kafka.probe import ask_any
+from supervisor_stream.kafka.tokens import Tokens
 from supervisor_stream.protocol.errors import SupervisorError
 
 ResourceKind = Literal["topic", "group", "transactional-id", "cluster"]
 
 TIMEOUT_S = 30
 _LEADERS_TIMEOUT_S = 60
+# librdkafka is told that a token lasts this long, so it keeps asking, and `Tokens` alone decides when to renew.
+_TOKEN_LOAN_S = 10
 _ADMIN_FIX = "use the admin role's credentials; `supervisor-stream acls --role admin` prints its ACLs"
 _REFUSALS = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 _SILENCES = (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError._ALL_BROKERS_DOWN, KafkaError.REQUEST_TIMED_OUT)
@@ -52,6 +63,14 @@ _OPERATIONS = {operation.value: operation.name.title().replace("_", "") for oper
 # librdkafka would print to standard error what we report ourselves.
 _log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())
+
+
+class SettingsRefused(SupervisorError):
+    """The broker's own rules do not allow a topic as it was asked for."""
+
+    def __init__(self, broker: str, topic: str, reason: str) -> None:
+        super().__init__(f"Kafka at {broker} would not create the topic `{topic}`: {reason.rstrip('.')}.")
+        self.topic, self.reason = topic, reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,22 +155,26 @@ class Admin:
             (future,) = self._client.describe_configs([resource], request_timeout=TIMEOUT_S).values()
             return {key: entry.value for key, entry in future.result().items()}
 
-    def create_topics(self, settings: Mapping[str, dict[str, str]], partitions: int, replicas: int) -> list[str]:
-        """`settings` is by topic. Returns those that did not exist yet."""
+    def create_topics(
+        self, settings: Mapping[str, dict[str, str]], partitions: int, replicas: int
+    ) -> tuple[list[str], list[SettingsRefused]]:
+        """`settings` is by topic. Returns those that did not exist yet and now do, and the refusals."""
         wanted = [
             NewTopic(name, num_partitions=partitions, replication_factor=replicas, config=config)
             for name, config in settings.items()
         ]
-        created = []
+        created, refused = [], []
         for name, future in self._client.create_topics(wanted, request_timeout=TIMEOUT_S).items():
             with _explaining(self._connection, f"create the topic `{name}`"):
                 try:
                     future.result()
                     created.append(name)
                 except KafkaException as error:
-                    if _code_of(error) != KafkaError.TOPIC_ALREADY_EXISTS:
+                    if _code_of(error) in (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG):
+                        refused.append(SettingsRefused(self._connection.broker, name, error.args[0].str()))
+                    elif _code_of(error) != KafkaError.TOPIC_ALREADY_EXISTS:
                         raise
-        return created
+        return created, refused
 
     def wait_for_leaders(self, names: Sequence[str]) -> dict[str, TopicDescription]:
         """Metadata names a leader before that broker has opened the partition, so ask each for an offset."""
@@ -230,8 +253,18 @@ def connect(connection: Connection) -> AdminClient:
         "sasl.username": connection.username,
         "sasl.password": connection.read_password(),
     }
+    settings = {key: str(value) for key, value in settings.items() if value is not None}
+    if tokens := connection.tokens:
+        settings |= {"sasl.mechanism": OAUTH, "oauth_cb": partial(_lend_token, tokens)}
     with _explaining(connection, "connect"):
-        return AdminClient({key: str(value) for key, value in settings.items() if value is not None}, logger=_log)
+        return AdminClient(settings, logger=_log)
+
+
+def _lend_token(tokens: Tokens, _: str) -> tuple[str, float, str, dict[str, str]]:
+    """Runs in a thread of librdkafka's, where nothing may be raised. The broker refuses a token that has expired."""
+    with suppress(KafkaFailure):
+        tokens.current()
+    return tokens.last, time.time() + _TOKEN_LOAN_S, "", tokens.extensions()
 
 
 def _ask(connection: Connection, request: Any) -> Any:

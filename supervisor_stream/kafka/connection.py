@@ -6,8 +6,8 @@ import ssl
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.errors import KafkaError
@@ -19,8 +19,8 @@ from supervisor_stream.kafka.errors import (
     Peer,
     explain,
 )
-from supervisor_stream.protocol.errors import SupervisorError, holds_secret, shown, shown_secret_file
-from supervisor_stream.protocol.text import decode_text
+from supervisor_stream.kafka.tokens import MskIam, Source, TokenFile, Tokens, TokenServer, read_secret, shared_tokens
+from supervisor_stream.protocol.errors import SupervisorError, holds_secret, shown
 from supervisor_stream.protocol.topics import Names
 
 # Kafka's default `message.max.bytes`: 1 MiB and a batch's overhead.
@@ -28,8 +28,27 @@ MAX_INPUT_MESSAGE_BYTES = 1_048_588
 # An output may quote a whole input, and say more about it.
 MAX_OUTPUT_BYTES = 2 * 1024 * 1024
 
-_MECHANISMS = ("SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN")
-_TEXT_SETTINGS = ("ca_file", "cert_file", "key_file", "sasl_mechanism", "username", "password", "password_file")
+OAUTH, MSK_IAM = "OAUTHBEARER", "AWS_MSK_IAM"
+_PASSWORD_SETTINGS = ("username", "password", "password_file")
+_TOKEN_SERVER_SETTINGS = (
+    "oauth_token_url",
+    "oauth_client_id",
+    "oauth_client_secret",
+    "oauth_client_secret_file",
+    "oauth_scope",
+    "oauth_audience",
+)
+_OAUTH_SETTINGS = (*_TOKEN_SERVER_SETTINGS, "oauth_token_file", "oauth_extensions")
+_SASL_SETTINGS = (*_PASSWORD_SETTINGS, *_OAUTH_SETTINGS, "aws_region")
+_SETTINGS_OF_MECHANISM: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("SCRAM-SHA-512", "SCRAM-SHA-256", "PLAIN"), _PASSWORD_SETTINGS),
+    OAUTH: _OAUTH_SETTINGS,
+    MSK_IAM: ("aws_region",),
+}
+_TEXT_SETTINGS = ("ca_file", "cert_file", "key_file", "sasl_mechanism", *_SASL_SETTINGS)
+_SECRET_SETTINGS = ("password", "oauth_client_secret")
+_MSK_REGION = re.compile(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _FLAGS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("", "0", "false", "no", "off"), False)
 _ADDRESS = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
 _SUBJECT_PARTS = {
@@ -49,7 +68,9 @@ def _variable(setting: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Connection:
-    """One deployment on one cluster. Naming a CA or a certificate turns TLS on; naming a user turns SASL on."""
+    """One deployment on one cluster. Naming a CA or a certificate turns TLS on; naming a user, a token's
+    source or an AWS region turns SASL on.
+    """
 
     broker: str
     prefix: str = ""
@@ -61,11 +82,20 @@ class Connection:
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     password_file: str | None = field(default=None, repr=False)
+    oauth_token_url: str | None = None
+    oauth_client_id: str | None = None
+    oauth_client_secret: str | None = field(default=None, repr=False)
+    oauth_client_secret_file: str | None = field(default=None, repr=False)
+    oauth_scope: str | None = None
+    oauth_audience: str | None = None
+    oauth_token_file: str | None = field(default=None, repr=False)
+    oauth_extensions: str | None = None
+    aws_region: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "broker", _checked_addresses(self.broker))
         for setting in ("prefix", *_TEXT_SETTINGS):
-            if setting != "password" and holds_secret(str(getattr(self, setting))):
+            if setting not in _SECRET_SETTINGS and holds_secret(str(getattr(self, setting))):
                 variable = "SUPERVISOR_PREFIX" if setting == "prefix" else _variable(setting)
                 fix = "put it in a file, and give the file's path" if setting.endswith("_file") else None
                 raise SupervisorError(f"`{setting}` ({variable}) holds a secret, which does not belong there.", fix=fix)
@@ -74,16 +104,59 @@ class Connection:
             object.__setattr__(self, "tls", True)
         if self.key_file and not self.cert_file:
             raise SupervisorError("A client key is set without its certificate.", fix=f"set {_variable('cert_file')}")
-        if self.sasl_mechanism or self.username or self.password or self.password_file:
-            object.__setattr__(self, "sasl_mechanism", (self.sasl_mechanism or _MECHANISMS[0]).upper())
-            self._check_sasl()
+        given = [setting for setting in _SASL_SETTINGS if getattr(self, setting)]
+        if self.sasl_mechanism or given:
+            self._check_sasl(given)
 
-    def _check_sasl(self) -> None:
-        if self.sasl_mechanism not in _MECHANISMS:
+    def _check_sasl(self, given: list[str]) -> None:
+        implied = (name for name, settings in _SETTINGS_OF_MECHANISM.items() if given[0] in settings)
+        mechanism = (self.sasl_mechanism or next(implied)).upper()
+        if mechanism not in _SETTINGS_OF_MECHANISM:
             raise SupervisorError(
                 "The SASL mechanism is not supported.",
-                fix=f"set {_variable('sasl_mechanism')} to one of {', '.join(_MECHANISMS)}",
+                fix=f"set {_variable('sasl_mechanism')} to one of {', '.join(_SETTINGS_OF_MECHANISM)}",
             )
+        if foreign := [_variable(setting) for setting in given if setting not in _SETTINGS_OF_MECHANISM[mechanism]]:
+            raise SupervisorError(
+                f"Signing in with {mechanism} does not use {', '.join(foreign)}.",
+                fix=f"keep the settings of one way to sign in, and check {_variable('sasl_mechanism')}",
+            )
+        object.__setattr__(self, "sasl_mechanism", mechanism)
+        if mechanism == OAUTH:
+            self._check_oauth(given)
+        elif mechanism == MSK_IAM:
+            self._check_msk()
+        else:
+            self._check_password()
+
+    def _check_oauth(self, given: list[str]) -> None:
+        _extensions(self.oauth_extensions)
+        if self.oauth_token_file and not set(given) & set(_TOKEN_SERVER_SETTINGS):
+            return
+        secrets = bool(self.oauth_client_secret) + bool(self.oauth_client_secret_file)
+        if self.oauth_token_file or not (self.oauth_token_url and self.oauth_client_id and secrets == 1):
+            raise SupervisorError(
+                "OAuth needs either a token's file, or a token server with a client id and one secret.",
+                fix=f"set {_variable('oauth_token_file')} alone, or {_variable('oauth_token_url')}, "
+                f"{_variable('oauth_client_id')} and {_variable('oauth_client_secret_file')}",
+            )
+        if not _is_protected(self.oauth_token_url):
+            raise SupervisorError(
+                "The token server's address is not an https:// one, so the secret could be read on the way.",
+                fix=f"set {_variable('oauth_token_url')} to the provider's `token_endpoint`",
+            )
+
+    def _check_msk(self) -> None:
+        in_name = _MSK_REGION.search(self.broker)
+        region = self.aws_region or (in_name[1] if in_name else "")
+        if not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", region):
+            raise SupervisorError(
+                "MSK's IAM needs the cluster's region.", fix=f"set {_variable('aws_region')}, as in eu-west-1"
+            )
+        object.__setattr__(self, "aws_region", region)
+        object.__setattr__(self, "tls", True)
+
+    def _check_password(self) -> None:
         if not self.username:
             raise SupervisorError("SASL needs a user name.", fix=f"set {_variable('username')}")
         if bool(self.password) == bool(self.password_file):
@@ -126,31 +199,39 @@ class Connection:
 
     @property
     def security_protocol(self) -> str:
-        return ("SASL_" if self.username else "") + ("SSL" if self.tls else "PLAINTEXT")
+        return ("SASL_" if self.sasl_mechanism else "") + ("SSL" if self.tls else "PLAINTEXT")
+
+    @property
+    def tokens(self) -> Tokens | None:
+        """Where the tokens come from, if we sign in with those."""
+        source: Source
+        if self.aws_region:
+            source = MskIam(self.aws_region)
+        elif self.oauth_token_file:
+            source = TokenFile(self.oauth_token_file)
+        elif self.oauth_token_url and self.oauth_client_id:
+            secret = self.oauth_client_secret, self.oauth_client_secret_file
+            source = TokenServer(
+                self.oauth_token_url, self.oauth_client_id, *secret, self.oauth_scope, self.oauth_audience, self.ca_file
+            )
+        else:
+            return None
+        return shared_tokens(source, _extensions(self.oauth_extensions))
 
     @property
     def principal(self) -> str:
         """Who the broker's ACLs take us for, unless it maps names by rules of its own."""
         if self.username:
             return f"User:{self.username}"
+        if tokens := self.tokens:
+            return tokens.principal
         return f"User:{_subject(self.cert_file)}" if self.cert_file else "User:ANONYMOUS"
 
     def read_password(self) -> str | None:
-        """The password. Its file is read each time, so a new client picks up a rotated one."""
+        """The password. Its file is read each time, so a new link picks up a rotated one."""
         if not self.password_file:
             return self.password
-        try:
-            password = decode_text(Path(self.password_file).read_bytes()).rstrip("\r\n")
-        except (OSError, UnicodeDecodeError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        else:
-            if password:
-                return password
-            cause = "it is empty"
-        raise SupervisorError(
-            f"Cannot read the Kafka password from {shown_secret_file(self.password_file)}: {cause}.",
-            fix=f"check {_variable('password_file')}",
-        )
+        return read_secret(self.password_file, "password", _variable("password_file"))
 
     def _ssl_context(self) -> ssl.SSLContext:
         def no_passphrase() -> str:
@@ -179,11 +260,18 @@ class Connection:
         }
         if self.tls:
             options["ssl_context"] = self._ssl_context()
-        if self.username:
-            options["sasl_mechanism"] = self.sasl_mechanism
-            options["sasl_plain_username"] = self.username
-            options["sasl_plain_password"] = self.read_password()
-        return options
+        return options | self._sasl_options()
+
+    def _sasl_options(self) -> dict[str, Any]:
+        if tokens := self.tokens:
+            return {"sasl_mechanism": OAUTH, "sasl_oauth_token_provider": tokens}
+        if not self.username:
+            return {}
+        return {
+            "sasl_mechanism": self.sasl_mechanism,
+            "sasl_plain_username": self.username,
+            "sasl_plain_password": self.read_password(),
+        }
 
     def consumer(self, **overrides: Any) -> AIOKafkaConsumer:
         """An unstarted consumer that sees only committed records, commits nothing unasked and creates no topic."""
@@ -195,7 +283,7 @@ class Connection:
             "max_partition_fetch_bytes": MAX_OUTPUT_BYTES,
         }
         consumer = AIOKafkaConsumer(**(options | defaults | overrides))
-        hooks.harden(consumer, lambda: self._diagnose(options))
+        hooks.harden(consumer, lambda: self._diagnose(options), self._sasl_options)
         return consumer
 
     def producer(self, **overrides: Any) -> AIOKafkaProducer:
@@ -207,7 +295,7 @@ class Connection:
             "max_request_size": MAX_OUTPUT_BYTES,
         }
         producer = AIOKafkaProducer(**(options | defaults | overrides))
-        hooks.harden(producer, lambda: self._diagnose(options))
+        hooks.harden(producer, lambda: self._diagnose(options), self._sasl_options)
         return producer
 
     async def _diagnose(self, options: dict[str, Any]) -> None:
@@ -278,6 +366,25 @@ def _checked_addresses(broker: str) -> str:
                 fix="write HOST:PORT with no scheme, and commas between several",
             )
     return ",".join(addresses)
+
+
+def _is_protected(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        usable = parts.hostname and parts.port != 0 and re.fullmatch(r"[!-~]+", url)
+    except ValueError:
+        return False
+    return bool(usable) and (parts.scheme == "https" or (parts.scheme == "http" and parts.hostname in _LOOPBACK))
+
+
+def _extensions(text: str | None) -> tuple[tuple[str, str], ...]:
+    pairs = [re.fullmatch(r"\s*([A-Za-z]+)\s*=\s*([!-~]+)\s*", part) for part in text.split(",")] if text else []
+    if not all(pair and pair[1] != "auth" for pair in pairs):
+        raise SupervisorError(
+            f"{_variable('oauth_extensions')} is not a list of NAME=VALUE.",
+            fix="write it as in logicalCluster=lkc-1,identityPoolId=pool-1",
+        )
+    return tuple((pair[1], pair[2]) for pair in pairs if pair)
 
 
 def _subject(cert_file: str) -> str:

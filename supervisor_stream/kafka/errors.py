@@ -24,7 +24,7 @@ class KafkaFailure(SupervisorError):
     may_pass = False
     """Whether a program that must keep running should try again with new clients."""
     routine = False
-    """Whether it is to be expected while a group forms or rebalances."""
+    """Whether it is to be expected while a group forms or rebalances, or after a long silence."""
     needs_probe = False
     """Whether it may hide a refusal, which only connecting afresh would show."""
 
@@ -112,6 +112,8 @@ def explain(peer: Peer, error: BaseException) -> KafkaFailure:
         failure.detail = "another producer has fenced this one"
     failure.may_pass = not isinstance(failure, NotAuthorized)
     failure.routine = isinstance(error, errors.GroupCoordinatorNotAvailableError)
+    if isinstance(error.__cause__ or error, errors.InvalidProducerIdMapping):
+        failure.routine, failure.detail = True, "the broker has dropped this idle transactional id"
     failure.needs_probe = isinstance(failure, BrokerUnreachable) and not isinstance(error, Diagnosed)
     return failure
 
@@ -199,7 +201,7 @@ def refused_connection(peer: Peer, address: str, error: BaseException) -> KafkaF
     if isinstance(error, errors.IllegalSaslStateError):
         return KafkaFailure(
             f"Kafka at {address} does not use SASL on this port, so {peer.principal} cannot sign in.",
-            fix="use the port of its SASL listener, or unset SUPERVISOR_KAFKA_USERNAME and the password",
+            fix="use the port of its SASL listener, or unset the SUPERVISOR_KAFKA_* variables that sign in",
         )
     return None
 

@@ -1,6 +1,6 @@
 """Every private or undocumented part of aiokafka 0.14 that we use, and what for.
 
-No other module reads an underscored attribute of aiokafka's or imports one of its inner modules.
+Besides `links`, no other module reads an underscored attribute of aiokafka's or imports one of its inner modules.
 `tests/kafka/test_hooks.py` holds us to that, and fails when an upgrade changes one of these parts.
 """
 
@@ -12,7 +12,6 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, OffsetAndMetadata, TopicPartition, errors
 from aiokafka.client import AIOKafkaClient
-from aiokafka.conn import AIOKafkaConnection, create_conn
 from aiokafka.consumer import fetcher
 from aiokafka.producer import sender
 from aiokafka.protocol.admin import ApiVersionRequest, DescribeAclsRequest, DescribeGroupsRequest
@@ -20,47 +19,32 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.transaction import EndTxnRequest
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords
 
+from supervisor_stream.kafka.links import Client
+
 # For asking one broker one question, with no client around it.
-__all__ = ["ApiVersionRequest", "DescribeAclsRequest", "MetadataRequest", "create_conn"]
+__all__ = ["ApiVersionRequest", "DescribeAclsRequest", "MetadataRequest"]
 
 # Any client
-
-
-class _Connection(AIOKafkaConnection):  # type: ignore[misc]
-    def send(self, request: Any, expect_response: bool = True) -> Any:
-        # A topic that the broker creates on demand has the wrong partition count and cleanup policy.
-        if type(request) is MetadataRequest:
-            request._allow_auto_topic_creation = False
-        return super().send(request, expect_response)
-
-
-class _Client(AIOKafkaClient):  # type: ignore[misc]
-    diagnose: Callable[[], Awaitable[None]]
-
-    async def bootstrap(self) -> None:
-        await self.diagnose()
-        await super().bootstrap()
-
-    async def _get_conn(self, node_id: Any, **options: Any) -> Any:
-        link = await super()._get_conn(node_id, **options)
-        if type(link) is AIOKafkaConnection:
-            link.__class__ = _Connection
-        return link
 
 
 def _client_of(owner: AIOKafkaConsumer | AIOKafkaProducer) -> AIOKafkaClient:
     return owner.client if isinstance(owner, AIOKafkaProducer) else owner._client
 
 
-def harden(owner: AIOKafkaConsumer | AIOKafkaProducer, diagnose: Callable[[], Awaitable[None]]) -> None:
-    """Create no topic, and start with `diagnose`, which says why a connection fails."""
+def harden(
+    owner: AIOKafkaConsumer | AIOKafkaProducer,
+    diagnose: Callable[[], Awaitable[None]],
+    sasl_options: Callable[[], dict[str, Any]],
+) -> None:
+    """Use our links, each with the credentials of its time, and start with `diagnose`, which says why one fails."""
     # Consumers and producers build their own client and take no other, so it is changed in place.
     client = _client_of(owner)
-    client.__class__ = _Client
-    client.diagnose = diagnose
+    client.__class__ = Client
+    client.diagnose, client.sasl_options = diagnose, sasl_options
 
 
 async def track_topics(owner: AIOKafkaConsumer | AIOKafkaProducer, topics: Iterable[str]) -> None:
@@ -81,7 +65,7 @@ def _has_no_credentials(record: logging.LogRecord) -> bool:
     return not any(type(argument).__name__.startswith("SaslAuthenticate") for argument in record.args or ())
 
 
-# At DEBUG, aiokafka logs every request, and with PLAIN one of them is the password.
+# At DEBUG, aiokafka logs every request, and with PLAIN one of them is the password; with OAUTHBEARER, the token.
 logging.getLogger("aiokafka.conn").addFilter(_has_no_credentials)
 
 
@@ -122,6 +106,15 @@ def filter_fetches(consumer: AIOKafkaConsumer, keep: Callable[[bytes, bool], byt
         return response
 
     client.send = send_and_filter
+
+
+def _is_abort_marker(_: Any, batch: Any) -> bool:
+    marker = next(batch, None)
+    return marker is not None and bool(ControlRecord.parse(marker.key) == ABORT_MARKER)
+
+
+# Compaction can leave a marker's batch with no record in it, and aiokafka raises on that at every fetch.
+fetcher.PartitionRecords._contains_abort_marker = _is_abort_marker
 
 
 # Header names that are not UTF-8. A broker accepts them, and aiokafka raises on one at every fetch, for good.
@@ -282,6 +275,24 @@ def watch_commits(producer: AIOKafkaProducer, on_unanswered: Callable[[], None])
 
 async def marker_time_ms(producer: AIOKafkaProducer, partition: TopicPartition, offset: int) -> int | None:
     """Of the first transaction marker from `offset` on, or None if there is none yet. A consumer would not show it."""
+    for batch in await _batches_from(producer, partition, offset):
+        if batch.is_control_batch and (marker := next(iter(batch), None)):
+            return int(marker.timestamp)
+    return None
+
+
+async def holds_only_markers(producer: AIOKafkaProducer, partition: TopicPartition, offsets: range) -> bool:
+    """Whether nobody wrote a record at `offsets`. The record after them must be in the log."""
+    offset = offsets.start
+    while offset < offsets.stop:
+        for batch in await _batches_from(producer, partition, offset):
+            if batch.base_offset < offsets.stop and not batch.is_control_batch:
+                return False
+            offset = batch.next_offset
+    return True
+
+
+async def _batches_from(producer: AIOKafkaProducer, partition: TopicPartition, offset: int) -> list[Any]:
     leader = producer.client.cluster.leader_for_partition(partition)
     if leader in (None, -1):
         raise errors.LeaderNotAvailableError
@@ -292,11 +303,15 @@ async def marker_time_ms(producer: AIOKafkaProducer, partition: TopicPartition, 
         raise errors.TopicAuthorizationFailedError(partition.topic)
     if code:
         raise errors.for_code(code)
-    batches = MemoryRecords(data)
-    while batches.has_next():
-        if (batch := batches.next_batch()).is_control_batch:
-            return int(next(iter(batch)).timestamp)
-    return None
+    return list(iter(MemoryRecords(data).next_batch, None))
+
+
+def _is_no_lapse(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], errors.InvalidProducerIdMapping))
+
+
+# A broker drops a transactional id that has been idle for long. aiokafka logs that as a bug, with its stack.
+logging.getLogger(sender.__name__).addFilter(_is_no_lapse)
 
 
 async def abandon(producer: AIOKafkaProducer) -> None:

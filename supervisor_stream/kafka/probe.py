@@ -15,7 +15,8 @@ from aiokafka import errors
 
 from supervisor_stream.kafka import errors as failures
 from supervisor_stream.kafka.errors import BrokerUnreachable, KafkaFailure, Peer
-from supervisor_stream.kafka.hooks import ApiVersionRequest, MetadataRequest, create_conn
+from supervisor_stream.kafka.hooks import ApiVersionRequest, MetadataRequest
+from supervisor_stream.kafka.links import open_link
 
 # Per step. Long enough for a busy broker's TLS and SCRAM handshakes, short enough for a person to wait.
 _TIMEOUT_S = 8
@@ -58,6 +59,8 @@ async def fetch_metadata(peer: Peer, options: dict[str, Any], addresses: Sequenc
 
 async def ask_any(peer: Peer, options: dict[str, Any], addresses: Sequence[str], request: Any) -> Any:
     """The first answer from any of `addresses`. With none, a refusal says more than a silence, so it is raised."""
+    if tokens := options.get("sasl_oauth_token_provider"):
+        await tokens.token()  # first, so that a slow token server is not taken for a slow broker
     attempts = [asyncio.create_task(_ask(peer, options, address, request)) for address in addresses]
     problems: list[KafkaFailure] = []
     try:
@@ -72,14 +75,14 @@ async def ask_any(peer: Peer, options: dict[str, Any], addresses: Sequence[str],
         await asyncio.gather(*attempts, return_exceptions=True)
     if refusals := [problem for problem in problems if not isinstance(problem, BrokerUnreachable)]:
         raise refusals[0]
-    raise BrokerUnreachable(" ".join(sorted(problem.message for problem in problems)), fix=problems[0].fix)
+    raise BrokerUnreachable(" ".join(sorted({problem.message for problem in problems})), fix=problems[0].fix)
 
 
 async def _ask(peer: Peer, options: dict[str, Any], address: str, request: Any, *, again: bool = True) -> Any:
     settings = {name: value for name, value in options.items() if name != "bootstrap_servers"}
     try:
         async with asyncio.timeout(_TIMEOUT_S):
-            link = await create_conn(*_host_and_port(address), client_id="supervisor-stream", **settings)
+            link = await open_link(*_host_and_port(address), client_id="supervisor-stream", **settings)
             try:
                 return await link.send(request)
             finally:
@@ -108,7 +111,8 @@ async def _why_it_hung_up(peer: Peer, options: dict[str, Any], address: str) -> 
             return None
         return KafkaFailure(
             f"Kafka at {address} wants clients to sign in, and {peer.principal} did not.",
-            fix="set SUPERVISOR_KAFKA_USERNAME, SUPERVISOR_KAFKA_PASSWORD_FILE and SUPERVISOR_KAFKA_SASL_MECHANISM",
+            fix="set SUPERVISOR_KAFKA_USERNAME, SUPERVISOR_KAFKA_PASSWORD_FILE and SUPERVISOR_KAFKA_SASL_MECHANISM, "
+            "or SUPERVISOR_KAFKA_OAUTH_*",
         )
     if answer.startswith(_TLS_ALERT):
         return KafkaFailure(

@@ -168,6 +168,13 @@ class TransactionalProducer:
                 hooks.marker_time_ms(self._producer, self._partition(place), offset)
             )
 
+    async def holds_only_markers(self, place: Place, offsets: range) -> bool:
+        """Whether nobody wrote a record at `offsets`. The record after them must be in the log."""
+        with self._translating():
+            return await without_stray_cancellation(
+                hooks.holds_only_markers(self._producer, self._partition(place), offsets)
+            )
+
     async def close(self) -> None:
         """At once: nothing unsent is retried, and an open transaction is aborted if that is quick."""
         await hooks.abandon(self._producer)

@@ -46,6 +46,8 @@ _ENDS_POLL_S = 0.05
 IDLE_CHECKPOINT_S = 5.0
 # Only a commit tells the broker's time. A steady clock drifts by some tens of milliseconds in this long.
 IDLE_CLOCK_MS = 600_000
+# A broker drops an idle transactional id, by default after 7 days, and the partition would have to be restored.
+IDLE_COMMIT_S = 3_600
 
 
 @dataclass(slots=True)
@@ -296,9 +298,10 @@ class Session:
         if not self._pending.empty or self._revocations != self.checkpoint.revocations:
             return True
         # A marker after the checkpoint, once retention has deleted it, would look like lost input.
-        idle = self._closing or time.monotonic() - self._committed_at >= IDLE_CHECKPOINT_S
+        idle_s = time.monotonic() - self._committed_at
+        idle = self._closing or idle_s >= IDLE_CHECKPOINT_S
         drifting = not (self._closing or self._resources.clock.heard_within(IDLE_CLOCK_MS))
-        return idle and (drifting or self._offsets() != self.checkpoint.offsets)
+        return idle and (drifting or idle_s >= IDLE_COMMIT_S or self._offsets() != self.checkpoint.offsets)
 
     def _start_commit(self) -> None:
         pending, self._pending = self._pending, Pending()

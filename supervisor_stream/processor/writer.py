@@ -66,17 +66,20 @@ class Writer(TransactionalProducer):
             await self.begin()
             sends = await self.send(batches)
             answers = await self.await_sends(sends)
-            last_offset = self.check_offsets(batches, answers)
+            last_offset = await self.check_offsets(batches, answers)
             await self.commit()
         self.last_offset = last_offset
         if not self.clock.heard_within(SET_CLOCK_EVERY_MS):
             await self._set_clock(began_ms)
 
-    def check_offsets(self, batches: list[RecordBatch], answers: list[Any]) -> int:
+    async def check_offsets(self, batches: list[RecordBatch], answers: list[Any]) -> int:
         """Returns the offset of the last changelog record."""
         spans = self.offsets_in(self._changelog, batches, answers)
         if self.last_offset >= 0 and not follows(spans[0].start, self.last_offset):
-            raise ChangelogMoved(f"offset {spans[0].start} came after {self.last_offset}")
+            # Redpanda also marks a transaction's start, and Kafka may write one marker twice.
+            gap = range(self.last_offset + 1, spans[0].start)
+            if not (gap and await self.holds_only_markers(self._changelog, gap)):
+                raise ChangelogMoved(f"offset {spans[0].start} came after {self.last_offset}")
         return spans[-1][-1]
 
     async def _set_clock(self, began_ms: int) -> None:

@@ -1,11 +1,13 @@
 """Whose name counts, by the claims that each provider sends."""
 
 import pytest
+from joserfc import jwt
 
 from supervisor_stream.console import auth, oidc
 from supervisor_stream.console.access import Access, Assignment, Denied
 from supervisor_stream.console.oidc import Naming, with_user_info
 from supervisor_stream.protocol.errors import SupervisorError
+from tests.console.issuer import CLIENT, Issuer
 from tests.console.test_views import new_console
 
 ANA = {"sub": "1", "exp": 1, "email": "Ana@example.com"}
@@ -93,3 +95,13 @@ async def test_an_issuer_that_stands_for_every_entra_directory_is_refused(monkey
     monkeypatch.setattr(oidc, "_ask", configuration)
     with pytest.raises(SupervisorError, match="every Entra directory"):
         await oidc.Provider(oidc.OidcSettings("https://login.example.com/common/v2.0", "client")).discover()
+
+
+async def test_a_token_whose_header_carries_a_certificate_chain_is_accepted():
+    header = {"alg": "ES256", "kid": "one", "x5c": ["A" * 2_000] * 3}
+    with Issuer() as issuer:
+        claims = jwt.decode(issuer.token("ana"), issuer.key).claims
+        token = jwt.encode(header, claims, issuer.key)
+        provider = oidc.Provider(oidc.OidcSettings(issuer.url, CLIENT))
+        await provider.discover()
+        assert (await provider.identify(token)).by == "ana@example.com"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.client import AIOKafkaClient
+from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.consumer.subscription_state import Assignment, Subscription, SubscriptionState, TopicPartitionState
@@ -15,7 +16,7 @@ from aiokafka.producer.transaction_manager import TransactionManager
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 
-from supervisor_stream.kafka import hooks
+from supervisor_stream.kafka import hooks, links
 
 # Each class, and the code in it that a hook counts on.
 PARTS = {
@@ -33,7 +34,28 @@ PARTS = {
         "if self._closed:",
         "await self.client.bootstrap()",
     ],
-    AIOKafkaClient: ["async def _get_conn(self, node_id, *,", "self._get_conn(", "def set_topics(self, topics)"],
+    AIOKafkaClient: [
+        "async def _get_conn(self, node_id, *, group=ConnectionGroup.DEFAULT, no_hint=False)",
+        "self._get_conn(",
+        "self._conns[(node_id, group)].send(",
+        "def _get_conn_lock(self)",
+        "def _on_connection_closed(self, conn, reason)",
+        "self._client_id = ",
+        "self._request_timeout_ms = ",
+        "self._security_protocol = ",
+        "self._ssl_context = ",
+        "def set_topics(self, topics)",
+    ],
+    AIOKafkaConnection: [
+        "await self.send(SaslAuthenticateRequest(payload))",
+        "self._requests.popleft()",
+        "self._last_action = time.monotonic()",
+        "self._request_timeout = request_timeout_ms / 1000",
+        "self._sasl_mechanism = ",
+        "self._writer.close()",
+        "self._loop = loop",
+        "return self._closed_fut",
+    ],
     MetadataRequest: ["self._allow_auto_topic_creation = ", "if self._allow_auto_topic_creation is not None"],
     GroupCoordinator: [
         "self.coordinator_id = ",
@@ -55,6 +77,7 @@ PARTS = {
     fetcher.Fetcher._get_actions_per_node: ["self._fetch_max_wait_ms"],
     fetcher.PartitionRecords: [
         "self._unpack_records()",
+        "self._contains_abort_marker(next_batch)",
         "self._records = records",
         "self._aborted_transactions = ",
         "self._aborted_producers = set()",
@@ -67,7 +90,7 @@ PARTS = {
     sender.AddPartitionsToTxnHandler: ["return BACKOFF_OVERRIDE"],
     TransactionManager: ["def is_in_transaction(self)"],
 }
-HOOKS = Path(hooks.__file__)
+HOOKS, LINKS = Path(hooks.__file__), Path(links.__file__)
 
 
 def private_names(path):
@@ -94,12 +117,16 @@ def test_the_wait_between_transactions_is_shortened(monkeypatch):
 
 def test_every_private_name_that_the_hooks_use_is_checked_here():
     checked = " ".join(part for parts in PARTS.values() for part in parts)
-    assert {name for name in private_names(HOOKS) if name not in checked} == set()
+    assert {name for name in private_names(HOOKS) | private_names(LINKS) if name not in checked} == set()
 
 
 def test_no_other_module_reaches_into_aiokafka():
-    for path in set(HOOKS.parent.glob("*.py")) - {HOOKS}:
+    for path in set(HOOKS.parent.glob("*.py")) - {HOOKS, LINKS}:
         imports = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
-        assert {name for name in imports if name.startswith("aiokafka")} <= {"aiokafka", "aiokafka.errors"}, path
-    for path in set(HOOKS.parents[1].rglob("*.py")) - {HOOKS}:
+        assert {name for name in imports if name.startswith("aiokafka")} <= {
+            "aiokafka",
+            "aiokafka.abc",
+            "aiokafka.errors",
+        }, path
+    for path in set(HOOKS.parents[1].rglob("*.py")) - {HOOKS, LINKS}:
         assert not private_names(path) & private_names(HOOKS), path

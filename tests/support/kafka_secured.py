@@ -22,11 +22,14 @@ from supervisor_stream.tools.dev.kafka import HOST, LocalKafka, free_port
 from tests.support.kafka import run, wait_until
 from tests.support.kafka_certificates import Authority
 
+SESSION_MS = 2_000
 _SCRAM = {"SCRAM-SHA-256": ScramMechanism.SCRAM_SHA_256, "SCRAM-SHA-512": ScramMechanism.SCRAM_SHA_512}
 
 
 class SecuredKafka:
     """`broker` takes SASL over TLS and `mtls_broker` takes certificates. `root` is a super user's connection.
+
+    `lapsing_broker` takes unsigned OAuth tokens and SCRAM, and ends each sign-in after `SESSION_MS`.
 
     PLAIN users must be given at the start, as `{name: password}`; SCRAM users can be added at any time.
     """
@@ -38,6 +41,7 @@ class SecuredKafka:
         self.node = LocalKafka(self.directory / "kafka")
         self.broker = self.node.broker
         self.mtls_broker = f"{HOST}:{free_port()}"
+        self.lapsing_broker = f"{HOST}:{free_port()}"
         self.node.properties = self._properties() | (properties or {})
         self.root = self.as_plain_user("root")
         self._deployments = itertools.count(1)
@@ -101,14 +105,14 @@ class SecuredKafka:
     def _properties(self):
         keystore = self.directory / "keystore.pem"
         keystore.write_text("".join(Path(file).read_text() for file in self.authority.issue("broker")))
-        listeners = f"CLIENT://{self.broker},MTLS://{self.mtls_broker}"
+        listeners = f"CLIENT://{self.broker},MTLS://{self.mtls_broker},LAPSING://{self.lapsing_broker}"
         users = " ".join(f'user_{name}="{password}"' for name, password in self.plain_users.items())
         scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
         return {
             "listeners": f"{listeners},CONTROLLER://{HOST}:{self.node.controller_port}",
             "advertised.listeners": listeners,
             # The node talks to itself with its own certificate, so no listener lets anyone in unnamed.
-            "listener.security.protocol.map": "CLIENT:SASL_SSL,MTLS:SSL,CONTROLLER:SSL",
+            "listener.security.protocol.map": "CLIENT:SASL_SSL,MTLS:SSL,LAPSING:SASL_SSL,CONTROLLER:SSL",
             "inter.broker.listener.name": "MTLS",
             "ssl.client.auth": "required",
             "ssl.keystore.type": "PEM",
@@ -121,6 +125,14 @@ class SecuredKafka:
             "listener.name.client.plain.sasl.jaas.config": (
                 f"org.apache.kafka.common.security.plain.PlainLoginModule required {users};"
             ),
+            "listener.name.lapsing.sasl.enabled.mechanisms": "OAUTHBEARER,SCRAM-SHA-512",
+            "listener.name.lapsing.scram-sha-512.sasl.jaas.config": scram,
+            "listener.name.lapsing.oauthbearer.sasl.jaas.config": (
+                "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+                'unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka";'
+            ),
+            "listener.name.lapsing.oauthbearer.connections.max.reauth.ms": SESSION_MS,
+            "listener.name.lapsing.scram-sha-512.connections.max.reauth.ms": SESSION_MS,
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:root;User:CN=broker",
         }

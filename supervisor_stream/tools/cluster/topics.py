@@ -1,6 +1,7 @@
 """Creating a deployment's topics, with the settings that its guarantees rest on."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from supervisor_stream.kafka.admin import Admin, TopicDescription
@@ -19,6 +20,16 @@ MIN_ISR = 2
 FOREVER = -1
 # The active segment is never compacted, and a restore reads all of it; the default is 1 GiB.
 _CHANGELOG_SEGMENT_BYTES = 64 << 20
+OPTIONAL_SETTINGS = (
+    "max.message.bytes",
+    "message.timestamp.type",
+    "min.insync.replicas",
+    "retention.bytes",
+    "retention.ms",
+    "segment.bytes",
+    "unclean.leader.election.enable",
+)
+"""A managed Kafka may keep these to itself. `doctor` judges the values that it chose."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +68,18 @@ def create_topics(
     replicas: int | None = None,
     audit_retention_ms: int | None = None,
     settings: Mapping[str, Mapping[str, str]] | None = None,
+    leave_out: Collection[str] = (),
 ) -> TopicsReport:
     """Create the topics that are missing, change none that exist, and wait until all have leaders.
 
     `partitions` defaults to what existing topics have, else 12. `settings` adds topic settings, by short name.
+    Settings in `leave_out`, and those that the broker refuses by name, are left to the broker.
     """
+    if unknown := set(leave_out) - set(OPTIONAL_SETTINGS):
+        raise SupervisorError(
+            f"{min(unknown)!r} is not a setting that can be left out.",
+            fix=f"name one of {', '.join(OPTIONAL_SETTINGS)}",
+        )
     admin = Admin(connection)
     names = {topic: connection.names.topic(topic) for topic in topics.ALL}
     existing = {name: found for name in names.values() if (found := admin.find_topic(name))}
@@ -73,11 +91,14 @@ def create_topics(
         for topic, name in names.items()
         if name not in existing
     }
-    created = admin.create_topics(wanted, partitions, replicas) if wanted else []
+    created, left_out = _create_as_allowed(admin, wanted, partitions, replicas, leave_out)
     # Someone else may have created some meanwhile, with another count.
     _agreed_partitions(admin.wait_for_leaders(list(names.values())), partitions)
 
-    warnings = []
+    warnings = [
+        f"{setting} was left to the broker for {len(topics_of)} topic(s). `doctor` says what that risks."
+        for setting, topics_of in left_out.items()
+    ]
     if created and replicas < REPLICAS:
         warnings.append(f"With fewer than {REPLICAS} replicas, losing a broker can lose verdicts and spend.")
     if existing and names[topics.CHANGELOG] in created:
@@ -86,6 +107,31 @@ def create_topics(
         warnings.append(f"`{names[topics.AUDIT]}` already exists, so its retention was left as it is.")
     kept = [name for name in names.values() if name not in created]
     return TopicsReport(partitions, replicas, min_isr, created, kept, warnings)
+
+
+def _create_as_allowed(
+    admin: Admin, wanted: Mapping[str, dict[str, str]], partitions: int, replicas: int, leave_out: Collection[str]
+) -> tuple[list[str], dict[str, list[str]]]:
+    """Returns the topics that it created and, by setting, those that went without it."""
+    created: list[str] = []
+    dropped = {name: set(leave_out) for name in wanted}
+    waiting = list(wanted)
+    while waiting:
+        asked = {name: {k: v for k, v in wanted[name].items() if k not in dropped[name]} for name in waiting}
+        made, refusals = admin.create_topics(asked, partitions, replicas)
+        created += made
+        for refusal in refusals:
+            optional = asked[refusal.topic].keys() & OPTIONAL_SETTINGS
+            if not (named := optional & set(re.findall(r"[a-z]+(?:\.[a-z]+)+", refusal.reason))):
+                refusal.fix = "if it means a setting, name that with --leave-out; the changelog needs compaction"
+                raise refusal
+            dropped[refusal.topic] |= named
+        waiting = [refusal.topic for refusal in refusals]
+    left_out: dict[str, list[str]] = {}
+    for name in created:
+        for setting in sorted(dropped[name] & wanted[name].keys()):
+            left_out.setdefault(setting, []).append(name)
+    return created, left_out
 
 
 def partitions_to_expect(connection: Connection, wanted: int | None) -> int:
