@@ -1,44 +1,54 @@
 """The commands for writing a policy, which need no broker: `init`, `check`, `test` and `replay`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from supervisor_stream.cli.options import Json
 from supervisor_stream.cli.output import ending_with_the_reader, print_json
+from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import visible
+
+if TYPE_CHECKING:
+    from supervisor_stream.policy import Diagnostic
 
 
 def init(
     path: Annotated[str, typer.Argument(metavar="[PATH]", help="The policy to write, or its folder.")] = "policy.yaml",
     schema: Annotated[bool, typer.Option("--schema", help="Only print the policy file's JSON Schema.")] = False,
+    from_python: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE.py:NAME", help="Repeatable. Draft it from an executor or a list of tools."),
+    ] = None,
     from_mcp: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Draft it from a tool list that `mcp tools` saved.")
+        list[str] | None, typer.Option(metavar="FILE", help="Repeatable. Draft it from what `mcp tools` saved.")
     ] = None,
     trust_read_only: Annotated[
-        bool, typer.Option("--trust-read-only", help="In that draft, approve what the server marks read-only.")
+        bool, typer.Option("--trust-read-only", help="Believe an MCP server that marks a tool read-only.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Write a starter policy, its tests and a schema for editors.
+    """Write a starter policy with its tests, or draft one from your tools.
 
-    Example: supervisor-stream init
+    Example: supervisor-stream init --from-python tools.py:executor
 
-    No file is ever overwritten.
+    No file is ever overwritten. A Python source, which may also be MODULE:NAME, is imported; no executor is started.
     """
     import shlex
 
-    from supervisor_stream.tools.authoring.drafts import draft_policy, schema_text, starter, write_project
+    from supervisor_stream.tools.authoring.project import PolicyDraft, schema_text, starter, write_project
 
     if schema:
         typer.echo(schema_text().encode(), nl=False)
         return
-    if from_mcp is not None:
-        from supervisor_stream.gateways.mcp.catalogue import action_prefix, load
+    in_python, in_mcp = list(dict.fromkeys(from_python or ())), list(dict.fromkeys(from_mcp or ()))
+    if in_python or in_mcp:
+        from supervisor_stream.tools.authoring import sources
+        from supervisor_stream.tools.authoring.drafts import draft_policy
 
-        catalogue = load(from_mcp)
-        actions = {action_prefix(catalogue.server) + tool["name"]: tool for tool in catalogue.tools}
-        draft = draft_policy(catalogue.server, actions, trust_read_only=trust_read_only)
+        tools = [*map(sources.from_python, in_python), *map(sources.from_mcp, in_mcp)]
+        draft = PolicyDraft(draft_policy(tools, trust_read_only=trust_read_only))
     else:
         draft = starter()
     written = write_project(path, draft)
@@ -48,8 +58,10 @@ def init(
     for file in written:
         print(visible(f"Wrote {file}"))
     policy = visible(shlex.quote(str(written[0])))
-    if from_mcp is not None:
-        print(f"\nA tool with `risk: high` waits for a person. Adjust it, then:\n  supervisor-stream check {policy}")
+    if in_python or in_mcp:
+        against = "".join(f" --against {visible(shlex.quote(given))}" for given in in_python + in_mcp)
+        print("\nA tool with `risk: high` waits for a person. Adjust it, then:")
+        print(f"  supervisor-stream check {policy}{against}")
         return
     print(f"\nPut your own actions in it, then:\n  supervisor-stream check {policy}\n  supervisor-stream test {policy}")
 
@@ -58,6 +70,10 @@ def check(
     policies: Annotated[
         list[str] | None, typer.Argument(metavar="FILE", help="Policies or NAME.test.yaml files. Default: policy.yaml.")
     ] = None,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SOURCE", help="Repeatable. Compare with tools: FILE.py:NAME, MODULE:NAME or MCP's list."),
+    ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -65,12 +81,13 @@ def check(
 
     Example: supervisor-stream check policy.yaml
 
-    Exits 1 if the policy would not load, and 2 if the file cannot be read.
+    Exits 1 if the policy would not load or disagrees with the tools, and 2 if a file cannot be read.
     """
     from supervisor_stream.tools.authoring.suites import check_file
 
     found = {policy: check_file(policy) for policy in policies or ["policy.yaml"]}
-    every = [diagnostic for diagnostics in found.values() for diagnostic in diagnostics]
+    compared = _compare(found, against) if against else {}
+    every = [diagnostic for policy in found for diagnostic in (*found[policy], *compared.get(policy, ()))]
     failed = any(strict or diagnostic.severity == "error" for diagnostic in every)
     if as_json:
         print_json({"ok": not failed, "diagnostics": [diagnostic.to_json() for diagnostic in every]})
@@ -78,10 +95,29 @@ def check(
         for policy, diagnostics in found.items():
             errors = sum(diagnostic.severity == "error" for diagnostic in diagnostics)
             print(*diagnostics, visible(f"{policy} {_summary(errors, len(diagnostics) - errors)}"), sep="\n")
+            if policy in compared:
+                print(*compared[policy], visible(f"{policy} {_agreement(len(compared[policy]))}"), sep="\n")
     if any(diagnostic.code in ("unreadable-file", "encoding") for diagnostic in every):
         raise typer.Exit(2)
     if failed:
         raise typer.Exit(1)
+
+
+def _compare(found: "dict[str, list[Diagnostic]]", against: list[str]) -> "dict[str, list[Diagnostic]]":
+    from supervisor_stream.tools.authoring.disagreements import disagreements
+    from supervisor_stream.tools.authoring.sources import from_either
+    from supervisor_stream.tools.authoring.suites import is_cases_file
+
+    policies = [policy for policy in found if not is_cases_file(Path(policy))]
+    if not policies:
+        raise SupervisorError("--against compares a policy with tools, and only test cases are given.")
+    sources = [from_either(given) for given in dict.fromkeys(against)]
+    loading = [policy for policy in policies if all(each.severity != "error" for each in found[policy])]
+    return {policy: disagreements(policy, sources) for policy in loading}
+
+
+def _agreement(count: int) -> str:
+    return f"disagrees with the tools in {count} place{'s' * (count > 1)}." if count else "agrees with the tools."
 
 
 def _summary(errors: int, warnings: int) -> str:

@@ -51,7 +51,7 @@ class ArgumentSchema:
     """The schema with each `$ref` replaced by an `allOf` of its target, so that any part can stand alone."""
 
 
-def _refuse_retrieval(uri: str) -> Any:
+def refuse_retrieval(uri: str) -> Any:
     raise ValueError("schemas are never fetched")
 
 
@@ -60,7 +60,7 @@ def validator_of(schema: Any) -> jsonschema_rs.Draft202012Validator:
         schema,
         validate_formats=True,
         ignore_unknown_formats=False,
-        retriever=_refuse_retrieval,
+        retriever=refuse_retrieval,
         pattern_options=jsonschema_rs.RegexOptions(),
         mask="the value",
     )

@@ -57,6 +57,13 @@ def parse_policy(text: str, name: str = "policy") -> Policy:
     return _build(text, parsed)
 
 
+def sections_of(text: str, name: str) -> ParsedPolicy:
+    """The file as it was written, with its lines. Raises `PolicyError`."""
+    parsed = _read(text, report := Report(name))
+    report.raise_errors()
+    return parsed
+
+
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Raises `PolicyError`, also for a file that cannot be read."""
     return parse_policy(read_text(path), os.fspath(path))

@@ -130,7 +130,8 @@ def _version(node: YamlNode, key: str, report: Report) -> int:
     return 1
 
 
-_NAME = text(r"\S(?:.{0,254}\S)?", "1 to 256 characters on one line, with no space at either end")
+NAME_PATTERN = r"\S(?:.{0,254}\S)?"
+_NAME = text(NAME_PATTERN, "1 to 256 characters on one line, with no space at either end")
 _NAMES = list_of(located(_NAME))
 _ID = text(r"[^\s\x00-\x1f](?:[^\x00-\x1f]{0,126}[^\s\x00-\x1f])?", "1 to 128 characters on one line")
 _EXECUTOR = text(r"[A-Za-z0-9._-]{1,100}", "up to 100 letters, digits, `.`, `_` and `-`: it names a consumer group")

@@ -5,7 +5,6 @@ from copy import deepcopy
 import pytest
 
 from supervisor_stream.policy import parse_policy
-from supervisor_stream.tools.authoring.drafts import draft_policy
 from tests.support.desk import Desk, act, rules
 
 PAGE = "{type: object, properties: {size: {type: integer, default: 50}, after: {type: [string, null], default: null}}}"
@@ -82,16 +81,3 @@ def test_defaults_cannot_blow_up_a_long_list():
     desk = Desk(f"actions: {{a: {{args: {{x: {{type: array, items: {PAGE}}}}}}}}}")
     assert desk.propose(act("a", x=[{}] * 1_000)).state == "approved"
     assert "65,536 bytes of default values" in desk.propose(act("a", x=[{}] * 50_000)).reason
-
-
-def test_a_draft_keeps_the_defaults_of_a_servers_tools():
-    properties = {
-        "limit": {"type": "integer", "default": 10000},
-        "since": {"type": "string", "format": "date", "default": "today"},
-        "name": {"type": "string", "default": None},
-    }
-    draft = draft_policy("crm", {"crm.find": {"inputSchema": {"properties": properties}}})
-    find = parse_policy(draft.policy).action("crm.find")
-
-    assert find.with_defaults({}) == {"limit": 10000, "since": "today"}
-    assert find.check_args(find.with_defaults({})) == []

@@ -1,160 +1,189 @@
-"""What `init` writes: the starter policy or a first one for an MCP server's tools, its cases and the editor's schema.
+"""A first policy for tools that exist.
 
-Everything in a tool list is the server's own claim. So each tool needs a review until someone says otherwise, and
-the server's words go only into quoted values and one-line comments.
+Each tool needs a review until someone who is trusted says that it only reads. A tool's words go only into quoted
+values and one-line comments, since an MCP server's are a stranger's.
 """
 
 import json
-import os
 import re
-from collections.abc import Iterator, Mapping
-from importlib.resources import files
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
 
-import orjson
-
-from supervisor_stream.policy import PolicyError, parse_policy, policy_schema
-from supervisor_stream.policy.loader import check_text
+from supervisor_stream.policy import PolicyError, parse_policy
+from supervisor_stream.policy.diagnostics import listing, quote
+from supervisor_stream.policy.schema import NAME_PATTERN
+from supervisor_stream.policy.targets import obvious_target
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import is_hidden, shorten, visible
-from supervisor_stream.tools.authoring.suites import cases_beside
+from supervisor_stream.tools.authoring.json_schemas import types_of
+from supervisor_stream.tools.authoring.signatures import ROOMS, Argument, Signature, signature_of
+from supervisor_stream.tools.authoring.sources import Offered, Source
 
-SCHEMA_FILE = "policy.schema.json"
-
-_NOTES = ("title", "description", "examples")
-_LOOSER = (("type", "default"), ("default",), ("type",))
-_MAX_SCHEMA_LENGTH = 2_000
+_WIDTH = 120
 _BARE = re.compile(r"[A-Za-z$][A-Za-z0-9_.-]*")
+_FIELD = re.compile(r"(?!(?:in|true|false|null)\Z)[A-Za-z_][A-Za-z0-9_]*")
+# With YAML 1.1's, for the other programs that may read the file.
+_NOT_TEXT = frozenset({"true", "false", "null", "yes", "no", "on", "off"})
+_ONE_TARGET = frozenset({"string", "integer", "null"})
 
 _HEAD = """\
-# A draft for the MCP server `{server}`. The comments on each tool are the server's own words.
+# A draft. The comment above each tool is in the tool's own words.
 # `risk: high` sends every call to a person. Remove it from a tool that may run unattended, and add rules for the rest.
+# `targets` then still sends a call to a person if it goes somewhere that nobody asked for. They are guessed from names.
 version: 1
-default: block  # so is any tool that the server gains later
+default: block  # so is any tool that is added later
 
 actions:
 """
-_TAIL = """
-budgets:
-  - id: {budget}
-    action: "{server}.*"
-    per: [agent]
-    limit: 1000
-    window: 1h
-"""
 
 
-class PolicyDraft(NamedTuple):
-    """The text of a new policy, and of its cases if it has any."""
-
-    policy: str
-    cases: str | None = None
-
-
-def starter() -> PolicyDraft:
-    folder = files(__package__) / "starter"
-    return PolicyDraft((folder / "policy.yaml").read_text("utf-8"), (folder / "policy.test.yaml").read_text("utf-8"))
-
-
-def schema_text() -> str:
-    return orjson.dumps(policy_schema(), option=orjson.OPT_INDENT_2).decode() + "\n"
-
-
-def write_project(path: str, draft: PolicyDraft) -> list[Path]:
-    """The files written, the policy first. A `path` with no suffix is a folder. Writes all of them or none."""
-    policy = Path(path)
-    if policy.is_dir() or not policy.suffix or path.endswith(("/", os.sep)):
-        policy /= "policy.yaml"
-    texts = {policy: f"# yaml-language-server: $schema=./{SCHEMA_FILE}\n{draft.policy}"}
-    if draft.cases is not None:
-        texts[cases_beside(policy)] = draft.cases
-    if taken := [str(file) for file in texts if os.path.lexists(file)]:
-        fix = "give another name or folder, as in `supervisor-stream init other.yaml`"
-        raise SupervisorError(f"Nothing was written, because it would replace {' and '.join(taken)}.", fix=fix)
-    if not os.path.lexists(schema := policy.with_name(SCHEMA_FILE)):  # policies in one folder share it
-        texts[schema] = schema_text()
-
-    written: list[Path] = []
-    try:
-        policy.parent.mkdir(parents=True, exist_ok=True)
-        for file, text in texts.items():
-            with file.open("x", encoding="utf-8") as stream:
-                written.append(file)
-                stream.write(text)
-    except OSError as error:
-        for file in written:
-            file.unlink()
-        message = f"{error.filename or policy} cannot be written: {error.strerror or error}."
-        raise SupervisorError(message, fix="choose a folder that you can write to") from None
-    return written
+def draft_policy(sources: Sequence[Source], *, trust_read_only: bool = False) -> str:
+    _refuse_shared_names(sources)
+    for room in ROOMS:
+        entries = [
+            "\n".join(_entry(name, tool, source, trust_read_only or not source.is_mcp, room))
+            for source in sources
+            for name, tool in source.tools.items()
+        ]
+        text = _HEAD + "\n\n".join(entries) + "\n\n" + "\n".join(_budgets(sources)) + "\n"
+        try:
+            parse_policy(text)
+        except PolicyError as error:
+            cause = error.diagnostics[0].message
+        else:
+            return text
+    raise SupervisorError(f"No policy can be drafted from these tools: {cause}.", fix="leave some of them out")
 
 
-def draft_policy(
-    server: str, actions: Mapping[str, Mapping[str, Any]], *, trust_read_only: bool = False
-) -> PolicyDraft:
-    """`actions` has each tool, as MCP lists it, under the name of its action."""
-    entries = ("\n".join(_entry(name, tool, server, trust_read_only)) for name, tool in actions.items())
-    tail = _TAIL.format(server=server, budget=_flow(f"{server[:50]}-calls"))
-    text = _HEAD.format(server=server) + "\n\n".join(entries) + "\n" + tail
-    try:
-        parse_policy(text)
-    except PolicyError as error:
-        raise SupervisorError(
-            f"No policy can be drafted from these tools: {error.diagnostics[0].message}.",
-            fix="leave some of them out of the tool list",
-        ) from None
-    return PolicyDraft(text)
+def _refuse_shared_names(sources: Sequence[Source]) -> None:
+    owners: dict[str, Source] = {}
+    for source in sources:
+        for name in source.tools:
+            if (other := owners.setdefault(name, source)) is not source:
+                message = f"Both {other.given} and {source.given} have {quote(name)}, and an action has one executor."
+                raise SupervisorError(message, fix="rename one of them, or leave one out")
 
 
-def _entry(name: str, tool: Mapping[str, Any], server: str, trust_read_only: bool) -> Iterator[str]:
-    hints = tool.get("annotations") or {}
-    read_only = hints.get("readOnlyHint") is True
-    if description := " ".join((tool.get("description") or "").split()):
-        yield f"  # {shorten(visible(description), 110)}"
+def _budgets(sources: Sequence[Source]) -> Iterator[str]:
+    """One for each executor."""
+    actions: dict[str, list[str]] = {}
+    for source in sources:
+        names = [f"{source.executor}.*"] if source.is_mcp else source.tools
+        actions.setdefault(source.executor or "default", []).extend(names)
+    yield "budgets:"
+    for executor, listed in actions.items():
+        yield f"  - id: {_flow(f'{executor}-calls')}"
+        yield from _lines("action", listed[0] if len(set(listed)) == 1 else list(dict.fromkeys(listed)), 4)
+        yield from ("    per: [agent]", "    limit: 1000", "    window: 1h")
+
+
+def _entry(name: str, tool: Offered, source: Source, trusted: bool, room: int) -> Iterator[str]:
+    if description := " ".join(tool.description.strip().partition("\n\n")[0].split()):
+        yield _comment(shorten(description, 110), 2)
     yield f"  {_flow(name)}:"
-    yield f"    executor: {_flow(server)}"
-    claim = "read-only" if read_only else "writes" if hints.get("destructiveHint") is False else "may destroy data"
-    yield f"    risk: {'low' if read_only and trust_read_only else 'high'}  # {claim}"
-    arguments = list(_arguments(tool.get("inputSchema") or {}))
-    yield from arguments if arguments and _loads(arguments) else ["    # Its arguments are not checked."]
-
-
-def _arguments(schema: Mapping[str, Any]) -> Iterator[str]:
-    """Nothing, if the tool takes arguments that it does not name."""
-    properties, required = schema.get("properties", {}), schema.get("required", [])
-    open_ended = schema.keys() & {"$ref", "anyOf", "oneOf", "allOf", "patternProperties"}
-    if open_ended or schema.get("additionalProperties", False) is not False:
+    if source.executor not in (None, "default"):
+        yield f"    executor: {_flow(source.executor)}"
+    if read_only := tool.read_only and trusted:
+        yield "    read_only: true"
+    else:
+        claim = "read-only, says the server" if tool.read_only else "may destroy data" if tool.destroys else "writes"
+        yield f"    risk: high  # {claim}" if source.is_mcp else "    risk: high"
+    if tool.schema is None:
+        yield "    # Its arguments are not checked: its handler takes the grant, and names none."
         return
-    if not isinstance(properties, dict) or not isinstance(required, list):
+    signature = signature_of(tool.schema, pydantic=not source.is_mcp, room=room)
+    if unnameable := [name for name in signature.arguments if not re.fullmatch(NAME_PATTERN, name)]:
+        yield _comment(f"Its arguments are not checked: a policy cannot name {listing(unnameable)}.", 4)
+        signature = Signature(
+            {name: each for name, each in signature.arguments.items() if name not in unnameable}, True, []
+        )
+    else:
+        yield from _arguments(signature)
+    if secrets := [name for name, argument in signature.arguments.items() if argument.secret]:
+        yield from _lines("sensitive", secrets, 4)
+    yield from _targets(signature, read_only)
+
+
+def _arguments(signature: Signature) -> Iterator[str]:
+    if signature.takes_others:
+        named = f" besides {listing(signature.arguments)}" if signature.arguments else ""
+        yield _comment(f"Its arguments are not checked: it takes any name{named}, and `args` allows only its own.", 4)
         return
-    yield "    args:" if properties else "    args: {}"
-    for name, argument in properties.items():
-        lines = (f"      {_flow(name)}: {_flow(each)}" for each in _candidates(argument, schema))
-        yield next((line for line in lines if _loads(["    args:", line])), f"      {_flow(name)}: any")
-    if optional := [name for name in properties if name not in required]:
-        yield f"    optional: {_flow(optional)}"
+    if signature.left_out:
+        yield _comment(f"Not checked across arguments: {', '.join(signature.left_out)}.", 4)
+    yield "    args:" if signature.arguments else "    args: {}"
+    for name, argument in signature.arguments.items():
+        if left_out := argument.left_out:
+            more = f"; and {len(left_out) - 8} more" if len(left_out) > 8 else ""
+            yield _comment(f"Left out: {'; '.join(left_out[:8])}{more}.", 6)
+        schema = argument.schema
+        yield from _lines(name, schema["type"] if schema.keys() == {"type"} else schema or "any", 6)
+    if optional := [name for name, argument in signature.arguments.items() if not argument.required]:
+        yield from _lines("optional", optional, 4)
 
 
-def _candidates(argument: Any, whole: Mapping[str, Any]) -> Iterator[Any]:
-    """The strictest first. A policy does not take every JSON Schema, such as one that refers to itself."""
-    if not isinstance(argument, dict):
+def _targets(signature: Signature, read_only: bool) -> Iterator[str]:
+    """An expression that fails blocks. So where some valid value would make it fail, there is only a comment."""
+    found: dict[str, dict[str, Argument]] = {}
+    for name, argument in signature.arguments.items():
+        memory = obvious_target(name, argument.schema)
+        # Whoever serves a URL learns all that is in it, so a fetch carries data out.
+        if memory is None or argument.secret or argument.is_time or (read_only and memory != "urls"):
+            continue
+        if _FIELD.fullmatch(name) and not signature.takes_others and _holds_targets(argument.schema):
+            found.setdefault(memory, {})[name] = argument
+        else:
+            yield _comment(f"{quote(name)} looks like a target. Give it a rule, or `targets`.", 4)
+    if found:
+        yield "    targets:"
+    for memory, arguments in found.items():
+        yield f"      {memory}: {_flow(_values_of(arguments))}"
+
+
+def _holds_targets(schema: Mapping[str, Any]) -> bool:
+    if (types := types_of(schema)) <= _ONE_TARGET:
+        return True
+    return types <= {"array", "null"} and "prefixItems" not in schema and types_of(schema.get("items")) <= _ONE_TARGET
+
+
+def _values_of(arguments: Mapping[str, Argument]) -> str:
+    """One expression for all that share a memory, as `to` and `cc` do."""
+    if len(arguments) == 1:
+        return f"args.{next(iter(arguments))}"
+    single, lists = [], []
+    for name, argument in arguments.items():
+        if "array" not in (types := types_of(argument.schema)):
+            single.append(f"args.{name}")
+        elif argument.required and "null" not in types:
+            lists.append(f"args.{name}")
+        else:
+            lists.append(f"(has(args.{name}) ? args.{name} : [])")
+    return " + ".join([f"[{', '.join(single)}]", *lists] if single else lists)
+
+
+def _comment(text: str, indent: int) -> str:
+    """A tool's words must not turn a warning off."""
+    return f"{' ' * indent}# {visible(text).replace('check:', 'check')}"
+
+
+def _lines(key: str, value: Any, indent: int) -> Iterator[str]:
+    line = f"{' ' * indent}{_flow(key)}: {_flow(value)}"
+    if len(line) <= _WIDTH or not value or not isinstance(value, dict | list):
+        yield line
         return
-    schema = {keyword: value for keyword, value in argument.items() if keyword not in _NOTES}
-    if '"$ref"' in json.dumps(schema):
-        schema |= {keyword: whole[keyword] for keyword in ("$defs", "definitions") if keyword in whole}
-    if schema.get("default", "") is None:
-        del schema["default"]
-    # A rule must see the default that the tool would use, so it is the last thing to go.
-    looser = [{keyword: schema[keyword] for keyword in kept if keyword in schema} for kept in _LOOSER]
-    for each in (schema, *looser):
-        if each and len(json.dumps(each)) <= _MAX_SCHEMA_LENGTH:
-            yield each["type"] if each.keys() == {"type"} else each
-
-
-def _loads(lines: list[str]) -> bool:
-    found = check_text("\n".join(["actions:", "  tool:", *lines]))
-    return not any(each.severity == "error" or each.code == "bad-default" for each in found)
+    yield f"{' ' * indent}{_flow(key)}:"
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _lines(name, item, indent + 2)
+        return
+    for item in value:
+        line = f"{' ' * indent}  - {_flow(item)}"
+        if len(line) <= _WIDTH or not item or not isinstance(item, dict):
+            yield line
+        else:
+            first, *rest = (each for name, inner in item.items() for each in _lines(name, inner, indent + 4))
+            yield from (f"{' ' * indent}  - {first.lstrip()}", *rest)
 
 
 def _flow(value: Any) -> str:
@@ -163,7 +192,9 @@ def _flow(value: Any) -> str:
         return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_flow, value))}]"
-    if isinstance(value, str) and _BARE.fullmatch(value) and value.lower() not in ("true", "false", "null"):
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    if isinstance(value, str) and _BARE.fullmatch(value) and value.lower() not in _NOT_TEXT:
         return value
     text = json.dumps(value, ensure_ascii=False)
     return "".join(f"\\U{ord(character):08X}" if is_hidden(character) else character for character in text)

@@ -63,7 +63,7 @@ class Suite:
         return not self.failed and not (strict and self.has_gaps)
 
 
-def _is_cases_file(path: Path) -> bool:
+def is_cases_file(path: Path) -> bool:
     return path.stem.endswith(_MARK)
 
 
@@ -73,7 +73,7 @@ def cases_beside(policy: Path) -> Path:
 
 def check_file(path: str) -> list[Diagnostic]:
     """The mistakes in a policy or, going by its name, in a file of cases."""
-    if not _is_cases_file(Path(path)):
+    if not is_cases_file(Path(path)):
         return check_policy(path)
     try:
         read_cases(path)
@@ -117,7 +117,7 @@ def _policies(path: Path) -> list[Path]:
         files = sorted(file for suffix in _SUFFIXES for file in path.glob(f"*{_MARK}{suffix}"))
         if not files:
             raise SupervisorError(f"{path} holds no NAME.test.yaml.", fix="name a policy, or run `init` to start one")
-    return [_either_suffix(file, file.stem.removesuffix(_MARK)) if _is_cases_file(file) else file for file in files]
+    return [_either_suffix(file, file.stem.removesuffix(_MARK)) if is_cases_file(file) else file for file in files]
 
 
 def _conventional_cases(policy: Path) -> list[str]:
