@@ -40,6 +40,7 @@ COMMANDS = {
     "Set up a cluster": {
         "topics": "cluster:topics",
         "keys": "keys:app",
+        "service-account": "service_account:service_account",
         "acls": "cluster:acls",
         "doctor": "cluster:doctor",
         "state": "state:app",

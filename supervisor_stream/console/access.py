@@ -6,10 +6,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from supervisor_stream.console.service_accounts import NAME_PREFIX, ServiceAccount, check_distinct, hash_of
 from supervisor_stream.protocol.commands import Command, Review, Selection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import is_glob, matches
@@ -38,7 +39,7 @@ class Denied(Exception):
 
 class Assignment(Body):
     who: Annotated[list[Name], Field(min_length=1)]
-    """People, `group:NAME`, `*@DOMAIN`, or `*` for everyone who can sign in."""
+    """People, `group:NAME`, `service:NAME`, `*@DOMAIN`, or `*` for every person who can sign in."""
     role: Role
     tenants: Annotated[list[Name], Field(min_length=1)]
 
@@ -48,7 +49,7 @@ class Assignment(Body):
                 return who.removeprefix("group:") in groups
             if who.startswith("*@"):
                 return by.endswith(who[1:].lower())
-            return not public if who == "*" else who.lower() == by
+            return not (public or by.startswith(NAME_PREFIX)) if who == "*" else who.lower() == by
 
         return any(map(named, self.who))
 
@@ -56,6 +57,7 @@ class Assignment(Body):
 class _AccessFile(Body):
     version: Literal[1]
     roles: Annotated[list[Assignment], Field(min_length=1)]
+    service_accounts: Annotated[list[ServiceAccount], AfterValidator(check_distinct)] = []
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,8 @@ class Person:
     """For each role, patterns of the tenants on which the person has it or a higher one."""
     groups_missing: str | None = None
     """Why the provider named no groups, if it did not."""
+    commands: list[str] | None = None
+    """For a service account, the only ones that it may send."""
 
     def may(self, role: Role, tenant: str | None) -> bool:
         """What belongs to every tenant, or to none, takes the role on `*`."""
@@ -85,6 +89,8 @@ class Person:
             raise self._lacks(role, "every tenant" if tenant == EVERY_TENANT else f"the tenant {tenant}")
 
     def require_role_for(self, command: Command) -> None:
+        if self.commands is not None and command.type not in self.commands:
+            raise Denied(403, f"{self.by} may not send `{command.type}`, only: {', '.join(self.commands) or 'none'}.")
         require = self.require_throughout if isinstance(command, Selection) else self.require
         require(_COMMAND_ROLES.get(type(command), "operator"), command.tenant)
 
@@ -104,10 +110,26 @@ class Person:
 class Access:
     def __init__(self, assignments: list[Assignment], path: Path | None = None) -> None:
         self._assignments, self._path = assignments, path
+        self._services: list[ServiceAccount] = []
 
     @classmethod
     def load(cls, path: Path) -> "Access":
-        return cls(_read(path), path)
+        access = cls([], path)
+        access._take(_read(path))
+        return access
+
+    def _take(self, file: _AccessFile) -> None:
+        self._assignments, self._services = file.roles, file.service_accounts
+
+    def service_with_token(self, token: str) -> str:
+        wanted = hash_of(token)
+        for service in self._services:
+            if wanted in service.token_hashes:
+                return service.by
+        raise Denied(401, "No service account in this console's access file has this token.")
+
+    def service_with_subject(self, subject: str) -> str | None:
+        return next((service.by for service in self._services if service.subject == subject), None)
 
     async def follow(self) -> None:
         """Take up each change to the file. A bad file leaves the last good one in force."""
@@ -122,7 +144,7 @@ class Access:
             if isinstance(result, SupervisorError):
                 log.error("%s The last good access file stays in force.", result.message)
             else:
-                self._assignments = result
+                self._take(result)
 
     @property
     def groups(self) -> set[str]:
@@ -135,7 +157,8 @@ class Access:
             role: sorted({tenant for a in own if a.role in ROLES[rank:] for tenant in a.tenants})
             for rank, role in enumerate(ROLES)
         }
-        return Person(by, groups, tenants, groups_missing)
+        commands = next((service.commands for service in self._services if service.by == by), None)
+        return Person(by, groups, tenants, groups_missing, commands)
 
 
 @lru_cache(maxsize=10_000)
@@ -157,10 +180,10 @@ def overlap(pattern: str, glob: str) -> bool:
     return False
 
 
-def _read(path: Path) -> list[Assignment]:
+def _read(path: Path) -> _AccessFile:
     try:
         document = YAML(typ="safe", pure=True).load(decode_text(path.read_bytes()))
-        return validate(_AccessFile, document).roles
+        return validate(_AccessFile, document)
     except OSError as error:
         raise SupervisorError(f"The access file {path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, urlsplit
 from starlette.requests import Request
 from starlette.responses import Response
 
+from supervisor_stream.console import service_accounts
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import Console
 from supervisor_stream.console.sessions import TOKEN_PREFIX, Identity
@@ -46,9 +47,12 @@ async def bearer_of(request: Request) -> Identity:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not (token := token.strip()):
         raise Denied(401, "Send a token as `Authorization: Bearer TOKEN`.")
+    access = console.settings.access
+    if token.startswith(service_accounts.TOKEN_PREFIX):
+        return Identity(access.service_with_token(token), [], expires_at_s=0)
     if token.startswith(TOKEN_PREFIX) or console.provider is None:
         return console.sessions.identify("token", token)
-    return await console.provider.identify(token)
+    return await console.provider.identify(token, access.service_with_subject)
 
 
 def admit(console: Console, identity: Identity) -> Person:

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import hashlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -212,7 +213,8 @@ class Provider:
             claims = with_user_info(claims, await _ask("GET", url, headers=bearer))
         return naming.identity(claims)
 
-    async def identify(self, token: str) -> Identity:
+    async def identify(self, token: str, service_of: Callable[[str], str | None] = lambda _: None) -> Identity:
+        """`service_of` names the service account that a subject is, if it is one."""
         claims, settings = await self._verify(token), self.settings
         audiences = _texts(claims.get("aud"))
         if settings.audience:
@@ -222,6 +224,8 @@ class Provider:
         # A logout token is signed for this client too, and is told apart by `events`.
         if not ours or "events" in claims:
             raise Denied(401, "The token was not issued for this console.")
+        if service := service_of(claims["sub"]):
+            return Identity(service, [], int(claims["exp"]))
         return settings.naming.identity(claims)
 
     async def _verify(self, token: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from itsdangerous import BadData, URLSafeSerializer
 from msgspec import Struct, field
 
 from supervisor_stream.console.access import Denied
+from supervisor_stream.console.service_accounts import NAME_PREFIX
 from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
 from supervisor_stream.protocol.text import visible
 
@@ -36,6 +37,8 @@ def person_name(text: str) -> str:
     name = text.strip().lower()
     if not 0 < len(name) <= MAX_NAME_LENGTH or visible(name) != name:
         raise Denied(400, f"A name must have 1 to {MAX_NAME_LENGTH} characters, all of them visible.")
+    if name.startswith(NAME_PREFIX):
+        raise Denied(400, f"A person's name cannot start with `{NAME_PREFIX}`.")
     return name
 
 

@@ -101,11 +101,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def console_process(deployment, issuer_url, directory, *options, port=None):
+def console_process(deployment, issuer_url, directory, *options, port=None, access=ACCESS):
     """Yields the process, with its address as `url`, once it is ready."""
     port = port or free_port()
     save(deployment.keys["console"], directory / "console.key")
-    (directory / "access.yaml").write_text(ACCESS)
+    (directory / "access.yaml").write_text(access)
     command = [sys.executable, "-m", "supervisor_stream", "console", "--port", str(port), "--access", "access.yaml"]
     command += ["--oidc-issuer", issuer_url, "--oidc-client-id", CLIENT, *options]
     secret = {"SUPERVISOR_CONSOLE_KEY": "console.key", "SUPERVISOR_OIDC_CLIENT_SECRET": SECRET}
