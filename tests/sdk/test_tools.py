@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -87,6 +88,24 @@ def test_any_kind_of_parameter_is_filled_and_the_function_stays_as_it_was(execut
     assert call("notes.add", json="a", to="b", limit=None, grant="forged").result == ["a", "support", 5, "b", {}]
 
 
+def test_no_argument_replaces_what_a_partial_has_fixed(executor, call):
+    def pay(amount: int, db: sqlite3.Connection, account: str, **more):
+        return account
+
+    executor.tool(partial(pay, db=None, account="petty cash"))
+    assert call("pay", amount=1, account="reserves").result == "petty cash"
+
+
+def test_a_method_or_a_callable_object_is_a_tool(executor, call):
+    class Shop:
+        def __call__(self, speed: Speed):
+            return speed.name
+
+    executor.tool(Shop(), name="object")
+    executor.tool(Shop().__call__, name="method")
+    assert call("object", speed="fast").result == call("method", speed="fast").result == "FAST"
+
+
 def test_only_a_function_that_is_not_async_takes_a_thread(executor, call):
     class Local(BaseModel):
         n: int
@@ -145,6 +164,7 @@ def test_what_the_function_itself_fails_to_validate_may_have_had_an_effect(execu
 def with_a_connection(order: str, db: sqlite3.Connection): ...
 def with_a_callback(order: str, then: Callable[[], Any]): ...
 def with_a_star(*orders: str): ...
+def with_a_self(self, order: str): ...
 def with_a_yield():
     yield
 
@@ -156,6 +176,8 @@ def with_a_yield():
         (with_a_callback, "`then` of `with_a_callback` has no JSON form"),
         (with_a_star, "`orders` of `with_a_star` has no JSON form"),
         (with_a_yield, "`with_a_yield` is a generator"),
+        (with_a_self, "`with_a_self` is a method"),
+        (object(), "takes a function"),
     ],
 )
 def test_a_function_that_no_call_could_run_is_refused_at_once(executor, function, told):

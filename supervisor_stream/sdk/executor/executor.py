@@ -11,9 +11,10 @@ from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.topics import RESERVED_GROUPS
 from supervisor_stream.sdk.credentials import Credentials, KeySource, NoKey, checked_name
+from supervisor_stream.sdk.describing import NotStarted, Unreached, describing
 from supervisor_stream.sdk.executor.dispatcher import Dispatcher, Joins
 from supervisor_stream.sdk.executor.runner import LAST_REPORT_S, DaemonThreads, Handler, Runner
-from supervisor_stream.sdk.executor.tools import NotStarted, Tool, describing
+from supervisor_stream.sdk.executor.tools import Tool
 from supervisor_stream.sdk.kafka import KafkaTransport
 from supervisor_stream.sdk.transport import ExecutorLink, Transport
 from supervisor_stream.service import health
@@ -60,7 +61,7 @@ class Executor:
         if not isinstance(concurrency, int) or concurrency < 1:
             raise SupervisorError("`concurrency` must be a whole number, at least 1.")
         if describing.get():
-            connection, broker, prefix, key = Connection("never-reached:9092"), None, None, NoKey.IN_MEMORY
+            _transport, key = Unreached(), NoKey.IN_MEMORY
         self._transport = _transport or KafkaTransport(connection, broker, prefix)
         self._credentials = Credentials("executor", key, unsigned, prefix=self._transport.prefix, name=name)
         self._concurrency, self._at_least_once, self._drain_timeout = concurrency, at_least_once, drain_timeout
@@ -89,7 +90,7 @@ class Executor:
 
         `read_only` says that it has no effect, for the policy that `init --from-python` drafts.
         """
-        if not callable(function):
+        if function is None or isinstance(function, str):
             return lambda decorated: self.tool(decorated, name=function or name, read_only=read_only)
         tool = Tool(function, name, read_only)
         self._register(tool.name, tool.handler)

@@ -7,7 +7,6 @@ import inspect
 import warnings
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
-from contextvars import ContextVar
 from decimal import Decimal
 from functools import cached_property, partial
 from types import SimpleNamespace
@@ -22,19 +21,12 @@ from supervisor_stream.sdk.errors import Failed
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-describing = ContextVar("describing", default=False)
-"""Set while a program is imported only to list its tools. An executor then needs no key or broker, and never starts."""
-
 _LISTED_ERRORS = 10
 # What pydantic puts in a message from the type. Anything else, such as a parser's complaint, may repeat the input.
 _FROM_THE_TYPE = frozenset(
     {"gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "actual_length", "field_type", "pattern"}
     | {"expected", "class_name", "max_digits", "decimal_places", "whole_digits", "discriminator", "expected_schemes"}
 )
-
-
-class NotStarted(BaseException):
-    """Ends an import that is only `describing` where the program starts its executor."""
 
 
 class _UndefinedName(SupervisorError):
@@ -54,14 +46,25 @@ class _Parameters(NamedTuple):
 
 class Tool:
     def __init__(self, function: Callable[..., Any], name: str | None, read_only: bool) -> None:
-        name = getattr(function, "__name__", None) if name is None else name
+        if not callable(function):
+            fix = "decorate the function itself, or give a framework's tool to its adapter's `serve`"
+            raise SupervisorError(f"`@executor.tool` takes a function, not a {type(function).__name__}.", fix=fix)
+        self._unbound = function.func if isinstance(function, partial) else function
+        name = getattr(self._unbound, "__name__", None) if name is None else name
         self.name = checked_name(name, "tool", 'write `@executor.tool(name="NAME")`')
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise SupervisorError(f"`{self.name}` is a generator, so a call would not run it.", fix="return a list")
         self._function, self.read_only = function, read_only
-        self._unbound = function.func if isinstance(function, partial) else function
-        self._signature = inspect.signature(function)
-        self._globals = getattr(inspect.unwrap(self._unbound), "__globals__", {})
+        # A call could replace what a `partial` has fixed, and the model must not.
+        self._fixed = function.keywords if isinstance(function, partial) else {}
+        self._declared = [
+            each for each in inspect.signature(function).parameters.values() if each.name not in self._fixed
+        ]
+        if self._declared and self._declared[0].name in ("self", "cls"):
+            fix = f"give it a method of an object, as in `executor.tool(shop.{self.name})`"
+            raise SupervisorError(f"`{self.name}` is a method, and has no object to run on.", fix=fix)
+        home = inspect.unwrap(self._unbound)
+        self._globals = getattr(home, "__globals__", None) or getattr(inspect.getmodule(home), "__dict__", {})
         self._locals = _locals_of_caller(self._globals)
         self.handler: Callable[[Grant], Any] = self._await if inspect.iscoroutinefunction(function) else self._call
         with suppress(_UndefinedName):  # it may be defined further down the file
@@ -78,8 +81,8 @@ class Tool:
             raise Failed(error.message) from None
         values = validated(self.name, lambda: _converted(parameters.adapter, grant.args), parameters.fields)
         values |= {name: sent for name in parameters.decimals if isinstance(sent := grant.args.get(name), Decimal)}
-        values |= dict.fromkeys(parameters.grants, grant)
-        first = [name for name, each in self._signature.parameters.items() if each.kind is each.POSITIONAL_ONLY]
+        values |= dict.fromkeys(parameters.grants, grant) | self._fixed
+        first = [each.name for each in self._declared if each.kind is each.POSITIONAL_ONLY]
         positional = [values.pop(name) for name in first]
         return self._function(*positional, **values)
 
@@ -88,7 +91,7 @@ class Tool:
 
     @cached_property
     def _parameters(self) -> _Parameters:
-        typed = [each.replace(annotation=self._type_of(each)) for each in self._signature.parameters.values()]
+        typed = [each.replace(annotation=self._type_of(each)) for each in self._declared]
         grants = [each.name for each in typed if each.annotation in (Grant, Grant | None)]
         given = [each for each in typed if each.name not in grants]
         try:
@@ -118,9 +121,12 @@ class Tool:
         except Exception as error:
             if getattr(error, "code", None) in ("class-not-fully-defined", "undefined-annotation"):
                 raise self._undefined(parameter, error) from None
+            if getattr(error, "code", None) == "typed-dict-version":
+                message = f"{self._label(parameter)} has a `typing.TypedDict`, which pydantic reads from Python 3.12."
+                raise SupervisorError(message, fix="import `TypedDict` from `typing_extensions`") from None
             raise SupervisorError(
                 f"{self._label(parameter)} has no JSON form: it is {inspect.formatannotation(parameter.annotation)}.",
-                fix="give it a type that pydantic can read from JSON, or let the function find that value by itself",
+                fix="give it a type that pydantic can read from JSON, or fix its value with `functools.partial`",
             ) from error
 
     def _undefined(self, parameter: inspect.Parameter, error: Exception) -> SupervisorError:
@@ -183,7 +189,7 @@ def _adapter(parameters: list[inspect.Parameter]) -> tuple["TypeAdapter[dict[str
         def encode_default(self, dft: Any) -> Any:
             """A policy fills it in, and a rule cannot compare pydantic's "1.50" with a limit."""
             exact = isinstance(dft, Decimal) and dft.is_finite() and Decimal(repr(float(dft))) == dft
-            return float(dft) if exact else super().encode_default(dft)
+            return dft if exact else super().encode_default(dft)
 
     def collect(**values: Any) -> dict[str, Any]:
         return values

@@ -15,7 +15,8 @@ from supervisor_stream.protocol.records import DEFAULT_TENANT, EVERY_TENANT, Pro
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.protocol.topics import PROPOSALS
 from supervisor_stream.sdk import tracing, values
-from supervisor_stream.sdk.credentials import Credentials, KeySource, checked_name
+from supervisor_stream.sdk.credentials import Credentials, KeySource, NoKey, checked_name
+from supervisor_stream.sdk.describing import Unreached, describing
 from supervisor_stream.sdk.errors import Unavailable
 from supervisor_stream.sdk.kafka import KafkaTransport
 from supervisor_stream.sdk.transport import Transport
@@ -63,6 +64,8 @@ class Worker:
         self.tenant = checked_name(tenant, "tenant", "pass `tenant=` or set SUPERVISOR_TENANT")
         if tenant == EVERY_TENANT:
             raise SupervisorError("No tenant may be named `*`.")
+        if describing.get():
+            _transport, key = Unreached(), NoKey.IN_MEMORY
         self._patience = _seconds(patience, "patience")
         self._transport = _transport or KafkaTransport(connection, broker, prefix)
         self._credentials = Credentials(

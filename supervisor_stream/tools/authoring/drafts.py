@@ -144,7 +144,10 @@ def _targets(signature: Signature, read_only: bool) -> Iterator[str]:
 def _holds_targets(schema: Mapping[str, Any]) -> bool:
     if (types := types_of(schema)) <= _ONE_TARGET:
         return True
-    return types <= {"array", "null"} and "prefixItems" not in schema and types_of(schema.get("items")) <= _ONE_TARGET
+    if "anyOf" in schema:
+        return all(isinstance(branch, dict) and _holds_targets(branch) for branch in schema["anyOf"])
+    items = types_of(schema.get("items"))
+    return types - {"array"} <= _ONE_TARGET and "prefixItems" not in schema and items <= _ONE_TARGET
 
 
 def _values_of(arguments: Mapping[str, Argument]) -> str:
@@ -155,6 +158,8 @@ def _values_of(arguments: Mapping[str, Argument]) -> str:
     for name, argument in arguments.items():
         if "array" not in (types := types_of(argument.schema)):
             single.append(f"args.{name}")
+        elif not types <= {"array", "null"}:
+            lists.append(f"(type(args.{name}) == list ? args.{name} : [args.{name}])")
         elif argument.required and "null" not in types:
             lists.append(f"args.{name}")
         else:

@@ -1,4 +1,4 @@
-"""Finding `FILE.py:NAME` or `MODULE:NAME`, without starting the executor that the program may end with."""
+"""Finding `FILE.py:NAME` or `MODULE:NAME`, without starting the executor or worker that the program may end with."""
 
 import importlib.util
 import sys
@@ -14,7 +14,7 @@ from typing import Any
 from supervisor_stream.policy.diagnostics import respell
 from supervisor_stream.protocol.errors import SupervisorError, without_random_text
 from supervisor_stream.protocol.text import shorten
-from supervisor_stream.sdk.executor.tools import NotStarted, describing
+from supervisor_stream.sdk.describing import NotStarted, describing
 
 _FORMS = "write FILE.py:NAME or MODULE:NAME, where NAME is an executor or a list of tools"
 
@@ -36,7 +36,9 @@ def imported(given: str) -> Iterator[Any]:
         raise SupervisorError(f"{given}: {error.message}", fix=error.fix) from None
     except NotStarted:
         fix = 'start it under `if __name__ == "__main__":`'
-        raise SupervisorError(f"{given} cannot be imported: its package starts an executor.", fix=fix) from None
+        raise SupervisorError(
+            f"{given} cannot be imported: a module that it imports starts an executor or a worker.", fix=fix
+        ) from None
     except (Exception, SystemExit) as error:
         cause = without_random_text(shorten(f"{type(error).__name__}: {error}".rstrip(": ."), 500))
         fix = "make sure that Python can import it, in the environment that has this command"

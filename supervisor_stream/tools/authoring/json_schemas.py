@@ -124,6 +124,8 @@ class Document:
             found["prefixItems"] = found.pop("items")
             if "additionalItems" in found:
                 found["items"] = found["additionalItems"]
+        if "discriminator" in found and "oneOf" in found and "anyOf" not in found:
+            found["anyOf"] = found.pop("oneOf")  # only one can fit, so its defaults can be filled in
         for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
             if isinstance(found.get(exclusive), bool) and found.pop(exclusive) and bound in found:
                 found[exclusive] = found.pop(bound)

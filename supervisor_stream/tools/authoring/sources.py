@@ -76,7 +76,7 @@ def _serving(tools: Any) -> Executor:
     if isinstance(tools, Mapping):
         tools = list(tools.values())
     if not isinstance(tools, list | tuple):
-        fix = "name one that is; an agent's may be `agent.tools` or `agent.toolsets`"
+        fix = "name one that is; an agent's list may be `agent.tools` or `agent.toolsets`"
         raise SupervisorError(f"It is of type {type(tools).__name__}, not an executor or a list of tools.", fix=fix)
     executor = Executor()
     for number, tool in enumerate(tools, 1):

@@ -124,6 +124,7 @@ def test_types_that_multiply_are_cut_to_fit_a_policy():
 MAIL = {
     "properties": {
         "to": STRING,
+        "recipient": {"anyOf": [STRING, {"type": "array", "items": STRING}]},
         "cc": {"type": ["array", "null"], "items": STRING},
         "bcc": {"type": "array", "items": STRING},
         "address": {"type": "object"},
@@ -137,7 +138,16 @@ def test_a_draft_names_the_targets_and_only_those_whose_expression_cannot_fail()
     text = Draft(MAIL).text
     assert "`address` looks like a target" in text and "urls: args.image_url" in text
     [recipients, _] = parse_policy(text).action("shop.act").targets
-    assert recipients.value.source == "[args.to] + (has(args.cc) ? args.cc : []) + (has(args.bcc) ? args.bcc : [])"
+    assert recipients.value.source.count("args.") == 8
+
+
+def test_a_tagged_unions_defaults_are_filled_in():
+    cat, dog = (
+        {"properties": {"kind": {"const": kind}, "legs": {"default": 4}}, "required": ["kind"]}
+        for kind in ("cat", "dog")
+    )
+    draft = Draft(taking({"oneOf": [cat, dog], "discriminator": {"propertyName": "kind"}}))
+    assert draft.filled({"x": {"kind": "dog"}}) == {"x": {"kind": "dog", "legs": 4}}
 
 
 def test_a_read_has_no_target_but_a_url_that_it_fetches():

@@ -45,7 +45,7 @@ def test_ten_typed_functions_are_supervised_by_a_decorator_each_and_one_init(sho
         ("refund", {"order": "o-1", "amount": 10.5}, Decimal("12.6")),
         ("ship", {"place": {"city": "Oslo"}}, "Oslo, NO, SLOW"),
         ("ship", {"place": None, "speed": "fast"}, "Collected"),
-        ("total", {"lines": [{"price": 0.1, "count": 3}, {"price": "0.2"}]}, Decimal("1.0")),
+        ("total", {"lines": [{"price": 0.1, "count": 3}, {"price": "0.2"}]}, Decimal("1.00")),
         ("weekday", {"day": "2027-01-05"}, "Tuesday"),
         ("remind", {"at": "2027-01-05T10:00:00"}, 9),
         ("find", {"order_id": uuid4()}, [4, 10, "new"]),
@@ -61,6 +61,7 @@ def test_ten_typed_functions_are_supervised_by_a_decorator_each_and_one_init(sho
         runpy.run_path("shop.py")
 
         assert [worker.call(name, args).result for name, args, _ in calls] == [result for _, _, result in calls]
+        assert str(worker.call("total", {"lines": []}).result) == "0.50"
         reviewed = {decision.actions[0].name for decision in supervisor.decisions}
         assert {name for name, _, _ in calls} - reviewed == {"weekday", "find"}
         assert "123456" not in repr(supervisor.decisions)
@@ -206,6 +207,15 @@ def test_the_manuals_tools_give_the_draft_that_it_shows(tmp_path, tools, command
     (tmp_path / "tools.py").write_text(tools)
     assert shell(commands, cwd=tmp_path).endswith("no warnings.\npolicy.yaml agrees with the tools.\n")
     assert shown in (tmp_path / "policy.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "end", ["with worker: worker.call('note')", "worker.call('note')", "Executor().run_blocking()"]
+)
+def test_an_import_needs_no_settings_and_ends_where_it_would_connect(run, write, end):
+    start = "from supervisor_stream import *\nworker = BlockingWorker('support')\ndef note(): ...\ntools = [note]"
+    write("agent.py", f"{start}\n{end}\nraise SystemExit('It went on.')")
+    assert run("init", "--from-python", "agent.py:tools")[::2] == (0, "")
 
 
 def test_two_sources_may_not_share_an_action(run, write):
