@@ -11,9 +11,10 @@ from typing import Any
 from supervisor_stream.policy.cel import numbers
 from supervisor_stream.policy.cel.values import CHARACTERS_PER_STEP, Spend, a_kind, free, keys_of, to_key, type_name
 from supervisor_stream.policy.scope import ExpressionError
+from supervisor_stream.protocol.limits import MAX_INPUT_BYTES
 from supervisor_stream.protocol.text import shorten
 
-MAX_JSON_BYTES = 512 * 1024
+MAX_JSON_BYTES = 2 * MAX_INPUT_BYTES
 """Twice the largest input, so that whatever arrived can be written out again."""
 MAX_JSON_DEPTH = 64
 _COPIED_AS_THEY_ARE = frozenset({type(None), bool, int, str, list, dict})

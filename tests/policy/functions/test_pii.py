@@ -76,6 +76,9 @@ def test_each_kind_is_found_however_it_is_spaced_or_nested(call, kind, value):
         "postgres://app:${DB_PASSWORD}@db/app redis://:%s@cache https://user:****@example.com",
         "http://localhost:8080/@vite/client?page_token=a1B2c3D4e5F6g7H8i9&key=reports/2027/a1b2c3.pdf",
         "api_key = settings.OPENAI_API_KEY; secret = load_secret_from_s3_v2; connect(user=user, password=password)",
+        "auth_token = base64.b64encode(pair); PrivateKey = rust_openssl.hpke.MLKEM768X25519PrivateKey",
+        "secret_access_key: RuleSandboxesProxyStaticConfigSecretAccessKeyV2ID",
+        "arn:aws:secretsmanager:us-west-2:123456789012:secret:MyTestDatabase-a1b2c3",
         "Authorization: Bearer YOUR_ACCESS_TOKEN_HERE",
         {"idempotency_key": "a1B2c3D4e5F6g7H8i9", "token": "550e8400-e29b-41d4-a716-446655440000"},
     ],
@@ -95,6 +98,21 @@ def test_a_long_email_is_read_to_its_end_with_steps_to_spare(new_scope):
     assert FUNCTIONS["pii"].call(scope, body + "4111 1111 1111 1111") == ["card"]
     assert len(body) > 100_000
     assert scope.steps_left > MAX_STEPS // 2
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "Chère Ana, it’s on its way: order 6117189161 of 2027-01-05 came to $1,234.50.\n" * 7_900,
+        "你好，订单已经发出。" * 21_000,
+        [{"id": number, "name": "Ana Lee", "total": 12, "note": "Paid"} for number in range(12_000)],
+    ],
+    ids=["prose", "chinese", "rows"],
+)
+def test_the_largest_proposal_is_read_with_steps_to_spare(new_scope, value):
+    scope = new_scope()
+    assert FUNCTIONS["pii"].call(scope, {"body": value, "card": "4111 1111 1111 1111"}) == ["card"]
+    assert scope.steps_left > MAX_STEPS // 3
 
 
 def test_real_tool_calls_raise_no_false_alarm_about_cards_keys_or_ssns(call):

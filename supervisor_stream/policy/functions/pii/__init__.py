@@ -25,6 +25,7 @@ KINDS = ("api_key", *FINDERS)
 _REST_OF_NUMBER = re.compile(r"[\d.eE+-]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_DEPTH = 200
+_HOLDERS = (dict, list)
 
 
 def pii(scope: Scope, value: Any) -> list[str]:
@@ -32,7 +33,7 @@ def pii(scope: Scope, value: Any) -> list[str]:
     raw = _as_json(value)
     if (kinds := scope.calls.get(("pii", raw))) is None:
         text = raw.decode()
-        scope.spend(40 + len(text) // (16 if text.isascii() else 3))
+        scope.spend(40 + len(raw) // 16 + (len(raw) - len(text)) // 8)
         data = plain(text)
         kinds = ["api_key"] if any(key_spans(raw, scope.spend)) else []
         kinds += [kind for kind, find in FINDERS.items() if any(find(data, scope.spend))]
@@ -66,14 +67,18 @@ def _free(steps: int) -> None:
 
 
 def _pay_for_encoding(scope: Scope, value: Any) -> None:
-    pending = [value]
+    pending: list[Any] = [[value]]
     while pending:
-        item = pending.pop()
-        if isinstance(item, dict | list):
-            scope.spend(1 + len(item))
-            pending.extend((*item, *item.values()) if isinstance(item, dict) else item)
-        else:
-            scope.spend(1 + len(item) // 500 if isinstance(item, str) else 1)
+        holder = pending.pop()
+        parts = (*holder, *holder.values()) if isinstance(holder, dict) else holder
+        scope.spend(2 + len(parts) // 3)
+        characters = 0
+        for part in parts:
+            if type(part) is str:
+                characters += len(part)
+            elif isinstance(part, _HOLDERS):
+                pending.append(part)
+        scope.spend(characters // 500)
 
 
 def _as_json(value: Any) -> bytes:

@@ -101,6 +101,9 @@ _WORDS = re.compile(
     rb"(?:(?:[A-Z]?[a-z]{2,20}|[A-Z]{2,20}|[a-z]|)\d{0,4}(?:[_./+-]|\Z))++|(?:[A-Z]?[a-z]{3,}+\d{0,3}+)++"
 )
 _IDENTIFIER = re.compile(rb"0x[0-9a-fA-F]+|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|.*\.[a-z]{2,4}")
+_ATTRIBUTE = re.compile(rb"[a-z][a-z_]+\d{0,2}\.(?:[a-z][a-z_]+\.[A-Za-z_][\w.]*|[a-z]\d{0,3}[a-z_]{3,})")
+_CAMEL_WORD = re.compile(rb"[A-Z][a-z]{3,}")
+_NAME_IN_AN_ARN = re.compile(rb":\d{12}:secret:\Z")
 _DIGIT = re.compile(rb"\d")
 _CASE_CHANGE = re.compile(rb"[a-z][A-Z]")
 
@@ -113,7 +116,11 @@ def _is_random(text: bytes) -> bool:
     """As opposed to a name, a path or a number, which code also puts after `secret =`."""
     start = text[:200]
     mixed = _DIGIT.search(start) or len(_CASE_CHANGE.findall(start)) > len(start) // 6
-    return bool(mixed) and not _WORDS.fullmatch(start) and not start.isdigit()
+    words = _CAMEL_WORD.findall(start)
+    is_camel_case = start.isalnum() and len(words) > 3 and sum(map(len, words)) > len(start) * 2 // 3
+    return bool(mixed) and not (
+        is_camel_case or start.isdigit() or _WORDS.fullmatch(start) or _ATTRIBUTE.fullmatch(start)
+    )
 
 
 def _is_random_and_no_identifier(text: bytes) -> bool:
@@ -150,7 +157,7 @@ def key_spans(raw_json: bytes, spend: Spend) -> Iterator[Span]:
         return
     for compiled, accepts in _SHAPES:
         for start, end in spans(compiled, raw_json, spend):
-            if accepts(raw_json[start:end]):
+            if accepts(raw_json[start:end]) and not _NAME_IN_AN_ARN.search(raw_json, max(0, start - 21), start):
                 # A private key may come as a list of its lines.
                 for gap in _NEXT_STRING.finditer(raw_json, start, end):
                     if start < gap.start():
