@@ -11,6 +11,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from dataclasses import replace
 from typing import Annotated, Any, Unpack, get_args, get_origin, get_type_hints
 
+from pydantic import PydanticUserError, create_model
+
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Grant
 from supervisor_stream.sdk.adapters import needs_extra
@@ -279,6 +281,14 @@ def describe(tool: BaseTool) -> tuple[str, str, dict[str, Any]]:
     schema: Any = tool.tool_call_schema
     if tool.args_schema is None or not hasattr(schema, "model_json_schema"):
         return tool.name, tool.description, convert_to_openai_function(tool).get("parameters", {"type": "object"})
+    for name, parameter in schema.model_fields.items():
+        try:
+            create_model(
+                "Alone", __config__=schema.model_config, value=(parameter.annotation, parameter)
+            ).model_json_schema()
+        except PydanticUserError:
+            message = f"The parameter `{name}` of `{tool.name}` has no JSON form."
+            raise SupervisorError(message, fix="give it a type that pydantic can read from JSON") from None
     # The conversion would take every key named `title` out of a default, which a policy then sends.
     return tool.name, tool.description, schema.model_json_schema()
 

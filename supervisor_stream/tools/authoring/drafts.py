@@ -11,13 +11,14 @@ from decimal import Decimal
 from typing import Any
 
 from supervisor_stream.policy import PolicyError, parse_policy
+from supervisor_stream.policy.defaults import same_value_parts
 from supervisor_stream.policy.diagnostics import listing, quote
 from supervisor_stream.policy.schema import NAME_PATTERN
 from supervisor_stream.policy.targets import obvious_target
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import is_hidden, shorten, visible
 from supervisor_stream.tools.authoring.json_schemas import types_of
-from supervisor_stream.tools.authoring.signatures import ROOMS, Argument, Signature, signature_of
+from supervisor_stream.tools.authoring.signatures import ROOMS, Argument, Signature, is_local_time, signature_of
 from supervisor_stream.tools.authoring.sources import Offered, Source
 
 _WIDTH = 120
@@ -46,6 +47,7 @@ def draft_policy(sources: Sequence[Source], *, trust_read_only: bool = False) ->
             for source in sources
             for name, tool in source.tools.items()
         ]
+        entries += [_comment(f"Left out: {cause}", 2) for source in sources for cause in source.left_out]
         text = _HEAD + "\n\n".join(entries) + "\n\n" + "\n".join(_budgets(sources)) + "\n"
         try:
             parse_policy(text)
@@ -126,19 +128,36 @@ def _arguments(signature: Signature) -> Iterator[str]:
 def _targets(signature: Signature, read_only: bool) -> Iterator[str]:
     """An expression that fails blocks. So where some valid value would make it fail, there is only a comment."""
     found: dict[str, dict[str, Argument]] = {}
+    others: list[str] = []
     for name, argument in signature.arguments.items():
-        memory = obvious_target(name, argument.schema)
-        # Whoever serves a URL learns all that is in it, so a fetch carries data out.
-        if memory is None or argument.secret or argument.is_time or (read_only and memory != "urls"):
+        if argument.secret:
             continue
-        if _FIELD.fullmatch(name) and not signature.takes_others and _holds_targets(argument.schema):
+        if (memory := _memory_for(name, argument.schema, read_only)) is None:
+            others += _inner_targets(name, argument.schema, read_only)
+        elif _FIELD.fullmatch(name) and not signature.takes_others and _holds_targets(argument.schema):
             found.setdefault(memory, {})[name] = argument
         else:
-            yield _comment(f"{quote(name)} looks like a target. Give it a rule, or `targets`.", 4)
+            others.append(name)
+    if others:
+        yield _comment(f"Perhaps a target, so give it `targets` or a rule: {listing(dict.fromkeys(others), 8)}.", 4)
     if found:
         yield "    targets:"
     for memory, arguments in found.items():
         yield f"      {memory}: {_flow(_values_of(arguments))}"
+
+
+def _memory_for(name: str, schema: Any, read_only: bool) -> str | None:
+    memory = obvious_target(name, schema) if isinstance(schema, dict) and not is_local_time(schema) else None
+    # Whoever serves a URL learns all that is in it, so a fetch carries data out.
+    return memory if not read_only or memory == "urls" else None
+
+
+def _inner_targets(path: str, schema: Any, read_only: bool) -> Iterator[str]:
+    for part in same_value_parts(schema):
+        yield from _inner_targets(f"{path}[]", part.get("items"), read_only)
+        for name, field in part.get("properties", {}).items():
+            inner = f"{path}.{name}"
+            yield from [inner] if _memory_for(name, field, read_only) else _inner_targets(inner, field, read_only)
 
 
 def _holds_targets(schema: Mapping[str, Any]) -> bool:

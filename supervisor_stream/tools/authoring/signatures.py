@@ -61,11 +61,6 @@ class Argument(NamedTuple):
     secret: bool
     left_out: list[str]
 
-    @property
-    def is_time(self) -> bool:
-        """Though its schema has no `format`."""
-        return any(self.schema.get("pattern") == each["pattern"] for each in _LOCAL_TIMES.values())
-
 
 class Signature(NamedTuple):
     arguments: dict[str, Argument]
@@ -85,6 +80,11 @@ def signature_of(schema: Mapping[str, Any], *, pydantic: bool = False, room: int
     }
     takes_others = not shape.closed and (shape.open or not shape.described)
     return Signature(arguments, takes_others, [quote(keyword) for keyword in sorted(shape.across)])
+
+
+def is_local_time(schema: Mapping[str, Any]) -> bool:
+    """Whether a part of a signature is a time, though it has no `format`."""
+    return any(schema.get("pattern") == each["pattern"] for each in _LOCAL_TIMES.values())
 
 
 def _argument(document: Document, node: Any, required: bool, may_fill: bool, room: int, secret: bool) -> Argument:

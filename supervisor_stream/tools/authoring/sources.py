@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple, get_origin
 
@@ -38,6 +38,8 @@ class Source(NamedTuple):
     """By action."""
     is_mcp: bool = False
     has_fallback: bool = False
+    left_out: Sequence[str] = ()
+    """Why, for each item of a list that no executor could run, such as a provider's own tool."""
 
 
 def from_either(given: str) -> Source:
@@ -62,32 +64,37 @@ def from_mcp(path: str) -> Source:
 
 def from_python(given: str) -> Source:
     with imported(given) as found:
-        executor = found if isinstance(found, Executor) else _serving(found)
+        executor, left_out = (found, []) if isinstance(found, Executor) else _serving(found)
         tools = {name: _offered(tool) for name, tool in executor.served.items() if name is not None}
         if not tools:
-            raise SupervisorError("It has no tool with a name.", fix="add one with `@executor.tool`, at import")
+            message = " ".join(["It has no tool that an executor could run by name.", *left_out[:1]])
+            raise SupervisorError(message, fix="add one when the file is imported, as `@executor.tool` does")
         if patterns := [name for name in tools if is_glob(name)]:
             raise SupervisorError(f"A policy could not name {quote(patterns[0])}.", fix="name it without `*` and `?`")
-    return Source(given, executor.name if executor is found else None, tools, has_fallback=None in executor.served)
+    name = executor.name if executor is found else None
+    return Source(given, name, tools, has_fallback=None in executor.served, left_out=left_out)
 
 
-def _serving(tools: Any) -> Executor:
-    """Through each framework's own `serve`, so that what no executor could run is refused in the same words."""
+def _serving(tools: Any) -> tuple[Executor, list[str]]:
+    """Through each framework's own `serve`, which knows what no executor could run."""
     if isinstance(tools, Mapping):
         tools = list(tools.values())
     if not isinstance(tools, list | tuple):
         fix = "name one that is; an agent's list may be `agent.tools` or `agent.toolsets`"
         raise SupervisorError(f"It is of type {type(tools).__name__}, not an executor or a list of tools.", fix=fix)
-    executor = Executor()
+    executor, left_out = Executor(), []
     for number, tool in enumerate(tools, 1):
         if adapter := _adapter(tool):
-            adapter.serve(executor, [tool], context=lambda _: None)
+            try:
+                adapter.serve(executor, [tool], context=lambda _: None)
+            except SupervisorError as refusal:
+                left_out.append(refusal.message)
         elif callable(tool):
             executor.tool(tool)
         else:
             fix = "list only functions, and the tools of LangChain, the OpenAI Agents SDK or Pydantic AI"
             raise SupervisorError(f"Item {number} is of type {type(tool).__name__}, which is not a tool.", fix=fix)
-    return executor
+    return executor, left_out
 
 
 def _adapter(tool: Any) -> Any:

@@ -128,6 +128,7 @@ MAIL = {
         "cc": {"type": ["array", "null"], "items": STRING},
         "bcc": {"type": "array", "items": STRING},
         "address": {"type": "object"},
+        "guests": {"type": "array", "items": {"properties": {"name": STRING, "email": STRING}}},
         "image_url": STRING,
     },
     "required": ["to"],
@@ -136,7 +137,7 @@ MAIL = {
 
 def test_a_draft_names_the_targets_and_only_those_whose_expression_cannot_fail():
     text = Draft(MAIL).text
-    assert "`address` looks like a target" in text and "urls: args.image_url" in text
+    assert "or a rule: `address`, `guests[].email`." in text and "urls: args.image_url" in text
     [recipients, _] = parse_policy(text).action("shop.act").targets
     assert recipients.value.source.count("args.") == 8
 

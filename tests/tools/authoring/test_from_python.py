@@ -185,6 +185,11 @@ def test_a_frameworks_tools_are_drafted_from_their_list_or_their_executor(run, w
         ("tools.py:tools", "raise SystemExit('Set KEY')", "SystemExit: Set KEY"),
         ("tools.py:tool", "tools = []", "change it to `tools`"),
         ("tools.py:tools", "tools = []", "It has no tool"),
+        (
+            "tools.py:tools",
+            "import io\nfrom langchain.tools import tool\n@tool\ndef save(to: io.BytesIO): 'Save.'\ntools = [save]",
+            "`to` of `save` has no JSON form",
+        ),
         ("tools.py:tools", "tools = 7", "not an executor or a list of tools"),
         ("tools.py:tools", "tools = ['a']", "Item 1 is of type str"),
         (
@@ -216,6 +221,13 @@ def test_an_import_needs_no_settings_and_ends_where_it_would_connect(run, write,
     start = "from supervisor_stream import *\nworker = BlockingWorker('support')\ndef note(): ...\ntools = [note]"
     write("agent.py", f"{start}\n{end}\nraise SystemExit('It went on.')")
     assert run("init", "--from-python", "agent.py:tools")[::2] == (0, "")
+
+
+def test_a_providers_own_tool_is_left_out_with_a_comment(run, write):
+    write("agent.py", "from agents import *\ntools = [WebSearchTool(), function_tool(lambda: 1, name_override='one')]")
+    run("init", "--from-python", "agent.py:tools")
+    assert load_policy("policy.yaml").action_names == ("one",)
+    assert "# Left out: `web_search`" in Path("policy.yaml").read_text()
 
 
 def test_two_sources_may_not_share_an_action(run, write):
