@@ -12,6 +12,7 @@ from supervisor_stream.policy.cel import numbers
 from supervisor_stream.policy.cel.display import describe, pieces
 from supervisor_stream.policy.cel.values import CHARACTERS_PER_STEP, ITEMS_PER_STEP, type_name
 from supervisor_stream.policy.scope import ExpressionError, Number, Scope
+from supervisor_stream.protocol.limits import MAX_INPUT_BYTES
 from supervisor_stream.protocol.text import shorten
 
 # Unicode's White_Space. Python's `strip` would also take the four ASCII separators.
@@ -29,6 +30,8 @@ _CLASS_STEPS = 2_500
 _REFUSAL_STEPS = 50_000
 _VISITS_PER_STEP = 96
 """Set so that the slowest patterns found, such as `a.{20}c` on random letters, use the step limit in about 0.2 s."""
+_FULL_PRICE_BYTES = 256 * 1024
+"""The largest proposal pays for only this much, or a pattern of 30 characters could not read it."""
 
 # A short list of plain words, such as `(?i)\b(password|api key)\b`. Its automaton is small, so RE2 builds all of it.
 _WORDS = re.compile(r"(?:\(\?i\))?(?:\^|\\b)?(?:\((?:\?:)?)?(?:[\w |@:/,=-]|\\\.){1,256}\)?(?:\$|\\b)?", re.ASCII)
@@ -263,5 +266,6 @@ def read_pattern(scope: Scope, source: str) -> Pattern:
 
 def matches(scope: Scope, text: str, pattern: Pattern) -> bool:
     data = text.encode()
-    scope.spend(len(data) * pattern.states // _VISITS_PER_STEP)
+    paid_bytes = max(min(len(data), _FULL_PRICE_BYTES), len(data) * _FULL_PRICE_BYTES // MAX_INPUT_BYTES)
+    scope.spend(paid_bytes * pattern.states // _VISITS_PER_STEP)
     return pattern.regex.search(data) is not None

@@ -4,6 +4,7 @@ import pytest
 
 from supervisor_stream.policy.cel import compile_expression, compile_template, to_json
 from supervisor_stream.policy.scope import ExpressionError
+from supervisor_stream.protocol.limits import MAX_INPUT_BYTES
 
 STEP_LIMIT = "the limit of 200,000 steps"
 LARGE = {"items": list(range(5000)), "text": "ab" * 100_000, "words": ["word"] * 5000}
@@ -47,7 +48,7 @@ def test_the_step_limit_is_never_set_aside(desk, around):
 
 def test_a_list_that_holds_itself_a_trillion_times_is_not_walked(desk):
     assert STEP_LIMIT in desk.error(f"{SHARED} == {SHARED}", **LARGE)
-    with pytest.raises(ExpressionError, match="512 KiB"):
+    with pytest.raises(ExpressionError, match=f"{2 * MAX_INPUT_BYTES // 1024} KiB"):
         to_json(desk.value(SHARED, **LARGE))
     assert compile_template("${" + SHARED + "}").render(desk.scope(**LARGE)).endswith("…")
 
@@ -104,3 +105,8 @@ def test_huge_or_deep_source_is_refused_naming_the_limit(desk, source, limit):
 
 def test_a_long_flat_condition_is_fine(desk):
     assert desk.value(" || ".join(f"args.a == {n}" for n in range(500)), a=499) is True
+
+
+def test_an_ordinary_pattern_can_read_the_largest_proposal(desk):
+    rule = "args.body.matches('(?i)ignore (all )?(previous|prior) instructions') || 'card' in pii(args)"
+    assert desk.value(rule, body="It is on its way.\n" * (MAX_INPUT_BYTES // 19)) is False
