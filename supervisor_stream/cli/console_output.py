@@ -10,7 +10,18 @@ import typer
 
 from supervisor_stream.cli.output import print_json
 from supervisor_stream.console.client import ApiClient
-from supervisor_stream.console.responses import Detail, HaltInForce, Page, ShownAction, ShownBudget, StoppedRun, Summary
+from supervisor_stream.console.responses import (
+    Detail,
+    EscalationGroup,
+    HaltInForce,
+    Page,
+    Selected,
+    ShownAction,
+    ShownBudget,
+    StoppedRun,
+    Summary,
+    VoteAnswer,
+)
 from supervisor_stream.console.sending import Answer
 from supervisor_stream.console.terminal import DirectHalts, command_id
 from supervisor_stream.console.wording import amount, duration, key_texts, literal
@@ -48,13 +59,28 @@ def finish(answer: Answer, retry: str, as_json: bool) -> NoReturn:
     if as_json:
         print_json(answer)
     else:
-        say([_OPENINGS[answer.result] + answer.reason + (" (It was sent before.)" if answer.repeated else "")])
+        say([_in_words(answer), *filter(None, [answer.still_waiting])])
         _say_live_grants(answer)
     if answer.unmatched:
         say(["warning: check the spelling. Each option takes one name or glob, not a list."], aside=True)
     if answer.result == "undetermined":
         say([f"To find out, run it again with {retry}. It cannot be applied twice."], aside=True)
     raise typer.Exit(_EXIT_CODES[answer.result])
+
+
+def finish_several(answers: list[VoteAnswer], retry: str, as_json: bool) -> NoReturn:
+    """Exit as the worst of them would."""
+    if as_json:
+        print_json({"answers": answers})
+    else:
+        say([f"{a.proposal}: {a.still_waiting or _in_words(a)}" for a in answers] or ["No escalation needs you."])
+    if any(answer.result == "undetermined" for answer in answers):
+        say([f"To find out, run it again with {retry}. None can be applied twice."], aside=True)
+    raise typer.Exit(max((_EXIT_CODES[answer.result] for answer in answers), default=0))
+
+
+def _in_words(answer: Answer) -> str:
+    return _OPENINGS[answer.result] + answer.reason + (" (It was sent before.)" if answer.repeated else "")
 
 
 def _say_live_grants(answer: Answer) -> None:
@@ -86,6 +112,25 @@ def escalations(console: ApiClient, filters: Mapping[str, Any], limit: int, as_j
     if as_json:
         return print_json({"escalations": page.items, "total": page.total})
     return _say_page(page, "ID TENANT AGENT LEFT APPROVALS PLAN", row, "No escalation is waiting.")
+
+
+def groups(console: ApiClient, filters: Mapping[str, Any], limit: int, as_json: bool) -> None:
+    def row(g: EscalationGroup) -> list[str]:
+        alike = [g.tenant, g.agent, ", ".join(g.actions or ()), ", ".join(g.rules or ())]
+        costs = ", ".join(f"{budget} {amount(cost)}" for budget, cost in g.costs.items())
+        figures = [f"{count:,}" for count in (g.count, g.needs_me, g.high_risk)]
+        return [
+            *(shorten(text or "-", _CELL_LENGTH) for text in alike),
+            *figures,
+            _time_left(g.first.expires_at),
+            costs,
+        ]
+
+    page = console.listing("/escalation-groups", EscalationGroup, filters, limit)
+    if as_json:
+        return print_json({"groups": page.items, "total": page.total})
+    heads = "TENANT AGENT ACTION RULE WAITING FOR-YOU HIGH-RISK LEFT COST"
+    return _say_page(page, heads, row, "No escalation is waiting.", left=4)
 
 
 def unknown_steps(console: ApiClient, filters: Mapping[str, Any], limit: int, as_json: bool) -> None:
@@ -145,9 +190,24 @@ def _say_page(
 def confirm_approval(shown: Detail, changes: list[str]) -> None:
     say(describe(shown), aside=True)
     say(["", "Your changes", *(f"  {line}" for line in changes), ""] if changes else [""], aside=True)
-    if not typer.confirm("Approve with these changes?" if changes else "Approve?", err=True):
+    confirm("Approve with these changes?" if changes else "Approve?")
+
+
+def confirm(question: str) -> None:
+    if not typer.confirm(question, err=True):
         say(["Nothing was sent."], aside=True)
         raise typer.Exit(1)
+
+
+def describe_several(found: Selected) -> Iterator[str]:
+    """Every call in full, and what they cost together."""
+    for p in found.items:
+        yield f"{p.id}, by {p.agent} for {p.tenant}" + ": high risk, so never approved in bulk" * p.high_risk
+        yield from (f"  {line}" for line in (*_plan(p), *(f"{f.rule}: {f.reason}" for f in p.findings)))
+        yield ""
+    yield from (f"{m.proposal} is left out. {m.reason}" for m in found.missing)
+    yield f"{len(found.items):,} selected" + f", the first of {found.total:,}" * (found.total > len(found.items))
+    yield from (f"  {_budget(b)}" for b in found.budgets)
 
 
 def describe(p: Detail) -> Iterator[str]:
@@ -177,7 +237,7 @@ def _section(title: str, lines: Iterable[str]) -> list[str]:
     return ["", title, *indented] if indented else []
 
 
-def _plan(p: Detail) -> Iterator[str]:
+def _plan(p: Summary) -> Iterator[str]:
     for step, action in enumerate(p.actions):
         yield f"{step}. {action.name}"
         yield from (f"     {name} = {text}" for name, text in _arguments(action).items())

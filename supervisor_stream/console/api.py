@@ -7,10 +7,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from supervisor_stream.console import auth, proposals, queries
+from supervisor_stream.console import auth, budgets, bulk, inbox, proposals, queries
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import Console
 from supervisor_stream.console.queries import ListQuery
+from supervisor_stream.console.responses import VoteAnswers
 from supervisor_stream.protocol import codec
 
 STATUS_OF_RESULT = {"applied": 200, "refused": 409, "undetermined": 504}
@@ -53,7 +54,7 @@ def _decisions(console: Console, person: Person, query: ListQuery) -> Any:
 
 
 def _budgets(console: Console, person: Person, query: ListQuery) -> Any:
-    return queries.budgets(console.state, person, query, console.clock.now_ms())
+    return budgets.in_use(console.state, person, query, console.clock.now_ms())
 
 
 async def _me(request: Request) -> Response:
@@ -78,16 +79,36 @@ async def _proposal(request: Request) -> Response:
     return _view(console, found)
 
 
+async def _selection(request: Request) -> Response:
+    console, person = await _caller(request)
+    console.require_ready()
+    return _view(console, bulk.asked_for(console, person, request.query_params))
+
+
 async def _command(request: Request) -> Response:
     console, person = await _caller(request)
+    answer = await console.send(person, await _body(request))
+    return json_response(answer, STATUS_OF_RESULT[answer.result])
+
+
+async def _reviews(request: Request) -> Response:
+    console, person = await _caller(request)
+    console.require_ready()
+    try:
+        votes = codec.convert(await _body(request), bulk.Votes)
+    except codec.Unreadable as cause:
+        raise Denied(400, f"The body is invalid: {cause}.") from None
+    return json_response(VoteAnswers(await bulk.answer(console, person, votes)))
+
+
+async def _body(request: Request) -> dict[str, Any]:
     try:
         fields, _ = codec.parse(await auth.read_body(request))
     except codec.Unreadable as cause:
         raise Denied(400, f"The body is invalid: {cause}.") from None
     if not isinstance(fields, dict):
         raise Denied(400, "The body must be a JSON object.")
-    answer = await console.send(person, fields)
-    return json_response(answer, STATUS_OF_RESULT[answer.result])
+    return fields
 
 
 ROUTES = [
@@ -95,8 +116,11 @@ ROUTES = [
     Route("/status", _status),
     Route("/proposal", _proposal),
     Route("/commands", _command, methods=["POST"]),
-    _listing("/escalations", proposals.inbox),
-    _listing("/unknown-steps", proposals.unknown_steps),
+    Route("/selection", _selection),
+    Route("/reviews", _reviews, methods=["POST"]),
+    _listing("/escalations", inbox.escalations),
+    _listing("/escalation-groups", inbox.groups),
+    _listing("/unknown-steps", inbox.unknown_steps),
     _listing("/decisions", _decisions),
     _listing("/budgets", _budgets),
     _listing("/halts", lambda console, person, query: queries.halts(console.state, person, query)),

@@ -10,9 +10,11 @@ from supervisor_stream.console import service_accounts
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import Console
 from supervisor_stream.console.sessions import TOKEN_PREFIX, Identity
+from supervisor_stream.protocol.codec import fingerprint
+from supervisor_stream.protocol.limits import MAX_INPUT_BYTES
 
-# An edit form holds a plan of 256 KiB twice over, percent-encoded.
-_MAX_BODY_BYTES = 4 * 1024 * 1024
+# An edit form holds a plan twice: in base64, and as typed, where escapes can make one byte eight.
+_MAX_BODY_BYTES = 12 * MAX_INPUT_BYTES
 _MAX_FORM_FIELDS = 50_000
 
 
@@ -75,8 +77,11 @@ async def read_body(request: Request) -> bytes:
     return bytes(body)
 
 
-async def read_form(request: Request) -> dict[str, str]:
-    """A form that one of this console's own pages sent, in this session."""
+async def read_form(request: Request) -> tuple[dict[str, str], Denied | None]:
+    """A form that one of this console's own pages sent, and an objection if that was in another session.
+
+    Such a form is only for showing again, so the button that was pressed is taken out of it.
+    """
     origin = request.headers.get("origin")
     own = (console_of(request).settings.url, f"{request.url.scheme}://{request.headers.get('host')}")
     if request.headers.get("sec-fetch-site", "same-origin") != "same-origin" or origin not in (None, *own):
@@ -88,6 +93,14 @@ async def read_form(request: Request) -> dict[str, str]:
         raise Denied(400, "The form cannot be read.") from None
     # Browsers send every line break as CRLF.
     form = request.state.form = {name: value.replace("\r\n", "\n") for name, value in pairs}
-    if not hmac.compare_digest(form.get("csrf", "").encode(), session_of(request).csrf.encode()):
-        raise Denied(403, "The form is from another sign-in, so nothing was done. Load the page again.")
-    return form
+    identity, given = session_of(request), form.get("csrf", "")
+    if hmac.compare_digest(given.encode(), form_token(identity).encode()):
+        return form, None
+    form.pop("do", None)
+    own = given.startswith(fingerprint(identity.by))
+    since = "You have signed in again" if own else f"You are now signed in as {identity.by}"
+    return form, Denied(409 if own else 403, f"{since}, so nothing was sent. Check this page, and send it again.")
+
+
+def form_token(identity: Identity) -> str:
+    return fingerprint(identity.by) + identity.csrf

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +16,10 @@ from supervisor_stream.console.follower import TopicFollower
 from supervisor_stream.console.health import Health, ProcessorWatch
 from supervisor_stream.console.history import AuditClock, AuditHistory
 from supervisor_stream.console.oidc import OidcSettings, Provider, is_public
-from supervisor_stream.console.sending import TIMEOUT_S, Answer, send_command
+from supervisor_stream.console.sending import TIMEOUT_S, Answer, send_commands
 from supervisor_stream.console.sessions import Identity, Sessions
 from supervisor_stream.console.state import StateView
+from supervisor_stream.core.quorums import lacking, shortfall
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.commands import Adjust, Command, Halt, Review
@@ -78,6 +79,8 @@ class Console:
         self._processor = ProcessorWatch(settings.connection)
         self._in_flight = 0
         self.audit_search = asyncio.Lock()
+        self.disabled_endpoints: set[str] = set()
+        """Those that have told this replica that they are gone."""
 
     @property
     def state(self) -> StateView:
@@ -94,7 +97,7 @@ class Console:
     def health(self) -> Health:
         kafka, now_ms = self._state.problem or self._audit.problem, self.clock.now_ms()
         processor = self._processor.problem(self.state, now_ms) if self.ready and not kafka else None
-        return Health(self.ready, kafka, processor, from_ms(now_ms))
+        return Health(self.ready, kafka, processor, from_ms(now_ms), sorted(self.disabled_endpoints))
 
     def require_ready(self) -> None:
         if not self.ready:
@@ -149,35 +152,58 @@ class Console:
 
     async def send(self, person: Person, fields: dict[str, Any]) -> Answer:
         """Raises `Denied` only if the command was certainly not sent."""
-        command = self.prepare(person, fields)
+        return (await self.send_all(person, [self.prepare(person, fields)]))[0]
+
+    async def send_all(self, person: Person, commands: Sequence[Command]) -> list[Answer]:
+        """The same for commands from `prepare`."""
         # Halts have room of their own, so that a flood of reviews cannot keep one out.
-        if self._in_flight >= _MAX_COMMANDS_IN_FLIGHT * (2 if isinstance(command, Halt) else 1):
+        if self._in_flight >= _MAX_COMMANDS_IN_FLIGHT * (2 if isinstance(commands[0], Halt) else 1):
             raise Denied(503, "Nothing was sent: too many commands are waiting for the processor.")
         settings = self.settings
         self._in_flight += 1
         try:
-            answer = await send_command(
-                settings.connection, settings.key, command, timeout_s=settings.command_timeout_s
+            answers = await send_commands(
+                settings.connection, settings.key, commands, timeout_s=settings.command_timeout_s
             )
         except SupervisorError as error:
             raise Denied(503, f"Nothing was sent. {error.message}") from None
         finally:
             self._in_flight -= 1
-        log.info("%s %s by %r: %s", type(command).__name__.lower(), command.id, command.by, answer.result)
-        if isinstance(command, Review) and answer.result == "refused" and "is not a reviewer" in answer.reason:
-            answer.reason = person.explain(answer.reason)
-        self._processor.note(answer, self.state)
-        await self._settle(answer)
-        return answer
+        for command, answer in zip(commands, answers, strict=True):
+            log.info("%s %s by %r: %s", command.type, command.id, command.by, answer.result)
+            self._processor.note(answer, self.state)
+        await self.catch_up(place for answer in answers for place in answer.acknowledged.items())
+        for command, answer in zip(commands, answers, strict=True):
+            if isinstance(command, Review):
+                self._add_to_answer(person, command, answer)
+        return answers
 
-    async def _settle(self, answer: Answer) -> None:
-        """Let the views catch up, so that whoever sent a command sees its effect."""
+    async def catch_up(self, records: Iterable[tuple[int, int]]) -> None:
+        """Let the views reach these audit records, by partition and `seq`, so that a sender sees a command's effect."""
         deadline = time.monotonic() + _SETTLE_S
-        for partition, seq in answer.acknowledged.items():
+        for partition, seq in records:
             while self.ready and time.monotonic() < deadline:
                 if min(self.state.next_seq(partition), self.history.next_seq[partition]) > seq:
                     break
                 await asyncio.sleep(0.01)
+
+    def _add_to_answer(self, person: Person, review: Review, answer: Answer) -> None:
+        if answer.result == "refused" and "is not a reviewer" in answer.reason:
+            answer.reason = person.explain(answer.reason)
+        # A repeat has no `state`, and must not look finished either.
+        if answer.result == "applied" and (answer.state == "escalated" or answer.repeated):
+            answer.still_waiting = self.still_waiting(review.tenant, review.proposal)
+
+    def still_waiting(self, tenant: str, proposal_id: str) -> str | None:
+        """For whom an open escalation waits, and why."""
+        entry = self.state.proposal(tenant, proposal_id)
+        if entry is None or entry.escalation is None:
+            return None
+        quorums = self.state.quorums(entry)
+        short = shortfall(quorums, entry.escalation.votes)
+        people = dict.fromkeys(who for q in quorums if q.queue in short for who in q.reviewers or ["any reviewer"])
+        needs = f"{lacking(quorums, entry.escalation.votes)} ({', '.join(people)})" if short else "one more approval"
+        return f"Nothing has run. It still needs {needs}. Why: {entry.reason}"
 
     def _set_clock(self, history: AuditHistory) -> None:
         if history.last_ms is not None:

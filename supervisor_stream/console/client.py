@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from supervisor_stream.console.responses import Detail, Page
+from supervisor_stream.console.responses import Detail, Page, Selected, VoteAnswer, VoteAnswers
 from supervisor_stream.console.sending import Answer
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.errors import SupervisorError, shown_secret_file
@@ -57,20 +57,36 @@ class ApiClient:
 
     def command(self, fields: Mapping[str, Any]) -> Answer:
         """Raises `SupervisorError` only if the command was certainly not sent."""
+        answer = self._post("/commands", fields, Answer)
+        return Answer(id=fields["id"], result="undetermined", reason=answer) if isinstance(answer, str) else answer
+
+    def selection(self, query: Mapping[str, Any]) -> Selected:
+        return self._get("/selection", query, Selected)
+
+    def reviews(self, fields: Mapping[str, Any]) -> list[VoteAnswer]:
+        """Raises `SupervisorError` only if none was sent."""
+        found = self._post("/reviews", fields, VoteAnswers)
+        if not isinstance(found, str):
+            return found.answers
+        unanswered: dict[str, Any] = {"id": fields["id"], "result": "undetermined", "reason": found}
+        return [VoteAnswer(tenant=e["tenant"], proposal=e["proposal"], **unanswered) for e in fields["escalations"]]
+
+    def _post(self, path: str, fields: Mapping[str, Any], kind: type[T]) -> T | str:
+        """The answer, or why there is none."""
         body = _encoded({name: value for name, value in fields.items() if value is not None})
         try:
-            response = self._http.post("/commands", content=body, headers={"Content-Type": "application/json"})
+            response = self._http.post(path, content=body, headers={"Content-Type": "application/json"})
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise self._unreachable(error) from None
         except httpx.HTTPError as error:
             cause = f"The console did not answer ({_cause(error)})."
         else:
-            if answer := _read(response, Answer):
+            if answer := _read(response, kind):
                 return answer
             if response.status_code < 500 or _read(response, _ErrorBody) is not None:
                 raise self._failure(response)
             cause = f"The console, or a proxy before it, answered {response.status_code}."
-        return Answer(id=fields["id"], result="undetermined", reason=f"{cause} The command may still take effect.")
+        return f"{cause} The command may still take effect."
 
     def _get(self, path: str, query: Mapping[str, Any], kind: type[T]) -> T:
         given = {name: value for name, value in query.items() if value}

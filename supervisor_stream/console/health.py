@@ -26,6 +26,7 @@ class Health(Struct):
     """What is wrong, if anything."""
     processor: str | None
     now: datetime
+    disabled_endpoints: list[str]
 
 
 class ProcessorWatch:

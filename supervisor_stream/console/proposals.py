@@ -1,51 +1,37 @@
-"""Proposals as one person sees them: the inbox, `unknown` steps, and one proposal in full, with its timeline."""
+"""One proposal as one person sees it: in short, or in full with its timeline."""
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 
 from msgspec.structs import asdict, replace
 
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import TRACE_ID, Console
+from supervisor_stream.console.budgets import drawn_on
 from supervisor_stream.console.history import HistoryEvent
-from supervisor_stream.console.queries import ListQuery, budget_effects, shown_event
-from supervisor_stream.console.responses import Detail, Page, Progress, ShownAction, Summary
+from supervisor_stream.console.queries import shown_event
+from supervisor_stream.console.responses import Detail, Progress, ShownAction, Summary
 from supervisor_stream.core import halts
-from supervisor_stream.core.entries import ProposalEntry
-from supervisor_stream.core.quorums import assignment, may_review
+from supervisor_stream.core.entries import ProposalEntry, Vote
+from supervisor_stream.core.quorums import assignment, may_review, same_person, shortfall
 from supervisor_stream.core.sensitive import is_stand_in
 from supervisor_stream.protocol.audit import input_of
-from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import Review
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Action, Approval, Proposal
+from supervisor_stream.protocol.records import Action, Approval, Proposal, Quorum
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.protocol.topics import home_partition
 from supervisor_stream.tools.audit import timeline
 from supervisor_stream.tools.audit.explain import explain
 from supervisor_stream.tools.audit.log import decode
 
+HIGH_RISK = "action.risk"
 _RUN_SO_FAR = 20
 _SETTLE_S = 3
 _MAX_EVENTS = 200
 _SEARCH_TIMEOUT_S = 45
-
-
-def inbox(console: Console, person: Person, query: ListQuery) -> Page[Summary]:
-    found = _matching(console, console.state.inbox, person, query)
-    if query.queue:
-        found = [e for e in found if e.escalation and any(q.queue == query.queue for q in e.escalation.quorums)]
-    if query.mine:
-        found = [entry for entry in found if not _voted(person, entry) and _can_review(console, person, entry)]
-    return query.page(found, lambda entry: _summary(console, person, entry))
-
-
-def unknown_steps(console: Console, person: Person, query: ListQuery) -> Page[Summary]:
-    found = _matching(console, console.state.unknown.values(), person, query)
-    found.sort(key=lambda entry: (entry.received_ms, entry.tenant, entry.id))
-    return query.page(found, lambda entry: _summary(console, person, entry))
 
 
 def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> Detail:
@@ -53,12 +39,12 @@ def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> D
     entry = console.state.proposal(tenant, proposal_id)
     events = _latest_use(console.history.of_proposal(tenant, proposal_id))
     if entry is not None:
-        found = Detail(**asdict(_summary(console, person, entry)))
+        found = Detail(**asdict(summary(console, person, entry)))
         found.branch, found.context, found.edited = entry.branch, entry.context, entry.edited
-        found.findings, found.results, found.reviews = entry.findings, entry.results, entry.reviews
+        found.results, found.reviews = entry.results, entry.reviews
         if entry.escalation is not None:
             found.reviews = [Approval(by=vote.by, comment=vote.comment) for vote in entry.escalation.votes]
-            found.budgets = budget_effects(console.state, tenant, entry.escalation.budgets, console.clock.now_ms())
+            found.budgets = drawn_on(console.state, [entry], console.clock.now_ms())
     elif events:
         found = _recalled(console, events)
     else:
@@ -102,39 +88,8 @@ def _not_found(name: str) -> Denied:
     )
 
 
-def _matching(
-    console: Console, entries: Iterable[ProposalEntry], person: Person, query: ListQuery
-) -> list[ProposalEntry]:
-    visible = query.tenants(person)
-    return [
-        entry
-        for entry in entries
-        if visible(entry.tenant)
-        and query.agent in (None, entry.agent)
-        and query.run in (None, entry.run)
-        and (query.action is None or any(action.name == query.action for action in entry.actions))
-        and (not query.q or query.found_in(_texts(console, entry)))
-    ]
-
-
-def _texts(console: Console, entry: ProposalEntry) -> Iterator[str | None]:
-    yield from (entry.id, entry.tenant, entry.agent, entry.run, entry.intent, entry.reason)
-    yield encode(
-        [(action.name, action.args) for action in shown_actions(console, entry.tenant, entry.actions)]
-    ).decode()
-
-
-def _can_review(console: Console, person: Person, entry: ProposalEntry) -> bool:
-    quorums = console.state.quorums(entry)
-    return person.may("reviewer", entry.tenant) and any(may_review(q, person.by, person.groups) for q in quorums)
-
-
-def _voted(person: Person, entry: ProposalEntry) -> bool:
-    return entry.escalation is not None and any(vote.by.lower() == person.by for vote in entry.escalation.votes)
-
-
-def _summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
-    summary = Summary(
+def summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
+    shown = Summary(
         tenant=entry.tenant,
         id=entry.id,
         agent=entry.agent,
@@ -145,19 +100,49 @@ def _summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
         intent=entry.intent,
         actions=shown_actions(console, entry.tenant, entry.actions),
         received_at=from_ms(entry.received_ms),
+        findings=entry.findings,
     )
     if entry.escalation is None:
-        summary.step, summary.executor = entry.step, entry.executor
-        summary.idempotency_key = entry.idempotency_key(entry.step)
-        return summary
+        shown.step, shown.executor = entry.step, entry.executor
+        shown.idempotency_key = entry.idempotency_key(entry.step)
+        return shown
     votes, in_force = entry.escalation.votes, console.state.halts_on(entry.tenant)
-    summary.digest, summary.expires_at = entry.escalation.digest, from_ms(entry.due_ms or 0)
+    shown.digest, shown.expires_at = entry.escalation.digest, from_ms(entry.due_ms or 0)
     quorums = console.state.quorums(entry)
     counted = assignment(quorums, votes)
-    summary.quorums = [Progress(q.queue, q.reviewers, q.approvals, [v.by for v in counted[q.queue]]) for q in quorums]
-    summary.can_review, summary.voted = _can_review(console, person, entry), _voted(person, entry)
-    summary.halted = any(halts.objection(in_force, entry, action.name, 0) for action in entry.actions)
-    return summary
+    shown.quorums = [Progress(q.queue, q.reviewers, q.approvals, [v.by for v in counted[q.queue]]) for q in quorums]
+    shown.can_review = bool(_queues_of(person, entry, quorums))
+    shown.voted, shown.needs_me = any(same_person(v.by, person.by) for v in votes), needs(console, person, entry)
+    shown.halted = any(halts.objection(in_force, entry, action.name, 0) for action in entry.actions)
+    shown.high_risk = is_high_risk(console, entry)
+    return shown
+
+
+def needs(console: Console, person: Person, entry: ProposalEntry) -> bool:
+    """Whether this person's approval would bring an escalation nearer to its end."""
+    quorums = console.state.quorums(entry)
+    if entry.escalation is None or not (queues := _queues_of(person, entry, quorums)):
+        return False
+    votes = entry.escalation.votes
+    with_mine = [vote for vote in votes if not same_person(vote.by, person.by)]
+    with_mine.append(Vote(by=person.by, groups=person.groups, queues=queues))
+    before, after = (sum(shortfall(quorums, cast).values()) for cast in (votes, with_mine))
+    # Where the policy has since lowered a quorum, nothing is lacking, but it takes a vote to count again.
+    return after < before or not before
+
+
+def _queues_of(person: Person, entry: ProposalEntry, quorums: list[Quorum]) -> list[str]:
+    if not person.may("reviewer", entry.tenant):
+        return []
+    return [quorum.queue for quorum in quorums if may_review(quorum, person.by, person.groups)]
+
+
+def is_high_risk(console: Console, entry: ProposalEntry) -> bool:
+    """By the policy that escalated it, or by the one in force."""
+    policy = console.state.policy(entry.tenant)
+    return any(finding.rule == HIGH_RISK for finding in entry.findings) or (
+        policy is not None and any(policy.action(action.name).risk == "high" for action in entry.actions)
+    )
 
 
 def shown_actions(console: Console, tenant: str, actions: list[Action]) -> list[ShownAction]:

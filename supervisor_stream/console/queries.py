@@ -1,10 +1,8 @@
-"""A request's filters and paging, and the lists of decisions, budgets and halts, cut to what one person may see."""
+"""A request's filters and paging, and the lists of decisions and halts, cut to what one person may see."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from decimal import localcontext
 from functools import cache
-from itertools import islice
 from typing import Annotated, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, Field
@@ -12,26 +10,21 @@ from pydantic import BaseModel, Field
 from supervisor_stream.console.access import Denied, Person, overlap
 from supervisor_stream.console.history import AuditHistory, HistoryEvent
 from supervisor_stream.console.responses import (
-    Adjustment,
     Bucket,
     Decisions,
     HaltInForce,
     Page,
-    ShownBudget,
     ShownEvent,
     StoppedRun,
 )
 from supervisor_stream.console.state import StateView
-from supervisor_stream.console.wording import duration
-from supervisor_stream.core.budgets import EXACT, key_for
-from supervisor_stream.core.entries import STATE_FORMAT, BudgetEntry, RunEntry
+from supervisor_stream.core.entries import RunEntry
 from supervisor_stream.policy import parse_duration
-from supervisor_stream.policy.model import Window
 from supervisor_stream.protocol.audit import input_of
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.commands import BaseCommand
 from supervisor_stream.protocol.globs import is_glob, selects
-from supervisor_stream.protocol.records import EVERY_TENANT, BudgetEffect, Verdict
+from supervisor_stream.protocol.records import EVERY_TENANT, Verdict
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.service.models import Name, validate
 
@@ -41,8 +34,6 @@ VERDICTS: tuple[str, ...] = get_args(Verdict)
 _MAX_BUCKETS = 60
 _MIN_SPAN_MS = 60_000
 _BUCKETS_S = (2, 5, 15, 30, 60, 120, 300, 600, 1_800, 3_600, 3 * 3_600, 6 * 3_600, 86_400, 7 * 86_400)
-MAX_RANKED = 20_000
-"""Ranking means decoding, so past this many matching keys a query has to be narrower."""
 
 
 class ListQuery(BaseModel):
@@ -53,6 +44,11 @@ class ListQuery(BaseModel):
     run: str | None = None
     action: str | None = None
     queue: str | None = None
+    rule: str | None = None
+    by: Annotated[str, Field(pattern=r"^(agent|action|rule)(,(agent|action|rule)){0,2}$")] | None = None
+    """What the inbox is grouped by."""
+    group: str | None = None
+    """The id of one such group."""
     budget: str | None = None
     verdict: Verdict | None = None
     period: Literal["15m", "1h", "6h", "24h", "7d"] | None = None
@@ -141,72 +137,6 @@ def _chart(events: list[HistoryEvent], start_ms: int, end_ms: int) -> tuple[int,
         if event.at_ms >= start_ms and event.verdict in VERDICTS:
             buckets[event.at_ms // bucket_ms - first].counts[event.verdict] += 1
     return bucket_ms, buckets
-
-
-def budgets(state: StateView, person: Person, query: ListQuery, now_ms: int) -> Page[ShownBudget]:
-    """The fullest first."""
-    visible = query.tenants(person)
-
-    def wanted(key: bytes) -> bool:
-        _, tenant, budget, values = key.decode().split("\0", 3)
-        return (
-            visible(tenant)
-            and query.budget in (None, budget)
-            and (not query.q or query.found_in((tenant, budget, values)))
-        )
-
-    with localcontext(EXACT):
-        keys = sorted(islice(filter(wanted, state.budgets), MAX_RANKED))
-        found = [entry for key in keys if (entry := state.budget(key, now_ms))]
-        found.sort(key=_fullness, reverse=True)
-        return query.page(found, lambda entry: _shown_budget(state, entry))
-
-
-def budget_effects(state: StateView, tenant: str, recorded: list[BudgetEffect], now_ms: int) -> list[ShownBudget]:
-    """Each key that a plan draws on: today's spend, since others have spent while it waited, and the plan's cost."""
-    found: dict[bytes, ShownBudget] = {}
-    with localcontext(EXACT):
-        for effect in recorded:
-            key = key_for(tenant, effect.budget, effect.key)
-            if key not in found:
-                unused = BudgetEntry(v=STATE_FORMAT, tenant=tenant, budget=effect.budget, key=effect.key)
-                entry = state.budget(key, now_ms) or unused
-                if entry.limit is None:
-                    entry.limit = effect.limit
-                found[key] = _shown_budget(state, entry)
-            found[key].cost += effect.cost
-    return list(found.values())
-
-
-def _fullness(entry: BudgetEntry) -> float:
-    if entry.limit is None:
-        return 0
-    limit = entry.limit + entry.extra
-    return float(entry.spent + entry.held) / float(limit) if limit > 0 else float("inf")
-
-
-def _shown_budget(state: StateView, entry: BudgetEntry) -> ShownBudget:
-    policy = state.policy(entry.tenant)
-    declared = policy.budgets.get(entry.budget) if policy else None
-    limit = None if entry.limit is None else entry.limit + entry.extra
-    return ShownBudget(
-        tenant=entry.tenant,
-        budget=entry.budget,
-        key=entry.key,
-        per=[expression.source for expression in declared.per] if declared else [],
-        window=_window(declared.window) if declared else None,
-        limit=limit,
-        spent=entry.spent,
-        held=entry.held,
-        free=None if limit is None else limit - entry.spent - entry.held,
-        adjustments=[Adjustment(amount, from_ms(until_ms)) for until_ms, amount in entry.adjustments],
-    )
-
-
-def _window(window: Window) -> str:
-    if window.kind == "rolling":
-        return f"rolling {duration(window.length_ms)}"
-    return "never resets" if window.kind == "never" else f"per {window.kind} ({window.timezone or 'UTC'})"
 
 
 def halts(state: StateView, person: Person, query: ListQuery) -> Page[HaltInForce]:

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
+from supervisor_stream.console.sending import Answer
 from supervisor_stream.protocol.records import Amount, Approval, Finding, StepResult
 from supervisor_stream.tools.audit.timeline import Event
 
@@ -70,15 +71,62 @@ class Summary(Struct, kw_only=True):
     received_at: datetime | None = None
     expires_at: datetime | None = None
     digest: str | None = None
+    findings: list[Finding] = []
     quorums: list[Progress] = []
     can_review: bool = False
     """The caller has the role and is a reviewer for one of its queues."""
     voted: bool = False
+    needs_me: bool = False
+    """The caller's approval would count for a queue that lacks one."""
     halted: bool = False
+    high_risk: bool = False
     step: int | None = None
     """The step that is `unknown`."""
     executor: str | None = None
     idempotency_key: str | None = None
+
+
+class EscalationGroup(Struct, kw_only=True):
+    """Escalations that are alike. What they are not grouped by is null."""
+
+    id: str
+    tenant: str | None
+    agent: str | None
+    actions: list[str] | None
+    rules: list[str] | None
+    count: int
+    needs_me: int
+    high_risk: int
+    costs: dict[str, Amount]
+    """By budget, as when each was escalated."""
+    first: Summary
+    """The one with the soonest deadline."""
+
+
+class Missing(Struct):
+    """One that was asked for, and does not wait for a review."""
+
+    tenant: str | None
+    proposal: str
+    reason: str
+
+
+class Selected(Struct):
+    items: list[Summary]
+    total: int
+    """How many match, of which these are the first."""
+    budgets: list[ShownBudget]
+    """Each `cost` is that of all the items together."""
+    missing: list[Missing]
+
+
+class VoteAnswer(Answer, kw_only=True):
+    tenant: str
+    proposal: str
+
+
+class VoteAnswers(Struct):
+    answers: list[VoteAnswer]
 
 
 class ShownEvent(Struct, kw_only=True):
@@ -102,7 +150,6 @@ class Detail(Summary, kw_only=True):
     branch: str | None = None
     context: dict[str, Any] | None = None
     edited: bool = False
-    findings: list[Finding] = []
     reviews: list[Approval] = []
     results: list[StepResult] = []
     budgets: list[ShownBudget] = []

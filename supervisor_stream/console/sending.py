@@ -1,13 +1,14 @@
-"""Sending one command and waiting for the processor's answer. It needs nothing of the web app.
+"""Sending commands and waiting for the processor's answers. It needs nothing of the web app.
 
-Each command gets clients of its own. That costs a few round trips, and in return a halt never waits for a
+Each call gets clients of its own. That costs a few round trips, and in return a halt never waits for a
 view to load, and no producer is left behind to deliver a command long after its sender gave up.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Literal
 
 import msgspec
@@ -33,6 +34,9 @@ _read_record = codec.decoder(AuditRecord).decode
 _LISTED_GRANTS = 100
 _LISTED_BLOCKS = 10
 
+_Awaited = dict[tuple[str | None, str | None], dict[int, AuditRecord]]
+"""By a command's id and its place in the log: where its audit record goes, by partition."""
+
 
 class Answer(Struct, kw_only=True):
     """What came of a command. `undetermined` means that it may yet be applied."""
@@ -43,6 +47,8 @@ class Answer(Struct, kw_only=True):
     repeated: bool = False
     state: State | None = None
     """Of the proposal that a `review` or `resolve` was about."""
+    still_waiting: str | None = None
+    """After a `review` that leaves it escalated: for whom it waits, and why. Only the console fills it in."""
     live_grants: LiveGrants | None = None
     unmatched: list[str] = []
     """A halt's selectors that match nothing that is known."""
@@ -58,17 +64,22 @@ async def send_command(
     connection: Connection, key: Key | None, command: Command, *, timeout_s: float = TIMEOUT_S
 ) -> Answer:
     """Raises `SupervisorError` only if the command was certainly not sent. With no key it goes unsigned."""
-    value = _encode(command)
-    signed = sign_input(key, topics.COMMANDS, connection.prefix, value) if key else []
+    return (await send_commands(connection, key, [command], timeout_s=timeout_s))[0]
+
+
+async def send_commands(
+    connection: Connection, key: Key | None, commands: Sequence[Command], *, timeout_s: float = TIMEOUT_S
+) -> list[Answer]:
+    """The same for several, which are sent together and answered one by one."""
+    values = [_encode(command) for command in commands]
     deadline = asyncio.get_running_loop().time() + timeout_s
     async with AsyncExitStack() as clients:
         try:
             async with asyncio.timeout_at(deadline), connection.explaining():
                 count = await connection.partition_count([topics.COMMANDS, topics.AUDIT])
-                everywhere = isinstance(command, Selection) and is_glob(command.tenant)
-                partitions = list(range(count)) if everywhere else [topics.home_partition(command.tenant, count)]
+                routes = [_route(command, count) for command in commands]
                 reader = await clients.enter_async_context(Reader(connection, fetch_max_wait_ms=200))
-                await reader.assign_from_now([Place(topics.AUDIT, partition) for partition in partitions])
+                await reader.assign_from_now([Place(topics.AUDIT, partition) for partition in set(chain(*routes))])
                 # A command's id makes a copy harmless.
                 sender = Sender(connection)
                 clients.push_async_callback(sender.close)
@@ -76,28 +87,40 @@ async def send_command(
         except TimeoutError:
             raise BrokerUnreachable(f"Kafka at {connection.broker} did not answer in {timeout_s:g} s.") from None
 
-        if everywhere:
-            signed.append((headers.BROADCAST, b"1"))
-        tenant = command.tenant.encode()
-        records: dict[int, AuditRecord] = {}
+        async def send(number: int, partition: int) -> None:
+            command, value = commands[number], values[number]
+            signed = sign_input(key, topics.COMMANDS, connection.prefix, value) if key else []
+            if _is_for_many_tenants(command):
+                signed.append((headers.BROADCAST, b"1"))
+            copy = await sender.send(Place(topics.COMMANDS, partition), command.tenant.encode(), value, signed)
+            # The id is not enough: someone else's input could claim it, and be refused.
+            awaited[command.id, f"{topics.COMMANDS}/{partition}/{copy.offset}"] = records[number]
+
+        records: list[dict[int, AuditRecord]] = [{} for _ in commands]
+        awaited: _Awaited = {}
         cause = f"The processor did not answer in {timeout_s:g} s."
         try:
             async with asyncio.timeout_at(deadline):
-                sends = [sender.send(Place(topics.COMMANDS, p), tenant, value, signed) for p in partitions]
-                sent = await asyncio.gather(*sends, return_exceptions=True)
-                errors = [error for error in sent if isinstance(error, BaseException)]
-                if errors:
+                sends = [send(number, partition) for number, route in enumerate(routes) for partition in route]
+                if errors := [error for error in await asyncio.gather(*sends, return_exceptions=True) if error]:
                     explained = connection.explain(errors[0])
-                    if len(errors) == len(sent) and isinstance(explained, NotAuthorized):
+                    if not awaited and isinstance(explained, NotAuthorized):
                         raise explained
                     cause = explained.message
-                offsets = {copy.partition: copy.offset for copy in sent if not isinstance(copy, BaseException)}
-                await _collect(reader, command.id, offsets, records)
+                await _collect(reader, awaited)
         except TimeoutError:
             pass
         except KafkaFailure as failure:
             cause = failure.message
-        return summarize(command, partitions, records, cause)
+        return [summarize(*one, cause) for one in zip(commands, routes, records, strict=True)]
+
+
+def _is_for_many_tenants(command: Command) -> bool:
+    return isinstance(command, Selection) and is_glob(command.tenant)
+
+
+def _route(command: Command, count: int) -> list[int]:
+    return list(range(count)) if _is_for_many_tenants(command) else [topics.home_partition(command.tenant, count)]
 
 
 def _encode(command: Command) -> bytes:
@@ -109,20 +132,17 @@ def _encode(command: Command) -> bytes:
     return value
 
 
-async def _collect(reader: Reader, command_id: str, offsets: dict[int, int], found: dict[int, AuditRecord]) -> None:
-    mention = b'"command":' + codec.encode(command_id)
-    while len(found) < len(offsets):
-        for source, messages in (await reader.poll(1_000)).items():
-            # The id is not enough: someone else's input could claim it, and be refused.
-            ours = f"{topics.COMMANDS}/{source.partition}/{offsets.get(source.partition)}"
+async def _collect(reader: Reader, awaited: _Awaited) -> None:
+    while awaited:
+        for place, messages in (await reader.poll(1_000)).items():
             for message in messages:
-                if message.value and mention in message.value:
+                if message.value and b'"command":' in message.value:
                     try:
                         record = _read_record(message.value)
                     except msgspec.DecodeError:
                         continue
-                    if record.command == command_id and record.source == ours:
-                        found[source.partition] = record
+                    if (found := awaited.pop((record.command, record.source), None)) is not None:
+                        found[place.partition] = record
 
 
 def summarize(command: Command, partitions: list[int], records: Mapping[int, AuditRecord], cause: str) -> Answer:

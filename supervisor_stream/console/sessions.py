@@ -18,7 +18,7 @@ from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
 from supervisor_stream.protocol.text import visible
 
 TOKEN_PREFIX = "sst_"
-Purpose = Literal["session", "token", "link", "sign-in"]
+Purpose = Literal["session", "token", "link", "sign-in", "answer"]
 _FORMAT = 2
 
 

@@ -10,9 +10,9 @@ from typing import Any, Literal, cast
 from uuid import uuid4
 
 from supervisor_stream.console.client import ApiClient
-from supervisor_stream.console.responses import Detail, ShownAction, ShownBudget
+from supervisor_stream.console.responses import Detail, Selected, ShownAction, ShownBudget, VoteAnswer
 from supervisor_stream.console.sending import Answer, send_command
-from supervisor_stream.console.wording import key_texts, literal
+from supervisor_stream.console.wording import key_texts, literal, pick
 from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy import parse_duration
@@ -39,13 +39,38 @@ def too_late(command_id: str, shown: Detail, reason: str) -> Answer:
 @dataclass(frozen=True, slots=True)
 class TypedReview:
     decision: Literal["approve", "reject", "revise"]
-    proposal: str
-    tenant: str | None
-    digest: str | None
     comment: str | None
     command_id: str | None
     settings: list[str] = field(default_factory=list)
     drops: list[int] = field(default_factory=list)
+    digest: str | None = None
+
+
+def select(
+    console: ApiClient, ids: list[str], everything: bool, tenant: str | None, filters: dict[str, str | None]
+) -> Selected:
+    """Everything has to be asked for by name, so that an empty list of ids cannot select it."""
+    given = {name: value for name, value in filters.items() if value is not None}
+    if empty := [name for name, value in (given | {"tenant": tenant}).items() if value == ""]:
+        raise SupervisorError(f"--{empty[0]} is empty.", fix="give it a value, or leave it out")
+    if everything == bool(ids) or "" in ids:
+        raise SupervisorError("Say which escalations.", fix="give either their ids or --all")
+    if everything:
+        return console.selection(given | {"tenant": tenant})
+    if given:
+        raise SupervisorError(f"--{next(iter(given))} only narrows --all.", fix="leave it out")
+    return console.selection({"pick": [pick(tenant, proposal_id) for proposal_id in ids]})
+
+
+def answer_selection(
+    console: ApiClient, found: Selected, digests: dict[str, str], fields: dict[str, Any]
+) -> list[VoteAnswer]:
+    """One for each, also for those that no longer wait. `digests` is by id, and wins over what was just fetched."""
+    seen = [{"tenant": p.tenant, "proposal": p.id, "digest": digests.get(p.id, p.digest)} for p in found.items]
+    return (console.reviews(fields | {"escalations": seen}) if seen else []) + [
+        VoteAnswer(id=fields["id"], tenant=m.tenant or "", proposal=m.proposal, result="refused", reason=m.reason)
+        for m in found.missing
+    ]
 
 
 def why_too_late(shown: Detail, vote: TypedReview) -> str:

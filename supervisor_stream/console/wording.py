@@ -1,7 +1,10 @@
-"""Numbers, durations and values, spelt for people."""
+"""Numbers, durations, values and differences, spelt for people."""
 
+import re
 from decimal import Decimal
-from typing import Any
+from difflib import SequenceMatcher
+from typing import Any, Literal
+from urllib.parse import quote, unquote
 
 import msgspec
 
@@ -10,6 +13,14 @@ from supervisor_stream.protocol.records import Amount
 from supervisor_stream.protocol.text import visible_json
 
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000))
+_WORDS = re.compile(r"\s+|\S+")
+_LONG_TEXT = 60
+# Indenting can make a value many times as long.
+_MAX_INDENTED_BYTES = 32 * 1024
+# Matching words can take cubic time, so past this many on a side the changed stretch is shown whole.
+_MAX_MATCHED_WORDS = 600
+
+Piece = tuple[Literal["same", "removed", "added"], str]
 
 
 def duration(length_ms: int) -> str:
@@ -31,7 +42,9 @@ def amount(value: Amount) -> str:
 def as_json(value: Any) -> str:
     """JSON in which hidden characters are escapes, so that it reads truly and parses back exactly."""
     compact = encode(value)
-    return visible_json(msgspec.json.format(compact, indent=2 if len(compact) > 60 else 0)).decode()
+    return visible_json(
+        msgspec.json.format(compact, indent=2 if 60 < len(compact) <= _MAX_INDENTED_BYTES else 0)
+    ).decode()
 
 
 def literal(value: Any) -> str:
@@ -42,3 +55,41 @@ def literal(value: Any) -> str:
 def key_texts(key: list[Any]) -> list[str]:
     """A budget key's values, as `adjust --key` takes them."""
     return [part if isinstance(part, str) else literal(part) for part in key]
+
+
+def pick(tenant: str | None, proposal_id: str) -> str:
+    """How an address or a form names one of a selection."""
+    return "/".join(quote(name, safe="") for name in (tenant, proposal_id) if name)
+
+
+def picked(text: str) -> tuple[str | None, str]:
+    tenant, _, proposal_id = text.rpartition("/")
+    return unquote(tenant) or None, unquote(proposal_id)
+
+
+def difference(before: Any, after: Any) -> list[Piece]:
+    """Two long texts, word by word. Empty for other values, which are best seen whole."""
+    if not (isinstance(before, str) and isinstance(after, str)) or max(len(before), len(after)) <= _LONG_TEXT:
+        return []
+    pieces: list[Piece] = []
+    for same, old, new in _stretches(before.splitlines(keepends=True), after.splitlines(keepends=True)):
+        for equal, gone, come in [(same, old, new)] if same else _stretches(_WORDS.findall(old), _WORDS.findall(new)):
+            pieces += [("same", gone)] if equal else [("removed", gone), ("added", come)]
+    return [piece for piece in pieces if piece[1]]
+
+
+def _stretches(old: list[str], new: list[str]) -> list[tuple[bool, str, str]]:
+    """Each is whether it is the same in both, and its text in each."""
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    start, end = "".join(old[:head]), "".join(old[len(old) - tail :])
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    middle = [(False, "".join(old), "".join(new))]
+    if max(len(old), len(new)) <= 2 * _MAX_MATCHED_WORDS:  # the spaces count too
+        steps = SequenceMatcher(str.isspace, old, new).get_opcodes()
+        middle = [(tag == "equal", "".join(old[a:b]), "".join(new[c:d])) for tag, a, b, c, d in steps]
+    return [(True, start, start), *middle, (True, end, end)]
+
+
+def _shared_start(old: list[str], new: list[str]) -> int:
+    return next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))

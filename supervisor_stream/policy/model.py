@@ -114,6 +114,8 @@ class ActionSpec:
     queue: str
     check_args: Callable[[Mapping[str, Any]], list[ArgumentProblem]] | None
     """None where `args` is not declared."""
+    arg_schemas: Mapping[str, Any]
+    """Each declared argument's JSON Schema, with its references written out."""
     optional: tuple[str, ...]
     sensitive: tuple[str, ...]
     remember: tuple[tuple[Memory, Expression], ...]

@@ -5,15 +5,17 @@ import itertools
 import json
 import threading
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from decimal import Decimal
 from html.parser import HTMLParser
 
 import httpx
 
 from supervisor_stream.console.local import serve_locally
+from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
 from tests.support.deployment import Deployment
-from tests.support.kafka import wait_until
+from tests.support.kafka import Record, produce_all, wait_until
 
 POLICY = """
 version: 1
@@ -29,6 +31,17 @@ actions:
   sign: {risk: high, queue: legal}
   read_file: {remember: {files: args.path, by_case: args.path}}
   upload: {}
+  ship:
+    risk: high
+    args:
+      address:
+        type: object
+        properties: {city: {type: string}, country: {enum: [DE, FR]}, floor: {type: integer}}
+      items: {type: array, items: {type: object, properties: {sku: {type: string}, count: {type: integer}}}}
+      speed: {enum: [standard, express]}
+      note: string
+  credit: {risk: high}
+  credit_note: {}
   hurry: {risk: high, queue: hurried}
 memory:
   by_case: {per: [size(run)], ttl: 1h}
@@ -45,8 +58,10 @@ rules:
     when: args.amount > 9000
     then: block
     reason: No refund may be over 9000 USD.
+  - {id: notes, action: credit_note, then: escalate, queue: finance, reason: A person checks every credit note.}
 budgets:
   - {id: daily-refunds, action: refund, cost: args.amount, per: [agent], limit: 10000, window: 24h}
+  - {id: credits, action: [credit, credit_note], cost: args.amount, limit: 500, window: 24h}
 stop: {max_repeats: 2}
 queues:
   finance: {reviewers: ["group:finance"], timeout: 4h}
@@ -134,6 +149,26 @@ class ConsoleDeployment(Deployment):
 
     def escalate(self, tenant, *actions, **fields):
         return self.api.wait_for(tenant, self.propose(tenant, *actions, **fields), "escalated")
+
+    def escalate_many(self, tenant, plans, agent_of=lambda n: "support-7"):
+        """With the ids e-00, e-01 and so on. Returns them as the inbox lists them."""
+        records = []
+        for n, plan in enumerate(plans):
+            proposal = {"id": f"e-{n:02}", "tenant": tenant, "agent": agent_of(n), "actions": plan}
+            raw = encode(proposal | {"created_at": datetime.now(UTC)})
+            records.append(Record(raw, tenant, self.sign(topics.PROPOSALS, raw), self.home(tenant)))
+        produce_all(self.connection, topics.PROPOSALS, records)
+        wait_until(lambda: len(self.waiting(tenant)) == len(records), 30)
+        return self.waiting(tenant)
+
+    def amounts_granted(self, tenant):
+        """Grants of different runs have no order."""
+        amounts = [step["args"]["amount"] for step in self.granted(tenant)]
+        assert len(set(amounts)) == len(amounts)
+        return set(amounts)
+
+    def waiting(self, tenant, **filters):
+        return self.api.get("/escalations", tenant=tenant, limit=500, **filters)["items"]
 
 
 class Browser:

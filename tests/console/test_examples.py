@@ -48,7 +48,7 @@ def serving(script, env, directory):
     return Background("bash", "-ec", script, env=ACTIVATED | env, cwd=directory)
 
 
-@examples("docs/api.md", calls="curl", answer='"acknowledged"')
+@examples("docs/api.md", calls='api="', answer='"acknowledged"')
 def test_an_edit_is_approved_with_curl(deployment, tenant, proposal_id, typed, calls, answer):
     require("curl")
     require("jq")
@@ -60,6 +60,23 @@ def test_an_edit_is_approved_with_curl(deployment, tenant, proposal_id, typed, c
     assert (listed, list(got)) == (proposal_id, list(shown))
     assert got | {"id": shown["id"], "acknowledged": shown["acknowledged"]} == shown
     assert deployment.granted(tenant) == [refund(800)]
+
+
+@examples("docs/api.md", first='api="', calls="/reviews")
+def test_several_are_approved_with_curl(deployment, tenant, typed, first, calls):
+    require("curl")
+    require("jq")
+    deployment.escalate_many(tenant, [[refund(2000)], [action("publish")]])
+
+    assert typed(f"{first.splitlines()[0]}\n{calls}").splitlines() == ["e-00 applied", "e-01 refused"]
+
+
+@examples("docs/terminal.md", several="--by agent")
+def test_a_group_is_approved_in_a_terminal(deployment, tenant, typed, several):
+    deployment.escalate_many(tenant, [[refund(2000)], [refund(1500)], [action("publish")]])
+
+    assert "daily-refunds 3,500" in typed(several)
+    assert deployment.amounts_granted(tenant) == {2000, 1500}
 
 
 @examples("docs/api.md", program="send_command(")

@@ -6,6 +6,7 @@ import pytest
 
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.limits import MAX_INPUT_BYTES
 from tests.console.deployment import action, follow, refund
 from tests.support.kafka import wait_until
 
@@ -106,6 +107,17 @@ def test_sending_back_gives_the_agent_the_comment_and_the_change(deployment, bro
     assert ("Half will do" in decision["reason"], decision["suggestion"]["actions"]) == (True, [refund(500)])
 
 
+def test_a_plan_at_the_size_limit_can_be_edited(deployment, browser, tenant):
+    rows = [[n % 10] for n in range(MAX_INPUT_BYTES // 16)]
+    text = "é\n" * (MAX_INPUT_BYTES * 3 // 16 - 500)
+    form = browser.open(deployment.escalate(tenant, action("publish", rows=rows, text=text))["url"]).press("Edit")
+
+    done = form.press("Preview the change", {"arg:0:text": text + "End."}).press("Approve with changes")
+
+    assert "Done. Approved with changes" in done.text
+    assert deployment.granted(tenant) == [action("publish", rows=rows, text=text + "End.")]
+
+
 def test_markup_stays_text_and_hidden_characters_are_spelt_out_on_every_page(deployment, browser, tenant):
     nasty = '"><iframe src=x>\x1b[2J\u202e/../&id=#'
     fields = {"id": nasty, "agent": nasty, "run": nasty, "intent": nasty, "context": {nasty: [nasty]}}
@@ -116,6 +128,7 @@ def test_markup_stays_text_and_hidden_characters_are_spelt_out_on_every_page(dep
 
     pages = [browser.open(f"{path}?tenant={tenant}") for path in ("/", "/decisions", "/budgets", "/halts", "/unknown")]
     pages += [page := browser.open(escalation["url"]), page.press("Edit")]
+    pages += [browser.open(f"{path}tenant={tenant}") for path in ("/?by=agent,action&", "/selection?", "/queue?")]
 
     for shown in pages:
         assert '"><iframe src=x><U+001B>[2J<U+202E>' in shown.text

@@ -3,7 +3,7 @@
 import asyncio
 from types import SimpleNamespace
 
-from supervisor_stream.console import backend, proposals
+from supervisor_stream.console import backend, inbox, proposals
 from supervisor_stream.console.access import Access, Assignment
 from supervisor_stream.console.history import AuditHistory
 from supervisor_stream.console.queries import ListQuery
@@ -67,10 +67,10 @@ def test_an_argument_that_becomes_sensitive_while_it_waits_is_hidden_from_then_o
     show_state(console, engine)
     person = ACCESS.person("ana", [])
 
-    (shown,) = proposals.inbox(console, person, ListQuery(q="sale")).items[0].actions
+    (shown,) = inbox.escalations(console, person, ListQuery(q="sale")).items[0].actions
 
     assert (shown.args, shown.hidden) == ({"title": "Sale"}, ["pin"])
-    assert proposals.inbox(console, person, ListQuery(q="8675")).total == 0
+    assert inbox.escalations(console, person, ListQuery(q="8675")).total == 0
 
 
 def test_someone_in_two_queues_is_shown_under_the_one_that_nobody_else_serves():
@@ -85,7 +85,7 @@ def test_someone_in_two_queues_is_shown_under_the_one_that_nobody_else_serves():
         review |= {"decision": "approve", "digest": console.state.inbox[0].escalation.digest}
         engine.handle([Input(topics.COMMANDS, encode(review))], 0)
         show_state(console, engine)
-        (shown,) = proposals.inbox(console, ACCESS.person("ana", []), ListQuery()).items
+        (shown,) = inbox.escalations(console, ACCESS.person("ana", []), ListQuery()).items
         return {quorum.queue: quorum.approved_by for quorum in shown.quorums}
 
     assert vote("ana", "finance", "legal") == {"finance": ["ana"], "legal": []}

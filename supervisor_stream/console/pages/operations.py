@@ -55,9 +55,11 @@ async def adjust(request: Request) -> Response:
 async def confirm(request: Request) -> Response:
     if request.method == "GET":
         return _confirmation(request, _fields(request.query_params.get("command", "")))
-    form = await auth.read_form(request)
+    form, stale = await auth.read_form(request)
     console, person = visitor(request)
     fields, comment = _fields(form.get("command", "")), form.get("comment", "")
+    if stale:
+        return _confirmation(request, fields, stale.status, comment=comment, problem=stale.message)
     sent = fields | {"comment": comment.strip() or None}
     try:
         answer = await console.send(person, sent | {"id": form_command_id(form, sent)})

@@ -36,10 +36,11 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
     person: Person | None = getattr(request.state, "person", None)
     frame = {
         "person": person,
-        "csrf": identity.csrf if identity else "",
+        "csrf": auth.form_token(identity) if identity else "",
         "health": console.health(),
         "local": console.provider is None,
         "path": request.url.path,
+        "posted": request.method == "POST",
         "params": dict(request.query_params),
         **(_overview(console, person) if person else {}),
     }
@@ -101,7 +102,7 @@ def _time(at: datetime | None) -> Markup:
     return Markup('<time datetime="{}">{}</time>').format(utc.isoformat(), f"{utc:%b %d, %H:%M:%S} UTC")
 
 
-def _address(path: str, parameters: Mapping[str, Any] | None = None, /, **more: Any) -> str:
+def address(path: str, parameters: Mapping[str, Any] | None = None, /, **more: Any) -> str:
     query = urlencode({name: value for name, value in {**(parameters or {}), **more}.items() if value})
     return f"{path}?{query}" if query else path
 
@@ -169,9 +170,11 @@ TEMPLATES.filters |= {
     "duration": wording.duration,
     "ms_left": lambda at, now: to_ms(at) - to_ms(now),
     "pack": pack,
+    "difference": wording.difference,
 }
 TEMPLATES.globals |= {
-    "address": _address,
+    "address": address,
+    "pick": wording.pick,
     "proposal_path": proposal_path,
     "bar": _bar,
     "columns": _columns,

@@ -9,12 +9,13 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from supervisor_stream.console import proposals, queries
+from supervisor_stream.console import budgets, inbox, queries
 from supervisor_stream.console.access import Person
 from supervisor_stream.console.backend import Console
-from supervisor_stream.console.pages import operations, review, signin
+from supervisor_stream.console.pages import operations, queue, review, selection, signin
 from supervisor_stream.console.pages.render import TEMPLATES, render, visitor
 from supervisor_stream.console.queries import ListQuery
+from supervisor_stream.protocol.text import visible
 
 Values = dict[str, Any]
 
@@ -34,7 +35,8 @@ class MenuPage:
     async def show(self, request: Request) -> Response:
         console, person = visitor(request)
         console.require_ready()
-        return render(request, self.template, **self.values(console, person, ListQuery.read(request.query_params)))
+        values = self.values(console, person, ListQuery.read(request.query_params))
+        return render(request, self.template, **values)
 
 
 def _inbox(console: Console, person: Person, query: ListQuery) -> Values:
@@ -42,7 +44,14 @@ def _inbox(console: Console, person: Person, query: ListQuery) -> Values:
     waiting = [entry for entry in console.state.escalations.values() if sees(entry.tenant)]
     queues = {quorum.queue for entry in waiting if entry.escalation for quorum in entry.escalation.quorums}
     tenants = {entry.tenant for entry in waiting}
-    return {"page": proposals.inbox(console, person, query), "tenants": sorted(tenants), "queues": sorted(queues)}
+    agents = [agent for agent in {entry.agent for entry in waiting} if visible(agent) == agent]
+    grouped = query.by and not query.group
+    return {
+        "page": (inbox.groups if grouped else inbox.escalations)(console, person, query),
+        "grouped": grouped,
+        "filters": queue.filters_of(query),
+        "choices": {"tenant": sorted(tenants), "agent": sorted(agents), "queue": sorted(queues)},
+    }
 
 
 def _decisions(console: Console, person: Person, query: ListQuery) -> Values:
@@ -50,12 +59,12 @@ def _decisions(console: Console, person: Person, query: ListQuery) -> Values:
 
 
 def _budgets(console: Console, person: Person, query: ListQuery) -> Values:
-    page = queries.budgets(console.state, person, query, console.clock.now_ms())
-    return {"page": page, "capped": page.total >= queries.MAX_RANKED}
+    page = budgets.in_use(console.state, person, query, console.clock.now_ms())
+    return {"page": page, "capped": page.total >= budgets.MAX_RANKED}
 
 
 def _unknown_steps(console: Console, person: Person, query: ListQuery) -> Values:
-    return {"page": proposals.unknown_steps(console, person, query)}
+    return {"page": inbox.unknown_steps(console, person, query)}
 
 
 def _halts(console: Console, person: Person, query: ListQuery) -> Values:
@@ -76,6 +85,8 @@ _FORM = ["GET", "POST"]
 ROUTES = [
     *(Route(page.path, page.show) for page in MENU),
     Route("/proposal", review.proposal, methods=_FORM),
+    Route("/queue", queue.start),
+    Route("/selection", selection.selection, methods=_FORM),
     Route("/halt", operations.halt),
     Route("/adjust", operations.adjust),
     Route("/confirm", operations.confirm, methods=_FORM),

@@ -11,7 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from supervisor_stream.console import auth
 from supervisor_stream.console.access import Denied
 from supervisor_stream.console.backend import Console
-from supervisor_stream.console.pages import editing
+from supervisor_stream.console.pages import drafts
 from supervisor_stream.console.pages.render import render, visitor
 from supervisor_stream.console.sessions import Identity, person_name
 from supervisor_stream.protocol.text import shorten
@@ -32,9 +32,13 @@ def turn_down(request: Request, error: Denied) -> Response:
     if error.status == 401 and console.provider and request.method == "GET" and not signing_in and not polling:
         return RedirectResponse(login, 303)
     form = getattr(request.state, "form", {})
-    typed = editing.in_words(editing.typed_in(form) | {"comment": form.get("comment", "")})
+    typed = drafts.in_words(drafts.typed_in(form) | {"comment": form.get("comment", "")})
     again = error.status == 401 or signing_in
-    return render(request, "problem.html", error.status, error=error, login=login if again else None, typed=typed)
+    page = render(request, "problem.html", error.status, error=error, login=login if again else None, typed=typed)
+    if error.status == 401 and not (console.provider or signing_in or polling) and len(here) <= _MAX_NEXT_LENGTH:
+        # The link that `dev` prints cannot know where its user was going.
+        auth.set_cookie(console, page, "next", console.sessions.seal("sign-in", _sign_in_ends(), [here]), _SIGN_IN_S)
+    return page
 
 
 async def login(request: Request) -> Response:
@@ -46,7 +50,7 @@ async def login(request: Request) -> Response:
     if not target.startswith("/") or len(target) > _MAX_NEXT_LENGTH:
         target = "/"
     response = RedirectResponse(console.provider.authorization_url(_callback(console), state, nonce, verifier), 303)
-    sealed = console.sessions.seal("sign-in", int(time.time()) + _SIGN_IN_S, [state, nonce, verifier, target])
+    sealed = console.sessions.seal("sign-in", _sign_in_ends(), [state, nonce, verifier, target])
     auth.set_cookie(console, response, _attempt(state), sealed, _SIGN_IN_S)
     return response
 
@@ -74,7 +78,13 @@ async def local(request: Request) -> Response:
     if console.provider is not None:
         raise Denied(404, "This console has no local sign-in.")
     identity = console.sessions.identify("link", request.query_params.get("key", ""))
-    return _start_session(console, identity, "/")
+    try:
+        _, (target,) = console.sessions.open("sign-in", request.cookies.get(auth.cookie_name(console, "next"), ""))
+    except Denied:
+        target = "/"
+    response = _start_session(console, identity, target)
+    auth.set_cookie(console, response, "next", "", 0)
+    return response
 
 
 async def signed_out(request: Request) -> Response:
@@ -83,7 +93,7 @@ async def signed_out(request: Request) -> Response:
 
 async def account(request: Request) -> Response:
     console = auth.console_of(request)
-    form = await auth.read_form(request) if request.method == "POST" else {}
+    form, stale = await auth.read_form(request) if request.method == "POST" else ({}, None)
     if form.get("do") == "sign-out":
         response = RedirectResponse("/auth/signed-out", 303)
         auth.set_cookie(console, response, "session", "", 0)
@@ -97,7 +107,8 @@ async def account(request: Request) -> Response:
     identity = auth.session_of(request)
     token = console.sessions.issue("token", identity) if form.get("do") == "token" else None
     until = from_ms(identity.expires_at_s * 1_000)
-    return render(request, "account.html", token=token, until=until, url=console.settings.url)
+    values = {"token": token, "until": until, "url": console.settings.url, "form": form, "stale": stale}
+    return render(request, "account.html", stale.status if stale else 200, **values)
 
 
 def _start_session(console: Console, who: Identity, target: str) -> Response:
@@ -113,6 +124,10 @@ def _start_session(console: Console, who: Identity, target: str) -> Response:
     response = RedirectResponse(target, 303)
     auth.set_cookie(console, response, "session", cookie, lifetime_s)
     return response
+
+
+def _sign_in_ends() -> int:
+    return int(time.time()) + _SIGN_IN_S
 
 
 def _callback(console: Console) -> str:

@@ -12,6 +12,11 @@ from supervisor_stream.protocol.errors import SupervisorError
 from tests.console.deployment import action, new_tenant, refund
 
 
+class Keyboard(io.StringIO):
+    def isatty(self):
+        return True
+
+
 def test_r1_a_reviewer_lists_looks_and_approves_800_of_5000(deployment, ana, tenant):
     waiting = deployment.escalate(tenant, refund(5000), action("send_email", body="Sent."), intent="Damaged order")
 
@@ -71,10 +76,6 @@ def test_an_id_that_two_tenants_use_is_never_guessed(deployment, ana, tenant):
 
 
 def test_on_a_terminal_it_shows_the_plan_and_asks_first(deployment, ana, tenant, monkeypatch):
-    class Keyboard(io.StringIO):
-        def isatty(self):
-            return True
-
     waiting = deployment.escalate(tenant, refund(5000))["id"]
     monkeypatch.setattr(sys, "stdin", Keyboard("n\ny\n"))
 
@@ -86,6 +87,43 @@ def test_on_a_terminal_it_shows_the_plan_and_asks_first(deployment, ana, tenant,
     )
     assert ana("review", "approve", waiting, "--set", "amount=700").status == 0
     assert deployment.granted(tenant) == [refund(700)]
+
+
+def test_a_group_is_listed_seen_and_answered_together(deployment, ana, tenant, monkeypatch):
+    plans = [[refund(2000)], [refund(1500)], [action("publish")], [refund(1200)], [refund(1100)]]
+    deployment.escalate_many(tenant, plans, lambda n: "b" if n > 2 else "a")
+    ours = "--tenant", tenant
+
+    groups = [line.split() for line in ana("review", "list", *ours, "--by", "agent,action").out.splitlines()]
+    assert groups[1][1:7] + groups[1][-2:] == ["a", "refund", "-", "2", "2", "0", "daily-refunds", "3,500"]
+    assert "this costs 3,500" in ana("review", "show", "--all", *ours, "--agent", "a").out
+    unseen = ana("review", "approve", "--all", *ours, "--agent", "a")
+    assert (unseen.status, "give ids, or --yes" in unseen.err) == (2, True)
+
+    monkeypatch.setattr(sys, "stdin", Keyboard("y\n"))
+    done = ana("review", "approve", "--all", *ours, "--agent", "a")
+    assert (done.status, "amount = 1500" in done.err, "e-02: Refused: High risk" in done.out) == (1, True, True)
+    assert deployment.amounts_granted(tenant) == {2000, 1500}
+
+    digests = "--digest", deployment.waiting(tenant, agent="b")[0]["digest"], "--digest", "old", "--digest", "old"
+    rest = ana("review", "reject", "e-03", "e-04", "e-00", *ours, *digests, "--yes", "--json").json["answers"]
+    assert {one["proposal"]: one["result"] for one in rest} == {"e-03": "applied", "e-04": "refused", "e-00": "refused"}
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ([], "give either their ids or --all"),
+        (["p-1", "--all"], "give either their ids or --all"),
+        (["--all", "--agent", ""], "--agent is empty"),
+        (["p-1", "--agent", "a"], "only narrows --all"),
+        (["p-1", "p-2", "--set", "amount=1"], "one escalation at a time"),
+        (["p-1", "p-2", "--digest", "d"], "one --digest for each id"),
+    ],
+)
+def test_a_selection_that_could_mean_more_than_was_meant_is_refused(ana, words, complaint):
+    refused = ana("review", "approve", "--yes", *words)
+    assert (refused.status, complaint in refused.err) == (2, True)
 
 
 def test_an_agents_text_stays_text_and_a_sensitive_argument_is_kept_unseen(deployment, ana, tenant):

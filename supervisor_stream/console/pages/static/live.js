@@ -1,5 +1,5 @@
-// Keeps each [data-live] region current by asking for the page again. Forms, and the plan that a
-// form answers for, are never inside one: nothing may change under a reviewer's hands.
+// Keeps each [data-live] region current by asking for the page again. A form that sends a command, and
+// the plan that it answers for, are never inside one: nothing may change under a reviewer's hands.
 
 const POLL_MS = 2000;
 const TIMEOUT_MS = 15000;
@@ -19,13 +19,16 @@ function update(region, fresh) {
   const selection = getSelection();
   const selecting = !selection.isCollapsed && region.contains(selection.anchorNode);
   if (!fresh || fresh.innerHTML === regions.get(region) || selecting || region.matches(":active")) return;
-  const links = [...region.querySelectorAll("a")];
+  const controls = () => [...region.querySelectorAll("a, input, button")];
+  const links = controls();
+  const ticked = links.filter((control) => control.checked).map((control) => control.id);
   const focused = links.find((link) => link === document.activeElement);
   regions.set(region, fresh.innerHTML);
   region.replaceChildren(...fresh.childNodes);
   showLocalTimes(region);
+  for (const box of ticked.map(byId)) if (box) box.checked = true;
   if (focused) {
-    const now = [...region.querySelectorAll("a")];
+    const now = controls();
     const same = now.find((link) => link.id === focused.id && link.href === focused.href);
     (same ?? now[Math.min(links.indexOf(focused), now.length - 1)])?.focus({ preventScroll: true });
   }
@@ -56,27 +59,5 @@ async function poll() {
   }
 }
 
-function moveThroughRows(step) {
-  const rows = [...document.querySelectorAll("a.row")];
-  rows[Math.max(0, rows.indexOf(document.activeElement) + step)]?.focus();
-}
-
-addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea, select")) return;
-  const search = document.querySelector("input[type=search]");
-  if (event.key === "j") moveThroughRows(1);
-  else if (event.key === "k") moveThroughRows(-1);
-  else if (event.key === "/" && search) {
-    event.preventDefault();
-    search.focus();
-  }
-});
-
-addEventListener("submit", (event) => {
-  if (event.target.method === "post") event.submitter?.setAttribute("aria-busy", "true");
-});
-addEventListener("pageshow", () => document.querySelectorAll("[aria-busy]").forEach((e) => e.removeAttribute("aria-busy")));
-
 showLocalTimes(document);
-(document.querySelector("[aria-invalid]") ?? byId("answer") ?? document.querySelector(".fields [id^=arg]"))?.focus();
 if (!("still" in page)) setTimeout(poll, POLL_MS);
