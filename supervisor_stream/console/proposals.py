@@ -16,7 +16,7 @@ from supervisor_stream.console.responses import Detail, Progress, ShownAction, S
 from supervisor_stream.core import halts
 from supervisor_stream.core.entries import ProposalEntry, Vote
 from supervisor_stream.core.quorums import assignment, may_review, same_person, shortfall
-from supervisor_stream.core.sensitive import is_stand_in
+from supervisor_stream.core.vault import is_stand_in
 from supervisor_stream.protocol.audit import input_of
 from supervisor_stream.protocol.commands import Review
 from supervisor_stream.protocol.errors import SupervisorError
@@ -113,7 +113,8 @@ def summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
     shown.quorums = [Progress(q.queue, q.reviewers, q.approvals, [v.by for v in counted[q.queue]]) for q in quorums]
     shown.can_review = bool(_queues_of(person, entry, quorums))
     shown.voted, shown.needs_me = any(same_person(v.by, person.by) for v in votes), needs(console, person, entry)
-    shown.halted = any(halts.objection(in_force, entry, action.name, 0) for action in entry.actions)
+    policy = console.state.policy(entry.tenant)
+    shown.halted = any(halts.objection(policy, in_force, entry, action.name, 0) for action in entry.actions)
     shown.high_risk = is_high_risk(console, entry)
     return shown
 

@@ -2,6 +2,6 @@
 
 from supervisor_stream.core.context import Batch, Input, Output
 from supervisor_stream.core.engine import Engine
-from supervisor_stream.core.sensitive import Vault
+from supervisor_stream.core.vault import Vault
 
 __all__ = ["Batch", "Engine", "Input", "Output", "Vault"]

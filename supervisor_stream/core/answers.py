@@ -3,17 +3,40 @@
 from datetime import timedelta
 from typing import Literal
 
-from supervisor_stream.core.context import Context
-from supervisor_stream.core.entries import ProposalEntry
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from supervisor_stream.core.context import Context, Output
+from supervisor_stream.core.entries import Listener, ProposalEntry
+from supervisor_stream.core.findings import as_told, reason_of
+from supervisor_stream.core.state import bounded
 from supervisor_stream.policy import model
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.records import Action, Approval, Decision, Finding, Grant, Join, Joined, Reply, State
-from supervisor_stream.protocol.times import from_ms
+from supervisor_stream.protocol.audit import LookUp
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.limits import MAX_SEALED_BYTES
+from supervisor_stream.protocol.records import (
+    Action,
+    Approval,
+    Decision,
+    Finding,
+    Grant,
+    Join,
+    Joined,
+    Named,
+    Reply,
+    SealedGrant,
+    SealedReply,
+    State,
+    StepResult,
+)
+from supervisor_stream.protocol.signatures import Notary
+from supervisor_stream.protocol.times import from_ms, to_ms
 
 _TOPICS = {"escalate": topics.ESCALATIONS, "revise": topics.REVISE, "block": topics.BLOCKED}
 
 
-def _publish(ctx: Context, topic: str, record: Grant | Decision) -> None:
+def _publish(ctx: Context, topic: str, record: Decision) -> None:
     ctx.record.verdict, ctx.record.reason = record.verdict, record.reason
     if record.tenant is None or record.run is None:
         ctx.send(topic, ctx.partition, None, record)
@@ -22,9 +45,37 @@ def _publish(ctx: Context, topic: str, record: Grant | Decision) -> None:
         ctx.send(topic, topics.run_partition(key, ctx.partitions), key, record)
 
 
+def _send_grant(ctx: Context, grant: Grant) -> None:
+    key, record = f"{grant.tenant}/{grant.run}".encode(), grant if ctx.notary is None else _sealed(ctx.notary, grant)
+    ctx.send(topics.APPROVED, topics.run_partition(key, ctx.partitions), key, record)
+
+
+def _sealed(notary: Notary, grant: Grant) -> SealedGrant:
+    sealer, wraps = notary.grant_sealer(grant.tenant, grant.executor)
+    return SealedGrant(
+        id=grant.id,
+        tenant=grant.tenant,
+        agent=grant.agent,
+        run=grant.run,
+        branch=grant.branch,
+        verdict="approve",
+        policy=grant.policy,
+        decided_at=grant.decided_at,
+        action=Named(name=grant.action.name),
+        step=grant.step,
+        executor=grant.executor,
+        idempotency_key=grant.idempotency_key,
+        expires_at=grant.expires_at,
+        fact=grant.fact,
+        generation=notary.generation,
+        wraps=wraps,
+        sealed=sealer.seal(encode(grant)),
+    )
+
+
 def grant(ctx: Context, entry: ProposalEntry, action: Action, spec: model.ActionSpec) -> None:
     step = ctx.record.step = entry.step
-    ctx.record.action = action.name
+    ctx.record.action, ctx.record.verdict, ctx.record.reason = action.name, "approve", entry.reason
     record = Grant(
         id=entry.id,
         tenant=entry.tenant,
@@ -44,8 +95,33 @@ def grant(ctx: Context, entry: ProposalEntry, action: Action, spec: model.Action
         timeout_ms=spec.timeout_ms,
         reviews=entry.reviews,
         echoes_joins=True,
+        parts=True,
     )
-    _publish(ctx, topics.APPROVED, record)
+    _send_grant(ctx, record)
+
+
+def look_up(ctx: Context, entry: ProposalEntry, look_up: LookUp, action: Action) -> None:
+    record = Grant(
+        id=entry.id,
+        tenant=entry.tenant,
+        agent=entry.agent,
+        run=entry.run,
+        branch=entry.branch,
+        verdict="approve",
+        reason=f"The policy needs the fact `{look_up.fact}`.",
+        findings=[],
+        policy=ctx.policy.hash,
+        decided_at=ctx.now,
+        action=action,
+        step=look_up.step,
+        executor=look_up.executor,
+        idempotency_key=entry.look_up_key(look_up),
+        expires_at=look_up.expires_at,
+        timeout_ms=min(ctx.policy.action(action.name).timeout_ms, to_ms(look_up.expires_at) - ctx.now_ms),
+        echoes_joins=True,
+        fact=look_up.fact,
+    )
+    _send_grant(ctx, record)
 
 
 def decision(ctx: Context, entry: ProposalEntry, verdict: Literal["escalate", "revise", "block"]) -> None:
@@ -92,8 +168,42 @@ def reply(ctx: Context, entry: ProposalEntry, request: str | None = None) -> Non
         request=request,
         forgotten=entry.forgotten,
     )
+    if entry.findings and any(finding.told for finding in entry.findings):
+        record.findings = list(map(as_told, entry.findings))
+        if entry.reason == reason_of(entry.findings):
+            record.reason = reason_of(record.findings)
+    if entry.results and ctx.notary is not None:
+        record.results = [_with_key(ctx, result) for result in entry.results]
     ctx.record.state = entry.state
-    ctx.send(topics.REPLIES, ctx.partition, entry.tenant.encode(), record)
+    listener = entry.listener or ctx.asker
+    send_reply(ctx, record, listener, ctx.partition_for(listener))
+
+
+def _with_key(ctx: Context, result: StepResult) -> StepResult:
+    if result.parts is UNSET:
+        return result
+    return replace(result, parts=replace(result.parts, key=ctx.vault.parts_key(result.parts.name)))
+
+
+def send_reply(ctx: Context, reply: Reply, listener: Listener | None, partition: int) -> None:
+    value = encode(reply)
+    if ctx.secrets.any:
+        value = ctx.secrets.restore_json(value)
+    if len(value) > MAX_SEALED_BYTES:  # the agent knows its plan, and needs the rest
+        value = ctx.secrets.restore_json(encode(replace(reply, actions=[])))
+    if ctx.notary is not None:
+        found = ctx.notary.reply_sealer(listener.key) if listener and listener.key else None
+        sealed = SealedReply(
+            id=reply.id,
+            tenant=reply.tenant,
+            agent=reply.agent,
+            state=reply.state,
+            request=reply.request,
+            serial=found[1] if found else None,
+            sealed=found[0].seal(value) if found else b"",
+        )
+        value = encode(sealed)
+    ctx.outputs.append(Output(topics.REPLIES, partition, reply.tenant.encode(), bounded(value), ctx.headers))
 
 
 def echo(ctx: Context, id: str, join: Join) -> None:
@@ -144,4 +254,7 @@ def standalone_reply(ctx: Context, state: State, request: str | None, *, forgott
         standalone=True,
         forgotten=forgotten,
     )
-    ctx.send(topics.REPLIES, topics.home_partition(about.tenant, ctx.partitions), about.tenant.encode(), record)
+    partition = ctx.asker.partition if ctx.asker else None
+    send_reply(
+        ctx, record, ctx.asker, topics.home_partition(about.tenant, ctx.partitions) if partition is None else partition
+    )

@@ -3,13 +3,15 @@
 from datetime import datetime, time, timedelta
 from decimal import ROUND_CEILING, Decimal
 from decimal import Context as DecimalContext
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.entries import BUDGET, SHADOW, STATE_FORMAT, BudgetEntry, Hold, WindowShape, forget_at
 from supervisor_stream.policy.cel import type_name
 from supervisor_stream.policy.scope import ExpressionError, Number
+from supervisor_stream.protocol.audit import BudgetWarning
 from supervisor_stream.protocol.codec import canonical
 from supervisor_stream.protocol.commands import Adjust
 from supervisor_stream.protocol.records import BudgetEffect
@@ -25,6 +27,7 @@ MAX_ADJUSTMENTS = 100
 SLICES = 60
 """A rolling window keeps one sum per slice, so it forgets a charge up to one slice late."""
 _CALENDAR_END_MS = 253_402_300_800_000  # the year 10000
+_DAY_MS = 86_400_000
 
 
 def amount_of(value: Any, what: str, *, signed: bool = False) -> Number:
@@ -75,6 +78,7 @@ class BudgetTable:
         row = self.row(key, hold.budget, hold.key)
         row.limit = limit
         row.held += hold.cost
+        self._warn_if_near(row)
         self.save(key, row)
 
     def charge(self, hold: Hold, amount: Number) -> BudgetEffect:
@@ -86,6 +90,8 @@ class BudgetTable:
         assert row.held >= 0
         if amount:
             hold.until_ms = self.spend(row, amount)
+        if amount > hold.cost:
+            self._warn_if_near(row)
         self.save(key, row)
         return _effect(row, before, amount, hold.step)
 
@@ -116,6 +122,30 @@ class BudgetTable:
             row = self.row(key, recorded.budget, recorded.key)
             self.spend(row, missing)
             self.save(key, row)
+
+    def warn_of_refusal(self, key: bytes, refused: BudgetEffect | BudgetWarning) -> None:
+        assert refused.limit is not None
+        if self.find(key) is not None or self.room_for_keys(shadow=False) > 0:
+            row = self.row(key, refused.budget, refused.key)
+            if self._warn(row, "refused", refused.limit):
+                row.limit = refused.limit - row.extra
+                self.save(key, row)
+
+    def _warn_if_near(self, row: BudgetEntry) -> None:
+        spec = self._ctx.policy.budgets.get(row.budget)
+        if spec is not None and row.limit is not None and not spec.shadow:
+            limit, used = row.limit + row.extra, row.spent + row.held
+            if used and used >= spec.warn_at * limit:
+                self._warn(row, "near", limit)
+
+    def _warn(self, row: BudgetEntry, event: Literal["near", "refused"], limit: Number) -> bool:
+        ctx = self._ctx
+        if row.warned.get(event, 0) > ctx.now_ms:
+            return False
+        row.warned[event] = charged_until(ctx.stored_policy.budgets[row.budget], ctx.now_ms) or _CALENDAR_END_MS
+        used = row.spent + row.held
+        ctx.record.warnings.append(BudgetWarning(event=event, budget=row.budget, key=row.key, used=used, limit=limit))
+        return True
 
     def room_for_keys(self, *, shadow: bool) -> int:
         """Shadow budgets have a cap of the same size to themselves, or they could get real proposals refused."""
@@ -161,39 +191,57 @@ class BudgetTable:
             row.due_ms = None
         else:
             ends_ms = [until_ms or 0 for until_ms, _ in (*row.charges[-1:], *row.adjustments)]
+            # A warning is kept for its window or, where that never ends, for a day.
+            ends_ms += [ms if ms < _CALENDAR_END_MS else self._ctx.now_ms + _DAY_MS for ms in row.warned.values()]
             row.due_ms = forget_at(max(ends_ms, default=self._ctx.now_ms + 1))
         self._ctx.state.put(key, row)
 
 
 def adjust(ctx: Context, command: Adjust) -> str:
-    budget, until_ms = ctx.policy.budgets.get(command.budget), to_ms(command.until)
+    budget = ctx.policy.budgets.get(command.budget)
     if budget is None:
         raise Refused(f"The policy has no budget `{command.budget}`.")
     if len(command.key) != len(budget.per):
         wanted = ", ".join(expression.source for expression in budget.per)
         raise Refused(f"The key of {budget.id} is [{wanted}], so it takes {len(budget.per)}, not {len(command.key)}.")
-    if until_ms <= ctx.now_ms:
-        raise Refused("Its `until` has already passed.")
-    if until_ms >= _CALENDAR_END_MS:
-        raise Refused("Its `until` is after the year 9999.")
     try:
-        amount = amount_of(command.amount, "its amount", signed=True)
-        key = key_for(command.tenant, budget.id, command.key)
+        values, key = ctx.key_values(command.key, partial(key_for, command.tenant, budget.id))
+        amount = 0 if command.remove else amount_of(command.amount, "its amount", signed=True)
     except ExpressionError as error:
         raise Refused(f"The adjustment is not valid: {error}.") from None
     table = BudgetTable(ctx, command.tenant)
     found = table.find(key)
-    if found is None and table.room_for_keys(shadow=budget.shadow) <= 0:
+    if command.until is None:
+        if found is None or (taken := found.adjusted_by.pop(command.remove or "", None)) is None:
+            raise Refused(f"No adjustment `{command.remove}` is in force for this key of {budget.id}.")
+        row, reason = found, f"The change of {budget.id}'s limit by {spell(taken[1])} is taken back."
+        row.adjustments = _without(row.adjustments, taken)
+    else:
+        until_ms = to_ms(command.until)
+        _check_new_adjustment(ctx, found, until_ms, has_room=table.room_for_keys(shadow=budget.shadow) > 0)
+        row = table.row(key, budget.id, values)
+        row.adjustments.append((until_ms, amount))
+        row.adjusted_by[command.id] = until_ms, amount
+        reason = f"The limit of {budget.id} is changed by {spell(amount)} until {spell_time(until_ms)}."
+    table.save(key, row)
+    ctx.record.budgets.append(_effect(row, (row.spent, row.held), 0, None))
+    return reason if found else f"{reason} Nothing is spent or held under this key yet."
+
+
+def _check_new_adjustment(ctx: Context, found: BudgetEntry | None, until_ms: int, *, has_room: bool) -> None:
+    if until_ms <= ctx.now_ms:
+        raise Refused("Its `until` has already passed.")
+    if until_ms >= _CALENDAR_END_MS:
+        raise Refused("Its `until` is after the year 9999.")
+    if found is None and not has_room:
         raise Refused(f"The tenant is at its cap of {ctx.policy.capacity.budget_keys:,} budget keys.")
     if found is not None and len(found.adjustments) >= MAX_ADJUSTMENTS:
         raise Refused(f"This key is at its cap of {MAX_ADJUSTMENTS} adjustments.")
 
-    row = table.row(key, budget.id, command.key)
-    row.adjustments.append((until_ms, amount))
-    table.save(key, row)
-    ctx.record.budgets.append(_effect(row, (row.spent, row.held), 0, None))
-    reason = f"The limit of {budget.id} is changed by {spell(amount)} until {spell_time(until_ms)}."
-    return reason if found else f"{reason} Nothing is spent or held under this key yet."
+
+def _without(adjustments: list[tuple[int, Number]], taken: tuple[int, Number]) -> list[tuple[int, Number]]:
+    index = adjustments.index(taken)
+    return adjustments[:index] + adjustments[index + 1 :]
 
 
 def _effect(row: BudgetEntry, before: tuple[Number, Number], cost: Number, step: int | None) -> BudgetEffect:

@@ -13,7 +13,7 @@ from supervisor_stream.core import repair
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.entries import PARTITION_KEY, POLICY_KEY, STATE_FORMAT, PartitionEntry, PolicyEntry
 from supervisor_stream.core.following import AuditFollower, CannotFollow
-from supervisor_stream.core.sensitive import Vault
+from supervisor_stream.core.vault import Vault
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol.audit import AUDIT_FORMAT, CHAIN_START, AuditRecord, Note, input_of, link
 from supervisor_stream.protocol.codec import decoder, encode

@@ -5,20 +5,26 @@ suggestion and a step that is about to be released. Whatever fails to evaluate b
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from supervisor_stream.core import budgets, halts, runs
+from supervisor_stream.core import budgets, halts, runs, targets
 from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import Hold, ProposalEntry
+from supervisor_stream.core.facts import Facts, Wanted
 from supervisor_stream.core.findings import MAX_FINDINGS, Findings, failure, fires
+from supervisor_stream.core.masks import masks_in
 from supervisor_stream.core.memory import MemoryFull, Recollection
-from supervisor_stream.core.sensitive import Plan, is_stand_in, plan_of, with_defaults
+from supervisor_stream.core.plans import Plan, plan_of, with_defaults
+from supervisor_stream.core.vault import is_stand_in
 from supervisor_stream.policy import model
 from supervisor_stream.policy.cel import Expression, to_json
+from supervisor_stream.policy.functions.pii import masked
 from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Number, Scope
 from supervisor_stream.protocol import codec
-from supervisor_stream.protocol.limits import MAX_INPUT_BYTES
+from supervisor_stream.protocol.limits import MAX_PLAIN_RESULT_BYTES
 from supervisor_stream.protocol.records import Action, BudgetEffect, Finding, Suggestion
 
 _MAX_SHADOW_HOLDS = 100
@@ -41,6 +47,7 @@ class Check:
     __slots__ = (
         *("_ctx", "_entry", "_holds", "_memory", "_new_keys", "_pending", "_plan", "_scope", "_shadow_steps", "_step"),
         *("_first_step", "_shadow_calls", "_shadow_holds", "_table", "effects", "findings", "repairs"),
+        *("_facts", "_shown_targets", "overspent"),
     )
 
     def __init__(self, ctx: Context, entry: ProposalEntry, plan: Plan, *, steps: int = MAX_STEPS) -> None:
@@ -51,6 +58,9 @@ class Check:
         self._shadow_calls: dict[Any, Any] = {}
         self._first_step = self._step = 0
         self._memory: Recollection | None = None
+        self._facts: Facts | None = None
+        self._shown_targets: list[tuple[model.Target, list[targets.Value], Scope]] = []
+        self.overspent: list[tuple[bytes, BudgetEffect]] = []
         self._holds: list[tuple[bytes, Hold, Number]] = []
         self._pending: dict[bytes, Number] = {}
         self._new_keys = [0, 0]
@@ -64,6 +74,15 @@ class Check:
     @property
     def steps_left(self) -> int:
         return self._scope.steps_left
+
+    @property
+    def waits(self) -> bool:
+        """Whether the verdict needs facts that are not there yet. One that refuses without them does not."""
+        return self._facts is not None and self._facts.awaited and self.findings.verdict in ("approve", "escalate")
+
+    @property
+    def wanted(self) -> list[Wanted]:
+        return self._facts.wanted if self._facts else []
 
     def whole_plan(self) -> "Check":
         self._run(range(len(self._plan.real)), self._plan.real)
@@ -83,6 +102,8 @@ class Check:
         for key, hold, limit in self._holds:
             self._table.hold(key, hold, limit)
             self._entry.holds.append(hold)
+        for target, values, scope in self._shown_targets:
+            targets.keep_approved(target, values, self._recollection(), scope, self._first_step)
         if self._memory is not None:
             self._memory.save(self._first_step)
 
@@ -93,11 +114,13 @@ class Check:
         in_force = halts.in_force(ctx, entry.tenant)
         for self._step in steps:
             action = self._plan.real[self._step]
-            if in_force and (halted := halts.objection(in_force, entry, action.name, self._step)):
+            if in_force and (halted := halts.objection(ctx.policy, in_force, entry, action.name, self._step)):
                 self.findings.add(halted)
             self._action(action, ctx.policy.action(action.name))
         # The scope refers back to this check, and a cycle would leave both to the garbage collector.
         del self._scope.memory
+        if ctx.secrets.any:
+            self.findings.mask(ctx.secrets)
 
     def _action(self, action: Action, spec: model.ActionSpec) -> None:
         scope, step = self._scope, self._step
@@ -110,17 +133,24 @@ class Check:
             self._object("action.scopes", "block", reason)
         if spec.risk == "high":
             self._object("action.risk", "escalate", f"`{action.name}` is high-risk, so a person decides.", spec.queue)
-        fit = not (spec.check_args or hidden) or self._arguments(action, spec, hidden)
+        fit = not (spec.check_args or hidden or self._ctx.secrets.any) or self._arguments(action, spec, hidden)
         if not fit and not self._ctx.policy.shadow:
             return
 
         enter(scope, action, spec, hidden)
-        for rule in spec.rules if fit else ():
+        rules, costs, aims = spec.rules, spec.budgets, spec.targets
+        if spec.facts and (lacking := self._find_facts(spec.facts, fit=fit)):
+            rules = tuple(rule for rule in rules if not rule.facts & lacking)
+            costs = tuple(budget for budget in costs if not budget.facts & lacking)
+            aims = tuple(target for target in aims if not target.facts & lacking)
+        for rule in rules if fit else ():
             if rule.shadow:
                 self._in_shadow(self._rule, rule)
             else:
                 self._rule(rule)
-        for budget in spec.budgets:
+        for target in aims if fit else ():
+            self._target(target, spec.queue)
+        for budget in costs:
             if budget.shadow:
                 self._in_shadow(self._budget, budget)
             else:
@@ -130,7 +160,7 @@ class Check:
         for memory, _ in spec.remember_result:
             self._remember(memory, None)
 
-    def _in_shadow(self, check: Callable[[Any], None], subject: model.Rule | model.BudgetSpec) -> None:
+    def _in_shadow(self, check: Callable[[Any], None], subject: model.Rule | model.BudgetSpec | model.Fact) -> None:
         """Shadow rules have their own step limit and cache, or they could change what an enforced one may spend."""
         scope = self._scope
         enforced = scope.steps_left, scope.calls
@@ -139,9 +169,42 @@ class Check:
         self._shadow_steps = scope.steps_left
         scope.steps_left, scope.calls = enforced
 
+    def _find_facts(self, facts: Sequence[model.Fact], *, fit: bool) -> set[str]:
+        """Returns those that are not known."""
+        known = self._facts = self._facts or Facts(self._ctx, self._entry)
+        found: dict[str, Any] = {}
+        self._scope.facts = found
+
+        def find(fact: model.Fact) -> None:
+            if failure := known.find(fact, self._step, self._scope, found):
+                self.findings.add(failure, shadow=fact.shadow)
+
+        for fact in facts if fit else ():
+            if fact.needs <= found.keys():
+                self._in_shadow(find, fact) if fact.shadow else find(fact)
+        return {fact.name for fact in facts} - found.keys()
+
+    def _target(self, target: model.Target, queue: str) -> None:
+        scope, step = self._scope, self._step
+        try:
+            if values := targets.not_in_task(target, scope):
+                values = targets.not_remembered(target, values, self._recollection(), scope, step)
+        except ExpressionError as error:
+            self.findings.add(targets.failure(target, step, error))
+            return
+        if values:
+            finding, in_full = targets.objection(target, values, step, queue)
+            self.findings.add(finding)
+            if step == self._first_step and not self._ctx.policy.shadow:
+                shown = [value for value in in_full if self._ctx.secrets.mask(value) is value]
+                self._shown_targets.append((target, shown, replace(scope, memory=_no_memory, steps_left=MAX_STEPS)))
+
     def _arguments(self, action: Action, spec: model.ActionSpec, hidden: Sequence[str]) -> bool:
         problems = spec.check_args(action.args) if spec.check_args else []
-        if stand_ins := [name for name in hidden if is_stand_in(action.args[name])]:
+        stand_ins = [name for name in hidden if is_stand_in(action.args[name])]
+        if self._ctx.secrets.any:
+            stand_ins += [name for name, value in action.args.items() if masks_in([name, value])]
+        if stand_ins:
             problems = [problem for problem in problems if problem.argument not in stand_ins]
             problems += self._ctx.vault.stand_in_problems(stand_ins, self._step)
         for problem in problems:
@@ -166,7 +229,8 @@ class Check:
             self._fail(rule, error)
             return
         reason = rule.reason.render(scope) if rule.reason else f"The rule {rule.id} objects to `{scope.action}`."
-        self._object(rule.id, rule.then, reason, rule.queue, rule)
+        told = self._masked_for_agent(reason) if rule.facts else reason
+        self._object(rule.id, rule.then, reason, rule.queue, rule, told=None if told == reason else told)
         for argument, expression in rule.suggest.items() if not rule.shadow else ():
             try:
                 self._repair(argument, to_json(expression.evaluate(scope), scope.spend))
@@ -181,7 +245,7 @@ class Check:
             cost = budgets.amount_of(budget.cost.evaluate(scope), "its cost")
             limit = budgets.amount_of(budget.limit.evaluate(scope), "its limit")
             values = [to_json(expression.evaluate(scope), scope.spend) for expression in budget.per]
-            key = budgets.key_for(tenant, budget.id, values)
+            values, key = self._ctx.key_values(values, partial(budgets.key_for, tenant, budget.id))
         except ExpressionError as error:
             self._fail(budget, error)
             return
@@ -213,6 +277,8 @@ class Check:
         )
         if cost > (free := allowed - spent - held):
             self._overspend(budget, cost, free, allowed)
+            if not budget.shadow and not self._ctx.policy.shadow:
+                self.overspent.append((key, self.effects[-1]))
 
     def _room_for_key(self, budget: model.BudgetSpec) -> bool:
         if self._new_keys[budget.shadow] < self._table.room_for_keys(shadow=budget.shadow):
@@ -228,9 +294,18 @@ class Check:
         else:
             cost_text, free_text, limit_text = map(budgets.spell, (cost, max(free, 0), limit))
             reason = f"This costs {cost_text}, and the budget {budget.id} has {free_text} of {limit_text} left."
-        self._object(budget.id, budget.then, reason, budget.queue, budget, overspend=cost - free)
-        if budget.then == "revise" and not budget.shadow and budget.cost.argument and free > 0:
+        told = None
+        if budget.facts:
+            told = self._masked_for_agent(reason) if budget.reason else f"This is over the budget {budget.id}."
+        self._object(budget.id, budget.then, reason, budget.queue, budget, overspend=cost - free, told=told)
+        if budget.then == "revise" and not (budget.shadow or budget.facts) and budget.cost.argument and free > 0:
             self._repair(budget.cost.argument, free)
+
+    def _masked_for_agent(self, reason: str) -> str:
+        """A reason may quote a fact, but not what its action's `mask` hides."""
+        action = self._ctx.policy.action
+        kinds = {kind for fact in action(self._scope.action).facts for kind in action(fact.action).mask}
+        return str(masked(reason, kinds)) if kinds else reason
 
     def _remember(self, memory: model.Memory, expression: Expression | None) -> None:
         """With no expression, the value will come with the result."""
@@ -256,7 +331,9 @@ class Check:
         self.repairs.append((self._step, model.ArgumentProblem(argument, "", "replace", value)))
 
     def _fail(self, source: model.Rule | model.BudgetSpec, error: ExpressionError) -> None:
-        self._object(source.id, "block", failure(source, error), source=source)
+        self._object(
+            source.id, "block", failure(source, error), source=source, told=failure(source) if source.facts else None
+        )
 
     def _object(
         self,
@@ -266,12 +343,19 @@ class Check:
         queue: str | None = None,
         source: model.Rule | model.BudgetSpec | None = None,
         overspend: Number | None = None,
+        told: str | None = None,
     ) -> None:
         queue = queue if verdict == "escalate" else None
-        finding = Finding(rule=rule, verdict=verdict, step=self._step, reason=reason, queue=queue, overspend=overspend)
+        finding = Finding(
+            rule=rule, verdict=verdict, step=self._step, reason=reason, queue=queue, overspend=overspend, told=told
+        )
         self.findings.add(finding, shadow=source is not None and source.shadow)
         if source is not None and len(self.findings.seen) < MAX_FINDINGS:
             self.findings.witness(source, self._step, self._scope)
+
+
+def _no_memory(name: str) -> list[Any]:
+    raise ExpressionError(f"memory.{name} cannot be read here")
 
 
 def repaired(actions: list[Action], repairs: list[tuple[int, model.ArgumentProblem]]) -> list[Action]:
@@ -289,13 +373,13 @@ def suggest(ctx: Context, entry: ProposalEntry, actions: list[Action]) -> Sugges
     steps = MAX_STEPS
     for _ in range(_REPAIR_ROUNDS):
         actions = with_defaults(ctx.policy, actions)
-        plan = plan_of(ctx.policy, ctx.vault, entry.tenant, actions)
+        plan = plan_of(ctx, entry.tenant, actions)
         # A suggestion cannot carry a sensitive value, and without it the plan is not the one that was checked.
         if plan.hidden or not _can_be_sent(entry, actions):
             return None
         check = Check(ctx, entry, plan, steps=steps).whole_plan()
         if check.findings.verdict == "approve":
-            return None if runs.would_stop(ctx, entry, actions) else Suggestion(actions=actions)
+            return None if check.waits or runs.would_stop(ctx, entry, plan.shown) else Suggestion(actions=plan.shown)
         if check.findings.verdict != "revise" or not check.repairs:
             return None
         actions, steps = repaired(actions, check.repairs), check.steps_left
@@ -303,8 +387,9 @@ def suggest(ctx: Context, entry: ProposalEntry, actions: list[Action]) -> Sugges
 
 
 def _can_be_sent(entry: ProposalEntry, actions: list[Action]) -> bool:
+    """And stored beside the plan that it changes."""
     try:
-        codec.parse(codec.encode({"actions": actions, "context": entry.context}), MAX_INPUT_BYTES - 4_096)
+        codec.parse(codec.encode({"actions": actions, "context": entry.context}), MAX_PLAIN_RESULT_BYTES)
     except codec.Unreadable:
         return False
     return True

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Raw
 from msgspec.structs import replace
 
-from supervisor_stream.core import budgets, halts, memory, outcomes, reviews
+from supervisor_stream.core import budgets, halts, memory, outcomes, reviews, standing
 from supervisor_stream.core.context import Context, Handlers, Refused
 from supervisor_stream.core.entries import (
     COMMAND,
@@ -16,7 +16,8 @@ from supervisor_stream.core.entries import (
     forget_at,
     key_of,
 )
-from supervisor_stream.core.sensitive import is_stand_in, names_to_hide
+from supervisor_stream.core.plans import names_to_hide, with_keys_masked
+from supervisor_stream.core.vault import is_stand_in
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.commands import (
@@ -30,6 +31,7 @@ from supervisor_stream.protocol.commands import (
     Resume,
     Review,
     Selection,
+    Withdraw,
 )
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS, MAX_REASON_LENGTH
 from supervisor_stream.protocol.records import EVERY_TENANT, Action
@@ -41,6 +43,7 @@ REMEMBERED_MS = 7 * 86_400_000
 
 HANDLERS: Handlers = {
     Review: reviews.review,
+    Withdraw: standing.withdraw,
     Halt: halts.halt,
     Resume: halts.resume,
     Adjust: budgets.adjust,
@@ -56,9 +59,16 @@ def command(ctx: Context, command: Command) -> None:
     record.tenant, record.command = command.tenant, command.id
     if isinstance(command, ProposalCommand):
         record.id = command.proposal
+        if (entry := ctx.state.get(key_of(PROPOSAL, command.tenant, command.proposal), ProposalEntry)) is not None:
+            ctx.secrets.take_up(entry)
+    if ctx.secrets.any:
+        command = replace(command, comment=ctx.secrets.mask(command.comment))
     shown = command
     if isinstance(command, Review) and command.actions is not None:
         shown = replace(command, actions=_hidden_edit(ctx, command, command.actions))
+    elif isinstance(command, Adjust | Forget) and ctx.secrets.mask(command.key) is not command.key:
+        shown = replace(command, key=ctx.secrets.as_key(command.key))
+    if shown is not command or ctx.secrets.any:
         record.input = Raw(encode(shown))
 
     if (earlier := find(ctx, command)) is not None:
@@ -74,7 +84,7 @@ def command(ctx: Context, command: Command) -> None:
         result, reason = "applied", _apply(ctx, command)
     except Refused as refusal:
         result, reason = "refused", str(refusal)
-    ctx.conclude(result, shorten(reason, MAX_REASON_LENGTH))
+    ctx.conclude(result, shorten(ctx.secrets.mask(reason), MAX_REASON_LENGTH))
     keep(ctx, shown, record)
 
 
@@ -113,7 +123,9 @@ def _hidden_edit(ctx: Context, command: Review, actions: list[Action]) -> list[A
             if name in names and value is not None and not is_stand_in(value)
         }
         hidden.append(Action(name=action.name, args=action.args | args))
-    return hidden
+    masked = with_keys_masked(ctx, hidden)
+    ctx.record.masked = masked is not hidden
+    return masked
 
 
 def _apply(ctx: Context, command: Command) -> str:

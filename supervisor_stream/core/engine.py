@@ -2,7 +2,8 @@
 
 `load`, `handle`, `tick` and `note` change the state at once, and gather what must be written; `take` hands
 that over as one `Batch`. So if a batch is not committed, the engine is ahead of the log and must be thrown
-away. Given the same calls, an engine gives the same bytes, however the inputs are cut into batches.
+away. Given the same calls, an engine gives the same records, however the inputs are cut into batches. Only
+their seals and signatures differ.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,11 +19,13 @@ from supervisor_stream.core import (
     endings,
     intake,
     lifecycle,
+    look_ups,
     memory_pages,
     outcomes,
     reloads,
     reviews,
     runs,
+    standing,
 )
 from supervisor_stream.core.budgets import EXACT
 from supervisor_stream.core.context import Authenticated, Batch, Context, Handlers, Input, Output
@@ -40,15 +43,15 @@ from supervisor_stream.core.entries import (
     ProposalEntry,
     kind_and_tenant,
 )
-from supervisor_stream.core.sensitive import Vault
 from supervisor_stream.core.state import COUNTED_STATES, MAX_STALE_TIMERS, PartitionState, TooLarge, bounded
+from supervisor_stream.core.vault import Vault
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol import audit, headers, topics
 from supervisor_stream.protocol.audit import AuditRecord, PolicyText, Timer
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
-from supervisor_stream.protocol.records import OPEN_STATES, Finding
+from supervisor_stream.protocol.records import EVERY_TENANT, OPEN_STATES, Finding, State
 from supervisor_stream.protocol.signatures import Notary
 from supervisor_stream.protocol.times import from_ms
 
@@ -58,6 +61,11 @@ Tracer = Callable[[AuditRecord], str | None]
 TIMERS_PER_TICK = 500
 EFFECTS_IF_TOO_LARGE = 100
 _SWEEPS = {RUN: runs.sweep, MEMORY: memory_pages.delete, ENDINGS: endings.sweep}
+_TIME_OUTS: dict[State, Callable[[Context, ProposalEntry], None]] = {
+    "checking": look_ups.time_out,
+    "escalated": reviews.time_out,
+    "approved": outcomes.time_out,
+}
 
 
 class _TimerMoved(Exception):
@@ -75,12 +83,12 @@ class Engine:
         vault: Vault | None = None,
         tracer: Tracer | None = None,
         handlers: Handlers = commands.HANDLERS,
+        stores_results: bool = False,
     ) -> None:
-        """`data` is the restored state, which the engine takes over. No `notary` means no signatures."""
+        """`data` is the restored state, which the engine takes over. No `notary` means no signatures or seals."""
         self.state = PartitionState({} if data is None else data)
-        self.notary = notary
         self._tracer = tracer
-        self._ctx = Context(self.state, vault or Vault(b""), partition, partitions, handlers)
+        self._ctx = Context(self.state, vault or Vault(b""), partition, partitions, handlers, notary, stores_results)
         self._records: list[AuditRecord] = []
         self._errors: list[Exception] = []
         self._waiting_timer: bytes | None = None
@@ -101,6 +109,14 @@ class Engine:
     @property
     def policy(self) -> Policy:
         return self._ctx.policy
+
+    @property
+    def notary(self) -> Notary | None:
+        return self._ctx.notary
+
+    @notary.setter
+    def notary(self, notary: Notary | None) -> None:
+        self._ctx.notary = notary
 
     @property
     def now_ms(self) -> int:
@@ -128,6 +144,7 @@ class Engine:
             ctx.stored_policy = self.stored_policy = stored
             return
         entry = reloads.next_entry(stored, policy, ctx.now_ms, written_ms)
+        standing.end(ctx, EVERY_TENANT)
         self._keep(POLICY_KEY, entry)
         ctx.policy = policy
         ctx.stored_policy = self.stored_policy = entry
@@ -245,8 +262,9 @@ class Engine:
     def _admit(self, item: Input) -> None:
         self._begin_input(item)
         if type(item) is Authenticated:
+            self._ctx.record.fingerprint = item.fingerprint
             intake.accept(self._ctx, item, item.message, item.value or b"")
-        elif not intake.admit(self._ctx, item, self.notary):
+        elif not intake.admit(self._ctx, item):
             return
         self._finish()
 
@@ -273,10 +291,10 @@ class Engine:
     def _time_out(self, key: bytes) -> None:
         entry = self.state.get(key, ProposalEntry)
         assert entry is not None
-        escalated = entry.state == "escalated"
-        self._begin("timer", Timer(timer="review" if escalated else "outcome", count=1))
+        self._begin("timer", Timer(timer="review" if entry.state == "escalated" else "outcome", count=1))
+        self._ctx.secrets.tenant = entry.tenant
         self._ctx.about(entry)
-        (reviews.time_out if escalated else outcomes.time_out)(self._ctx, entry)
+        _TIME_OUTS[entry.state](self._ctx, entry)
         self._finish()
 
     def _forget(self, timer: tuple[bytes, Head]) -> None:
@@ -305,7 +323,9 @@ class Engine:
 
     def _begin(self, kind: audit.Kind, details: PolicyText | Timer | dict[str, Any] | None = None) -> None:
         ctx = self._ctx
-        ctx.headers, ctx.traced = [], None
+        ctx.headers, ctx.traced, ctx.asker = [], None, None
+        if ctx.secrets.any:
+            ctx.secrets.clear()
         ctx.record = AuditRecord(
             v=audit.AUDIT_FORMAT,
             partition=ctx.partition,
@@ -335,7 +355,9 @@ class Engine:
             if record.verdict != "approve":
                 record.budgets = record.budgets[:EFFECTS_IF_TOO_LARGE]
             if len(encode(record)) > MAX_RECORD_BYTES:
-                record.remembered = [replace(kept, values=[], cut=bool(kept.values)) for kept in record.remembered]
+                record.remembered = [
+                    replace(kept, values=[], secrets=None, cut=bool(kept.values)) for kept in record.remembered
+                ]
             value = bounded(encode(record))
         key = record.tenant.encode() if record.tenant else None
         ctx.outputs.append(Output(topics.AUDIT, ctx.partition, key, value, ctx.headers))
@@ -345,6 +367,9 @@ class Engine:
     def _sign(self, notary: Notary) -> None:
         outputs = self._ctx.outputs
         last_audit = next(output for output in reversed(outputs) if output.topic == topics.AUDIT)
-        for output in outputs:
-            if output.topic == topics.APPROVED or output is last_audit:
-                output.headers = [*output.headers, *notary.sign(output.topic, output.value)]
+        approved = [output for output in outputs if output.topic == topics.APPROVED]
+        grants = [output for output in approved if not output.is_for_executors_only]
+        for output, signed in zip(grants, notary.sign_grants([grant.value for grant in grants]), strict=True):
+            output.headers = [*output.headers, *signed]
+        for output in (*(output for output in approved if output.is_for_executors_only), last_audit):
+            output.headers = [*output.headers, *notary.sign(output.topic, output.value)]

@@ -2,14 +2,15 @@
 
 A key is `kind NUL tenant NUL rest`; no input can contain NUL. A value is JSON with a format version `v`
 and, if a timer is set on it, `due_ms`. These shapes are a compatibility promise: add fields with defaults,
-and raise `STATE_FORMAT` when an older program could misread the result.
+and give an entry a higher format when an older program could misread it.
 """
 
 from typing import Any, Final, Literal
 
 from msgspec import Struct
 
-from supervisor_stream.protocol.audit import Selector
+from supervisor_stream.protocol.audit import LookUp, Selector
+from supervisor_stream.protocol.commands import Standing
 from supervisor_stream.protocol.records import (
     Action,
     Amount,
@@ -24,6 +25,8 @@ from supervisor_stream.protocol.records import (
 )
 
 STATE_FORMAT = 1
+MASKED_FORMAT = 2
+"""Of an entry whose masks would be granted or judged as they are by a program that knows only the first."""
 
 PROPOSAL = "proposal"
 BUDGET = "budget"
@@ -35,6 +38,8 @@ ENDINGS = "endings"
 REFUSALS = "refusals"
 REPEATS = "repeats"
 PAGE = "page"
+PART = "part"
+STANDING = "standing"
 
 IDLE: Final = "idle"
 """The state of a run that has done nothing for a day. It and its memories count against `capacity.bytes` alone."""
@@ -139,10 +144,23 @@ class Escalation(Record, kw_only=True):
     quorums: list[Quorum]
     votes: list[Vote] = []
     budgets: list[BudgetEffect] = []
+    due_ms: int | None = None
+    """The review's timeout, while its facts are looked up again. These three are the last vote's."""
+    editor: str | None = None
+    standing: Standing | None = None
+
+
+class Listener(Record, kw_only=True):
+    """Who is to hear of a proposal."""
+
+    key: str | None = None
+    """The name of the worker key that replies are sealed for."""
+    partition: int | None = None
+    """Of `replies`. None is the tenant's home, which every worker reads."""
 
 
 class ProposalEntry(Entry, kw_only=True):
-    """`due_ms` is the review's timeout, the time to assume `unknown`, or the time to forget, by `state`."""
+    """`due_ms` is a look-up's or the review's timeout, or the time to assume `unknown` or to forget, by `state`."""
 
     state: State
     id: str
@@ -158,6 +176,7 @@ class ProposalEntry(Entry, kw_only=True):
     branch: str | None = None
     intent: str | None = None
     context: dict[str, Any] | None = None
+    task: str | None = None
     actions: list[Action] = []
     """With `sensitive` values hashed."""
     hidden: list[list[str]] = []
@@ -165,7 +184,15 @@ class ProposalEntry(Entry, kw_only=True):
     first_hidden: list[list[str]] = []
     """The same for the plan as proposed, which `fingerprint` covers."""
     sealed: bytes | None = None
-    """Their real values, encrypted, while the proposal is open."""
+    """Their real values, encrypted, while the proposal is open or `unknown`."""
+    secrets: bytes | None = None
+    """What the masks in this entry stand for, encrypted."""
+    listener: Listener | None = None
+    request: str | None = None
+    """What the verdict is to echo, if it waits for look-ups."""
+    look_ups: list[LookUp] = []
+    looked_up: int = 0
+    """How many look-ups it has ever had."""
     reason: str = ""
     findings: list[Finding] = []
     """While approved: the objections that people overruled."""
@@ -178,6 +205,8 @@ class ProposalEntry(Entry, kw_only=True):
     executor: str = ""
     expires_ms: int = 0
     """Of that grant."""
+    read_only: bool = False
+    """Whether its action was, when it was granted."""
     holds: list[Hold] = []
     results: list[StepResult] = []
     cancelled: bool = False
@@ -197,6 +226,42 @@ class ProposalEntry(Entry, kw_only=True):
 
     def idempotency_key(self, step: int) -> str:
         return f"{self.token}-{step}"
+
+    def look_up_key(self, look_up: LookUp) -> str:
+        return f"{self.token}-{look_up.step}-fact-{look_up.number}"
+
+    def awaits(self, step: int) -> bool:
+        """Whether an outcome of this step would count."""
+        return self.state in ("approved", "unknown") and step == self.step
+
+
+class PartEntry(Entry, kw_only=True):
+    """One part of a result whose outcome has not come yet."""
+
+    sealed: bytes
+
+
+class StandingApproval(Record, kw_only=True):
+    proposal: str
+    """That it was given on."""
+    by: str
+    comment: str | None = None
+    rules: list[str]
+    fixed: str
+    """The fingerprint of the arguments that must be equal."""
+    vary: list[str] = []
+    lower: dict[str, Amount] = {}
+    calls: int
+    used: int = 0
+    given_ms: int
+    until_ms: int
+
+
+class StandingEntry(Entry, kw_only=True):
+    tenant: str
+    of: tuple[str, str, str]
+    """The agent, the run and the action."""
+    approvals: list[StandingApproval] = []
 
 
 class Ending(Struct, gc=False):
@@ -237,6 +302,10 @@ class BudgetEntry(Entry, kw_only=True):
     charges: list[tuple[int | None, Amount]] = []
     """When each leaves the window, oldest first, and how much. They add up to `spent`."""
     adjustments: list[tuple[int, Amount]] = []
+    adjusted_by: dict[str, tuple[int, Amount]] = {}
+    """The same, by the id of the command that made each."""
+    warned: dict[str, int] = {}
+    """Until when each kind of warning is not given again."""
 
     def advance(self, now_ms: int) -> None:
         """Drop the charges and adjustments that have run out."""
@@ -245,6 +314,7 @@ class BudgetEntry(Entry, kw_only=True):
             self.spent -= charges.pop(0)[1]
         if self.adjustments:
             self.adjustments = [adjustment for adjustment in self.adjustments if adjustment[0] > now_ms]
+            self.adjusted_by = {id: adjustment for id, adjustment in self.adjusted_by.items() if adjustment[0] > now_ms}
 
     @property
     def extra(self) -> Amount:
@@ -289,6 +359,8 @@ class Remembered(Record, kw_only=True):
     by: str | None = None
     """The token of the only proposal that remembered it, which must not see it when checked again."""
     step: int = 0
+    secrets: bytes | None = None
+    """What the masks in `value` stand for, encrypted."""
 
 
 class MemoryEntry(Entry, kw_only=True):

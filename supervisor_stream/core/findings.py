@@ -1,7 +1,11 @@
 """Objections, and the one verdict that they add up to."""
 
 from collections.abc import Iterable
+from typing import Any
 
+from msgspec.structs import replace
+
+from supervisor_stream.core.masks import Secrets
 from supervisor_stream.policy.cel import Expression, type_name
 from supervisor_stream.policy.model import BudgetSpec, Rule
 from supervisor_stream.policy.scope import ExpressionError, Scope
@@ -29,9 +33,14 @@ def fires(source: Rule | BudgetSpec, scope: Scope) -> bool:
     return True
 
 
-def failure(source: Rule | BudgetSpec, error: ExpressionError) -> str:
+def failure(source: Rule | BudgetSpec, error: ExpressionError | None = None) -> str:
     kind = "rule" if isinstance(source, Rule) else "budget"
-    return shorten(f"The {kind} {source.id} could not be checked: {error}.", 1_000)
+    return shorten(f"The {kind} {source.id} could not be checked{f': {error}' if error else ''}.", 1_000)
+
+
+def as_told(finding: Finding) -> Finding:
+    """Without what would show the agent a fact."""
+    return replace(finding, reason=finding.told, told=None, overspend=None, targets=[]) if finding.told else finding
 
 
 def verdict_of(findings: Iterable[Finding]) -> Verdict:
@@ -44,6 +53,8 @@ def verdict_of(findings: Iterable[Finding]) -> Verdict:
 
 def reason_of(findings: list[Finding]) -> str:
     """The reasons of the strictest findings."""
+    if len(findings) == 1 and findings[0].rule == "review.rejected":  # it may hold a whole changed plan
+        return findings[0].reason
     verdict = verdict_of(findings)
     reasons = dict.fromkeys(finding.reason for finding in findings if finding.verdict == verdict)
     return shorten(" ".join(reasons), MAX_REASON_LENGTH)
@@ -51,11 +62,18 @@ def reason_of(findings: list[Finding]) -> str:
 
 def overrules(shown: Iterable[Finding], finding: Finding) -> bool:
     """Whether a person who accepted `shown` has accepted this too."""
-    return finding.verdict == "escalate" and any(
-        (earlier.rule, earlier.step, earlier.queue) == (finding.rule, finding.step, finding.queue)
-        and (finding.overspend or 0) <= (earlier.overspend or 0)
+    alike = [
+        earlier
         for earlier in shown
-    )
+        if (earlier.rule, earlier.step, earlier.queue) == (finding.rule, finding.step, finding.queue)
+        and (finding.overspend or 0) <= (earlier.overspend or 0)
+    ]
+    named = {target for earlier in alike for target in earlier.targets}
+    return finding.verdict == "escalate" and bool(alike) and named.issuperset(finding.targets)
+
+
+def unseen(findings: list[Finding], shown: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if not overrules(shown, finding)]
 
 
 class Findings:
@@ -95,6 +113,18 @@ class Findings:
             if expression is not None:
                 values.update(expression.seen(scope))
         self.seen.append(Seen(rule=source.id, step=step, values=values))
+
+    def mask(self, secrets: Secrets) -> None:
+        texts: list[Any] = [[f.reason, f.told, f.argument, f.targets] for f in (*self.enforced, *self.shadow)]
+        masked, values = secrets.mask(given := [texts, [seen.values for seen in self.seen]])
+        if masked is given[0]:
+            return
+        findings = [
+            replace(finding, reason=reason, told=told, argument=argument, targets=targets)
+            for finding, (reason, told, argument, targets) in zip((*self.enforced, *self.shadow), masked, strict=True)
+        ]
+        self.enforced, self.shadow = findings[: len(self.enforced)], findings[len(self.enforced) :]
+        self.seen = [replace(seen, values=shown) for seen, shown in zip(self.seen, values, strict=True)]
 
     def audit(self, record: AuditRecord) -> None:
         record.findings, record.seen = self.enforced, self.seen

@@ -17,27 +17,33 @@ from supervisor_stream.core import (
     commands,
     endings,
     halts,
+    intake,
     lifecycle,
+    look_ups,
     outcomes,
     proposals,
+    results,
     reviews,
     runs,
+    standing,
 )
 from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.check import enter
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.engine import EFFECTS_IF_TOO_LARGE, Engine
 from supervisor_stream.core.entries import PROPOSAL, Hold, ProposalEntry, key_of
-from supervisor_stream.core.findings import Findings
+from supervisor_stream.core.findings import Findings, unseen
 from supervisor_stream.core.memory import MemoryFull, Recollection
+from supervisor_stream.core.plans import plan_of, stored_plan
 from supervisor_stream.core.quorums import may_review, same_person
-from supervisor_stream.core.sensitive import SealBroken, plan_of, stored_plan
+from supervisor_stream.core.vault import SealBroken
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Scope
+from supervisor_stream.protocol import parts
 from supervisor_stream.protocol.audit import AuditRecord, PolicyText, Timer, input_of
-from supervisor_stream.protocol.codec import canonical
-from supervisor_stream.protocol.commands import BaseCommand, Forget, Resolve, Resume, Review
-from supervisor_stream.protocol.records import OPEN_STATES, Approval, BudgetEffect, Outcome, Proposal, StepResult
+from supervisor_stream.protocol.codec import canonical, encode
+from supervisor_stream.protocol.commands import Adjust, BaseCommand, Forget, Resolve, Resume, Review, Withdraw
+from supervisor_stream.protocol.records import OPEN_STATES, BudgetEffect, Outcome, Proposal, Query, StepResult
 from supervisor_stream.protocol.times import to_ms
 
 M = TypeVar("M")
@@ -102,7 +108,13 @@ class AuditFollower(Engine):
     def _apply(self, record: AuditRecord) -> None:
         ctx = self._ctx
         self._begin(record.kind)
-        ctx.record.written_at = record.written_at
+        ctx.secrets.tenant = record.tenant or ""
+        ctx.record.written_at, ctx.record.fingerprint = record.written_at, record.fingerprint
+        if record.kind in ("proposal", "status", "cancel") and isinstance(given := input_of(record), Proposal | Query):
+            ctx.asker = intake.asker_of(ctx, record.key, given)
+            known = ctx.state.get(key_of(PROPOSAL, given.tenant, given.id), ProposalEntry)
+            if known is not None and record.state is not None and (record.repeated or record.kind != "proposal"):
+                proposals.listen(ctx, known)
         if record.kind == "proposal":
             _proposal(ctx, record, _input(record, Proposal))
         elif record.kind == "command":
@@ -111,6 +123,7 @@ class AuditFollower(Engine):
             _failure(ctx, record)
         elif record.result == "applied" and record.kind != "status":
             _event(ctx, record)
+        _follow_notes(ctx, record)
 
     def _match_spend(self, record: AuditRecord) -> None:
         """Each effect says what its key has spent in all, which makes up for charges that were never seen."""
@@ -118,6 +131,21 @@ class AuditFollower(Engine):
             assert record.tenant is not None
             if effect is _last_on_key(record.budgets, effect) and effect.budget in self._ctx.stored_policy.budgets:
                 BudgetTable(self._ctx, record.tenant).spend_at_least(effect)
+
+
+def _follow_notes(ctx: Context, record: AuditRecord) -> None:
+    """Where results lie, and which refusals people were warned of."""
+    tenant = record.tenant or ""
+    if record.in_parts and (entry := ctx.state.get(key_of(PROPOSAL, tenant, record.id or ""), ProposalEntry)):
+        moved = {result.step: result.parts for result in record.in_parts}
+        for stored in (each for each in entry.results if each.step in moved):
+            stored.result, stored.error = record.in_parts[0].result, results.brief(stored.error)
+            stored.parts = moved[stored.step]
+        ctx.state.put(entry.key, entry)
+    for warning in record.warnings:
+        if warning.event == "refused" and warning.budget in ctx.stored_policy.budgets:
+            key = budgets.key_for(tenant, warning.budget, warning.key)
+            BudgetTable(ctx, tenant).warn_of_refusal(key, warning)
 
 
 def _input(record: AuditRecord, kind: type[M]) -> M:
@@ -135,7 +163,7 @@ def _subject(ctx: Context, record: AuditRecord, *states: str) -> ProposalEntry:
     if entry is None or entry.state not in states:
         raise CannotFollow(f"its proposal is {'not known' if entry is None else f'already {entry.state}'}")
     try:
-        stored_plan(ctx.policy, ctx.vault, entry)
+        stored_plan(ctx, entry)
     except SealBroken:
         entry.sealed = None  # the hashes stand in, as for a proposal that only audit knows
     return entry
@@ -144,7 +172,7 @@ def _subject(ctx: Context, record: AuditRecord, *states: str) -> ProposalEntry:
 def _proposal(ctx: Context, record: AuditRecord, proposal: Proposal) -> None:
     tenant, created_ms = proposal.tenant, None if proposal.created_at is None else to_ms(proposal.created_at)
     known = ctx.state.get(key_of(PROPOSAL, tenant, proposal.id), ProposalEntry)
-    plan = plan_of(ctx.policy, ctx.vault, tenant, proposal.actions)
+    plan = plan_of(ctx, tenant, proposal.actions)
     rules = {finding.rule for finding in record.findings}
     if record.result != "applied":
         if known or endings.find(ctx, tenant, proposal.id):
@@ -164,8 +192,26 @@ def _proposal(ctx: Context, record: AuditRecord, proposal: Proposal) -> None:
     entry.traceparent = record.traceparent or record.parent
     entry.forgotten = record.reason == proposals.TOO_OLD
     if "input.expired" not in rules:
-        _count_in_run(ctx, record, entry, named=proposal.run is not None, halted="halt" in rules)
+        if "halt" in rules:
+            runs.pause(ctx, entry, halts.halted_action(ctx, entry) or entry.actions[0].name)
+        else:
+            halts.drop_pause_if_working(ctx, entry)
+            runs.count_proposal(ctx, entry, entry.actions, named=proposal.run is not None)
+        _count_verdict(ctx, record, entry)
+    if record.state == "checking":
+        entry.request = proposal.request
+    _first_verdict(ctx, record, entry)
+
+
+def _first_verdict(ctx: Context, record: AuditRecord, entry: ProposalEntry) -> None:
+    if record.state == "checking":
+        _look_up(ctx, record, entry)
+        return
+    entry.request = None
     if record.verdict == "approve":
+        if record.standing is not None:
+            entry.findings = record.findings
+            standing.use(ctx, entry, record.standing)
         _grant(ctx, record, entry, record.budgets)
     elif record.verdict == "escalate":
         queues = dict.fromkeys(finding.queue for finding in record.findings if finding.queue)
@@ -175,16 +221,15 @@ def _proposal(ctx: Context, record: AuditRecord, proposal: Proposal) -> None:
         lifecycle.refuse(ctx, entry, record.findings, record.suggestion)
 
 
-def _count_in_run(ctx: Context, record: AuditRecord, entry: ProposalEntry, *, named: bool, halted: bool) -> None:
+def _look_up(ctx: Context, record: AuditRecord, entry: ProposalEntry) -> None:
+    lifecycle.look_up(ctx, entry, [(replace(each), each.action) for each in record.look_ups])
+
+
+def _count_verdict(ctx: Context, record: AuditRecord, entry: ProposalEntry) -> None:
     findings = Findings(ctx.policy.shadow)
     findings.enforced, findings.shadow = record.findings, record.shadow
-    if halted:
-        runs.pause(ctx, entry, halts.halted_action(ctx, entry) or entry.actions[0].name)
-    else:
-        halts.drop_pause_if_working(ctx, entry)
-        runs.count_proposal(ctx, entry, entry.actions, named=named)
-        if findings.refuses:
-            runs.count_refusal(ctx, entry)
+    if findings.refuses and not any(finding.rule == "halt" for finding in record.findings):
+        runs.count_refusal(ctx, entry)
     stop = next((f for f in (*record.findings, *record.shadow) if f.rule.startswith("stop.")), None)
     if runs.objection(ctx, entry, entry.actions) is None:
         if stop is not None:
@@ -203,18 +248,48 @@ def _failure(ctx: Context, record: AuditRecord) -> None:
 def _event(ctx: Context, record: AuditRecord) -> None:
     """An outcome, a cancellation, or an open proposal's timer."""
     if record.kind == "outcome":
-        outcome, entry = _input(record, Outcome), _subject(ctx, record, "approved", "unknown")
-        _settle(ctx, record, entry, outcomes.result_of(entry, outcome), reported=True)
+        _outcome(ctx, record, _input(record, Outcome))
         return
     entry = _subject(ctx, record, *OPEN_STATES)
     if record.kind == "cancel":
         proposals.cancel(ctx, entry)
+    elif entry.state == "checking":
+        look_ups.give_up_overdue(ctx, entry)
+        _after_look_up(ctx, record, entry)
     elif record.verdict is None:
         _settle(ctx, record, entry, outcomes.silence(entry))
     else:
         if record.findings[0].rule == "review.timeout" and not halts.halted_action(ctx, entry):
             runs.count_refusal(ctx, entry)
         lifecycle.refuse(ctx, entry, record.findings)
+
+
+def _outcome(ctx: Context, record: AuditRecord, outcome: Outcome) -> None:
+    if outcome.fact is not None:
+        entry = _subject(ctx, record, "checking")
+        if (look_up := look_ups.answered_by(entry, outcome)) is None:
+            raise CannotFollow("its look-up was not granted")
+        look_ups.take_answer(ctx, look_up, outcome)
+        _after_look_up(ctx, record, entry)
+        return
+    entry = _subject(ctx, record, "approved", "unknown")
+    results.drop_parts(ctx, entry)
+    result = StepResult(step=outcome.step, status=outcome.status, result=outcome.result, error=outcome.error)
+    size_bytes = len(encode(result))
+    if size_bytes > results.STORED_BYTES and not results.has_room(entry, size_bytes):
+        result.result, result.error = parts.note("there was no room for it"), results.brief(result.error)
+    _settle(ctx, record, entry, result, outcome)
+
+
+def _after_look_up(ctx: Context, record: AuditRecord, entry: ProposalEntry) -> None:
+    if entry.results:
+        _after_step(ctx, record, entry)
+    elif entry.escalation is not None:
+        _after_votes(ctx, record, entry)
+    else:
+        if not any(finding.rule == "error" for finding in record.findings):
+            _count_verdict(ctx, record, entry)
+        _first_verdict(ctx, record, entry)
 
 
 def _command(ctx: Context, record: AuditRecord) -> None:
@@ -229,7 +304,7 @@ def _command(ctx: Context, record: AuditRecord) -> None:
             _settle(ctx, record, _subject(ctx, record, "unknown"), StepResult(step=step, status=status))
         case Review() as review:
             _review(ctx, record, _subject(ctx, record, "escalated"), review)
-        case Resume() | Forget():
+        case Resume() | Forget() | Withdraw() | Adjust(remove=str()):
             with suppress(Refused):  # what it removed may not be here, such as an earlier restore's halt
                 ctx.handlers[type(command)](ctx, command)
         case _:
@@ -244,34 +319,45 @@ def _review(ctx: Context, record: AuditRecord, entry: ProposalEntry, review: Rev
         return
     escalation = entry.escalation
     assert escalation is not None
-    quorums = reviews.current_quorums(ctx, escalation)
+    quorums = reviews.current_quorums(ctx, entry)
     queues = [quorum.queue for quorum in quorums if may_review(quorum, review.by, review.groups)]
-    asked = {quorum.queue for quorum in quorums}
-    added = dict.fromkeys(f.queue for f in record.findings if f.queue and f.queue not in asked)
-    quorums += [lifecycle.quorum_of(ctx, queue) for queue in added]
+    plan, shown, edited = reviews.reviewed_plan(ctx, entry, review)
+    new = unseen(record.findings, shown) if record.verdict == "escalate" or record.look_ups else []
+    quorums = reviews.with_queues_of(ctx, quorums, new)
     vote = reviews.vote_of(review, quorums, queues)
-    plan, _, edited = reviews.reviewed_plan(ctx, entry, review)
-    plan.store(entry, ctx.vault)
-    entry.edited |= edited
-    votes = [*(other for other in escalation.votes if not (edited or same_person(other.by, vote.by))), vote]
-    if record.verdict == "escalate":
-        lifecycle.escalate(ctx, entry, record.findings, record.budgets, quorums, votes if edited else [], record.digest)
-    elif record.verdict == "approve":
-        entry.findings = record.findings
-        entry.reviews = [Approval(by=vote.by, comment=vote.comment) for vote in votes]
-        _grant(ctx, record, entry, record.budgets)
+    others = [other for other in escalation.votes if not same_person(other.by, vote.by)]
+    votes = [vote] if edited else [] if new else [*others, vote]
+    reviews.take_vote(ctx, entry, review, plan, shown, quorums, votes, edited=edited)
+    if record.look_ups:
+        entry.look_ups = []
+    if record.state == "escalated" and record.verdict is None:
+        lifecycle.save(ctx, entry)
     else:
-        escalation.votes, escalation.quorums = votes, quorums
-        ctx.state.put(entry.key, entry)
+        _after_votes(ctx, record, entry)
 
 
-def _grant(ctx: Context, record: AuditRecord, entry: ProposalEntry, held: list[BudgetEffect]) -> None:
+def _after_votes(ctx: Context, record: AuditRecord, entry: ProposalEntry) -> None:
+    assert entry.escalation is not None
+    if record.state == "checking":
+        _look_up(ctx, record, entry)
+    elif record.verdict == "escalate":
+        new = [finding for finding in unseen(record.findings, entry.findings) if finding.rule != "review.changed"]
+        quorums, votes = reviews.counted(ctx, entry.escalation, new)
+        lifecycle.escalate(ctx, entry, record.findings, record.budgets, quorums, votes, record.digest)
+    elif record.verdict == "approve":
+        reviews.accept_votes(ctx, entry, record.findings)
+        _grant(ctx, record, entry, record.budgets, entry.reason)
+    else:
+        lifecycle.refuse(ctx, entry, record.findings)
+
+
+def _grant(ctx: Context, record: AuditRecord, entry: ProposalEntry, held: list[BudgetEffect], reason: str = "") -> None:
     step = record.step or 0
     for effect in held:
         _hold(ctx, entry, Hold(step=effect.step or 0, budget=effect.budget, key=effect.key, cost=effect.cost), effect)
     if not _remember_as_recorded(ctx, record, entry, of_result=False):
         _remember_arguments(ctx, entry, range(step, step + 1 if step else len(entry.actions)))
-    entry.reason = record.reason
+    entry.reason = reason or record.reason
     lifecycle.grant(ctx, entry, entry.actions[step], step)
 
 
@@ -284,17 +370,18 @@ def _hold(ctx: Context, entry: ProposalEntry, hold: Hold, effect: BudgetEffect |
 
 
 def _settle(
-    ctx: Context, record: AuditRecord, entry: ProposalEntry, result: StepResult, *, reported: bool = False
+    ctx: Context, record: AuditRecord, entry: ProposalEntry, result: StepResult, outcome: Outcome | None = None
 ) -> None:
-    step = entry.step
-    if result.step != step or (entry.state == "escalated"):
+    step, charged = entry.step, result.status in ("succeeded", "unknown")
+    if not entry.awaits(result.step):
         raise CannotFollow("its step was not granted")
+    result = outcomes.as_it_ends(entry, result)
     entry.results[step:] = [result]
     if result.status == "succeeded" and not _remember_as_recorded(ctx, record, entry, of_result=True):
-        outcomes.learn(ctx, entry, result.result, reported=reported)
+        _remember_result(ctx, record, entry, outcome)
     charges = {(e.budget, canonical(e.key)): e.cost for e in record.budgets if e.step == step}
     # A record that was too large lists only its first effects.
-    cut = len(record.budgets) == EFFECTS_IF_TOO_LARGE and result.status in ("succeeded", "unknown")
+    cut = len(record.budgets) == EFFECTS_IF_TOO_LARGE and charged
     table = BudgetTable(ctx, entry.tenant)
     for hold in (hold for hold in entry.holds if hold.step == step):
         charge = charges.get((hold.budget, canonical(hold.key)), hold.cost if cut else 0)
@@ -304,14 +391,9 @@ def _settle(
     if result.status != "unknown":
         entry.holds = [hold for hold in entry.holds if hold.step != step]
 
-    if record.verdict == "approve":
-        _next_step(ctx, record, entry)
-    elif record.verdict is not None:
-        if any(finding.rule == "halt" for finding in record.findings):
-            runs.pause(ctx, entry, entry.actions[step + 1].name)
-        elif any(finding.step is not None or finding.rule.startswith("stop.") for finding in record.findings):
-            runs.count_refusal(ctx, entry)
-        lifecycle.refuse(ctx, entry, record.findings)
+    if record.verdict is not None or record.state == "checking":
+        entry.look_ups = []
+        _after_step(ctx, record, entry)
     else:
         assert record.state is not None
         entry.reason, entry.findings = outcomes.ending_reason(entry, result), []
@@ -319,9 +401,23 @@ def _settle(
         lifecycle.end(ctx, entry, record.state)
 
 
+def _after_step(ctx: Context, record: AuditRecord, entry: ProposalEntry) -> None:
+    step = entry.step + 1
+    if record.state == "checking":
+        _look_up(ctx, record, entry)
+    elif record.verdict == "approve":
+        _next_step(ctx, record, entry)
+    else:
+        if any(finding.rule == "halt" for finding in record.findings):
+            runs.pause(ctx, entry, halts.halted_action(ctx, entry, step) or entry.actions[step].name)
+        elif any(finding.step is not None or finding.rule.startswith("stop.") for finding in record.findings):
+            runs.count_refusal(ctx, entry)
+        lifecycle.refuse(ctx, entry, record.findings)
+
+
 def _next_step(ctx: Context, record: AuditRecord, entry: ProposalEntry) -> None:
     """If the step's costs have changed, the record releases its holds and then lists the new ones."""
-    stored_plan(ctx.policy, ctx.vault, entry).store(entry, ctx.vault)
+    stored_plan(ctx, entry).store(entry, ctx.vault)
     held = [hold for hold in entry.holds if hold.step == record.step]
     entry.holds = [hold for hold in entry.holds if hold.step != record.step]
     changed = [effect for effect in record.budgets if effect.step == record.step]
@@ -343,6 +439,14 @@ def _remember_as_recorded(ctx: Context, record: AuditRecord, entry: ProposalEntr
             recollection.add_recorded(kind, effect)
     recollection.save(record.step or 0)
     return True
+
+
+def _remember_result(ctx: Context, record: AuditRecord, entry: ProposalEntry, outcome: Outcome | None) -> None:
+    """Where audit lacks both the values and the result as the rules saw it, the memory becomes an error."""
+    if not (record.cut or record.masked):
+        outcomes.learn(ctx, entry, outcome and outcome.result, reported=outcome is not None)
+    elif any(effect.cut for effect in record.remembered):
+        outcomes.learn(ctx, entry, parts.note("audit does not have it"), reported=True)
 
 
 def _remember_arguments(ctx: Context, entry: ProposalEntry, steps: range) -> None:

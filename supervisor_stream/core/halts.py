@@ -6,10 +6,11 @@ A halt of one tenant is stored with that tenant. One whose tenant is a glob is s
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import chain
-from typing import get_args
+from typing import NamedTuple, get_args
 
-from supervisor_stream.core import runs
+from supervisor_stream.core import runs, standing
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.entries import (
     BUDGET,
@@ -24,6 +25,7 @@ from supervisor_stream.core.entries import (
     ProposalEntry,
     key_of,
 )
+from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import LiveGrant, LiveGrants, Selector
 from supervisor_stream.protocol.codec import encode
@@ -42,6 +44,16 @@ _HALTED_BY = "Halted by "
 _SIGNS_OF_WORK = frozenset({PROPOSAL, ENDINGS, BUDGET, RUN, MEMORY})
 
 
+class _Out(NamedTuple):
+    """A grant that has no outcome yet."""
+
+    entry: ProposalEntry
+    step: int
+    action: str
+    idempotency_key: str
+    expires_ms: int
+
+
 def in_force(ctx: Context, tenant: str) -> list[ActiveHalt]:
     counts = ctx.state.counts
     if (HALTS, tenant) not in counts and (HALTS, EVERY_TENANT) not in counts:
@@ -54,16 +66,25 @@ def covering(halts: Iterable[ActiveHalt], tenant: str, agent: str, run: str, act
     return next((halt for halt in halts if _selects(halt, tenant, agent, run, action)), None)
 
 
-def objection(halts: list[ActiveHalt], entry: ProposalEntry, action: str, step: int) -> Finding | None:
-    halt = covering(halts, entry.tenant, entry.agent, entry.run, action)
+def objection(
+    policy: Policy | None, halts: list[ActiveHalt], entry: ProposalEntry, action: str, step: int
+) -> Finding | None:
+    found = (covering(halts, entry.tenant, entry.agent, entry.run, name) for name in _needed_for(policy, action))
+    halt = next(filter(None, found), None)
     return None if halt is None else Finding(rule="halt", verdict="block", step=step, reason=_reason(halt))
 
 
-def halted_action(ctx: Context, entry: ProposalEntry) -> str | None:
-    """The first of a plan's actions that a halt covers."""
+def halted_action(ctx: Context, entry: ProposalEntry, from_step: int = 0) -> str | None:
+    """The first of a plan's actions, or of their look-ups, that a halt covers."""
     if not (halts := in_force(ctx, entry.tenant)):
         return None
-    return next((a.name for a in entry.actions if covering(halts, entry.tenant, entry.agent, entry.run, a.name)), None)
+    names = (name for action in entry.actions[from_step:] for name in _needed_for(ctx.policy, action.name))
+    return next((name for name in names if covering(halts, entry.tenant, entry.agent, entry.run, name)), None)
+
+
+def _needed_for(policy: Policy | None, action: str) -> list[str]:
+    facts = () if policy is None or policy.shadow else policy.action(action).facts
+    return [action, *(fact.action for fact in facts if not fact.shadow)]
 
 
 def drop_pause_if_working(ctx: Context, entry: ProposalEntry) -> None:
@@ -110,7 +131,9 @@ def halt(ctx: Context, command: Halt) -> str:
         if full and (new.tenant or new.agent or new.run or new.action):
             raise Refused(f"The tenant is at its cap of {len(halts):,} halts. Halt more widely, or resume some.")
         _store(ctx, owner, [*halts, new])
-    live = [e for e in ctx.state.approved(owner) if _selects(new, e.tenant, e.agent, e.run, e.actions[e.step].name)]
+    standing.end(ctx, owner, partial(_selects, new))
+    out = (grant for entry in ctx.state.approved(owner) for grant in _grants_out(entry))
+    live = [g for g in out if _selects(new, g.entry.tenant, g.entry.agent, g.entry.run, g.action)]
     _recall(ctx, live, _reason(new))
     if live:
         return f"Halted. Matching grants that are recalled, unless they have started: {len(live):,}."
@@ -189,27 +212,34 @@ def _reason(halt: ActiveHalt) -> str:
     return _HALTED_BY + halt.by + (f": {halt.comment}" if halt.comment else ".")
 
 
-def _recall(ctx: Context, live: list[ProposalEntry], reason: str) -> None:
+def _grants_out(entry: ProposalEntry) -> list[_Out]:
+    if entry.state == "approved":
+        step = entry.step
+        return [_Out(entry, step, entry.actions[step].name, entry.idempotency_key(step), entry.expires_ms)]
+    out = (each for each in entry.look_ups if each.is_out)
+    return [_Out(entry, each.step, each.action.name, entry.look_up_key(each), to_ms(each.expires_at)) for each in out]
+
+
+def _recall(ctx: Context, live: list[_Out], reason: str) -> None:
     """Only an executor knows that a grant has not started, so the holds stay until it says so."""
-    by_partition: defaultdict[int, list[ProposalEntry]] = defaultdict(list)
-    for entry in live:
-        by_partition[topics.run_partition(f"{entry.tenant}/{entry.run}".encode(), ctx.partitions)].append(entry)
-    for partition, entries in by_partition.items():
-        for start in range(0, len(entries), _GRANTS_PER_RECALL):
-            some = entries[start : start + _GRANTS_PER_RECALL]
+    by_partition: defaultdict[int, list[_Out]] = defaultdict(list)
+    for grant in live:
+        run = f"{grant.entry.tenant}/{grant.entry.run}"
+        by_partition[topics.run_partition(run.encode(), ctx.partitions)].append(grant)
+    for partition, grants in by_partition.items():
+        for start in range(0, len(grants), _GRANTS_PER_RECALL):
+            some = grants[start : start + _GRANTS_PER_RECALL]
             recall = Recall(
                 executor="",
-                recalled=[entry.idempotency_key(entry.step) for entry in some],
+                recalled=[grant.idempotency_key for grant in some],
                 reason=reason,
                 decided_at=ctx.now,
-                expires_at=from_ms(max(entry.expires_ms for entry in some)),
+                expires_at=from_ms(max(grant.expires_ms for grant in some)),
             )
             ctx.send(topics.APPROVED, partition, None, recall)
     listed = [
-        LiveGrant(
-            id=e.id, tenant=e.tenant, step=e.step, action=e.actions[e.step].name, expires_at=from_ms(e.expires_ms)
-        )
-        for e in heapq.nlargest(_LISTED_GRANTS, live, key=lambda entry: entry.expires_ms)
+        LiveGrant(id=g.entry.id, tenant=g.entry.tenant, step=g.step, action=g.action, expires_at=from_ms(g.expires_ms))
+        for g in heapq.nlargest(_LISTED_GRANTS, live, key=lambda grant: grant.expires_ms)
     ]
     ctx.record.live_grants = LiveGrants(
         count=len(live), last_expires_at=listed[0].expires_at if listed else None, grants=listed

@@ -3,28 +3,37 @@
 import hashlib
 import json
 import re
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from supervisor_stream.core import answers, commands, outcomes, proposals
+from supervisor_stream.core import answers, commands, look_ups, outcomes, proposals, results
 from supervisor_stream.core.context import Context, Input, Message, Output
-from supervisor_stream.core.entries import PROPOSAL, ProposalEntry, key_of
-from supervisor_stream.protocol import codec, headers, topics
+from supervisor_stream.core.entries import PROPOSAL, Listener, ProposalEntry, key_of
+from supervisor_stream.protocol import codec, headers, parts, topics
 from supervisor_stream.protocol.audit import InvalidInput
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.commands import Command, Halt, Selection
 from supervisor_stream.protocol.globs import is_glob, matches
 from supervisor_stream.protocol.keys import KeyName
-from supervisor_stream.protocol.limits import MAX_NAME_LENGTH, MAX_RECORD_BYTES
-from supervisor_stream.protocol.records import DEFAULT_TENANT, EVERY_TENANT, Finding, Outcome, Proposal, Query
+from supervisor_stream.protocol.limits import MAX_ACTIONS, MAX_NAME_LENGTH, MAX_RECORD_BYTES
+from supervisor_stream.protocol.records import (
+    DEFAULT_TENANT,
+    EVERY_TENANT,
+    Finding,
+    Outcome,
+    OutcomePart,
+    Proposal,
+    Query,
+)
 from supervisor_stream.protocol.signatures import BadSignature, Notary
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import from_ms
 
 _ROLES = {topics.PROPOSALS: ("worker",), topics.OUTCOMES: ("executor",), topics.COMMANDS: ("console", "halt")}
-_NEEDED_OF_OUTCOME = ("id", "tenant", "step", "status", "idempotency_key")
+_NEEDED_OF_OUTCOME = ("id", "tenant", "step", "status", "idempotency_key", "fact")
 _STRING_BRACKET_OR_REST = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]|[^"\[\]{}]++', re.DOTALL)
 
 
@@ -42,9 +51,9 @@ class Claims(Struct):
 _read_claims = msgspec.json.Decoder(Claims).decode
 
 
-def admit(ctx: Context, item: Input, notary: Notary | None) -> bool:
-    """Handle an input. False if it was only forwarded, which leaves its audit record to its home."""
-    record, found = ctx.record, dict(item.headers)
+def admit(ctx: Context, item: Input) -> bool:
+    """Handle an input. False if it gets no audit record: it was only forwarded, or is one part of a result."""
+    record, found, notary = ctx.record, dict(item.headers), ctx.notary
     if found:
         record.parent = headers.traceparent(found.get(headers.TRACEPARENT))
         if origin := found.get(headers.ORIGIN):
@@ -62,6 +71,8 @@ def admit(ctx: Context, item: Input, notary: Notary | None) -> bool:
             _authorize(signer, message)
         if not _route(ctx, item, message):
             return False
+        if type(message) is OutcomePart:
+            return not _keep_part(ctx, item, message, signer)
         accept(ctx, item, message, compact, signer)
     except BadSignature as cause:
         turn_away(ctx, item, "identity", f"The input is not trusted: {cause}.")
@@ -73,28 +84,61 @@ def admit(ctx: Context, item: Input, notary: Notary | None) -> bool:
 def accept(ctx: Context, item: Input, message: Message, compact: bytes, signer: KeyName | None = None) -> None:
     """Hand an authenticated input to its handler. `compact` is what audit keeps of it."""
     record = ctx.record
-    record.input = Raw(compact)
+    record.input, ctx.secrets.tenant = Raw(compact), message.tenant
+    ctx.secrets.search(compact)
     if isinstance(message, Proposal):
-        record.kind = "proposal"
+        record.kind, ctx.asker = "proposal", asker_of(ctx, record.key, message)
         proposals.propose(ctx, message)
     elif isinstance(message, Outcome) and message.join is not None:
         record.kind = "outcome"
+        results.audit_ignored(ctx, None, message)
         answers.echo(ctx, message.id, message.join)
     elif isinstance(message, Outcome):
-        entry = ctx.state.get(key_of(PROPOSAL, message.tenant, message.id), ProposalEntry)
-        # Only the latest step's executor is kept. A report on any other step is ignored, whoever signed it.
-        executor = entry.executor if entry and entry.step == message.step else None
-        if signer and executor and not signer.covers_name(executor):
-            raise BadSignature("its key does not speak for this step's executor")
-        record.kind = "outcome"
-        outcomes.report(ctx, message, entry)
+        _outcome(ctx, item, message, signer)
     elif isinstance(message, Query):
         # It may be a whole proposal with `op` added, whose arguments nothing here would hide.
         record.kind, record.input = message.op, Raw(codec.encode(message))
+        ctx.asker = asker_of(ctx, record.key, message)
         proposals.query(ctx, message)
     else:
+        assert not isinstance(message, OutcomePart)
         record.kind, record.written_at = "command", None if item.written_ms is None else from_ms(item.written_ms)
         commands.command(ctx, message)
+
+
+def asker_of(ctx: Context, key: str | None, message: Proposal | Query) -> Listener | None:
+    if message.reply_to is None:
+        return Listener(key=key) if key else None
+    return Listener(key=key, partition=message.reply_to % ctx.partitions)
+
+
+def _outcome(ctx: Context, item: Input, outcome: Outcome, signer: KeyName | None) -> None:
+    entry = ctx.state.get(key_of(PROPOSAL, outcome.tenant, outcome.id), ProposalEntry)
+    if entry and entry.state == "checking" and (look_up := look_ups.answered_by(entry, outcome)):
+        _require_executor(signer, look_up.executor)
+        ctx.record.kind = "outcome"
+        ctx.record.written_at = None if item.written_ms is None else from_ms(item.written_ms)
+        look_ups.report(ctx, entry, look_up, outcome)
+        return
+    # Only the latest step's executor is kept. A report on anything else is ignored, whoever signed it.
+    if entry and entry.step == outcome.step and outcome.fact is None:
+        _require_executor(signer, entry.executor)
+    ctx.record.kind = "outcome"
+    outcomes.report(ctx, outcome, entry)
+
+
+def _keep_part(ctx: Context, item: Input, part: OutcomePart, signer: KeyName | None) -> bool:
+    entry = ctx.state.get(key_of(PROPOSAL, part.tenant, part.id), ProposalEntry)
+    if entry and entry.step == part.step:
+        _require_executor(signer, entry.executor)
+    if cause := results.keep_part(ctx, part, entry):
+        turn_away(ctx, item, "input.invalid", f"Part {part.part} of a result is dropped, because {cause}.")
+    return cause is None
+
+
+def _require_executor(signer: KeyName | None, executor: str) -> None:
+    if signer and executor and not signer.covers_name(executor):
+        raise BadSignature("its key does not speak for this step's executor")
 
 
 def signer_of(item: Input, notary: Notary | None) -> KeyName | None:
@@ -116,7 +160,10 @@ def turn_away(
     claims = _claims_of(value)
     record.kind, record.tenant = "invalid", claims.tenant
     record.input = Raw(codec.encode(InvalidInput(sha256=hashlib.sha256(value).hexdigest(), size_bytes=len(value))))
-    finding = Finding(rule=rule, verdict="block", reason=reason)
+    # A reason may name a field, and a field's name may be a key.
+    ctx.secrets.tenant = claims.tenant or ""
+    ctx.secrets.search(codec.encode(reason))
+    finding = Finding(rule=rule, verdict="block", reason=(reason := ctx.secrets.mask(reason)))
     if item.topic == topics.COMMANDS:
         record.command = claims.id
     else:
@@ -129,6 +176,7 @@ def turn_away(
     if claims.id and claims.tenant and claims.agent:
         vouched = signer is not None and signer.covers_tenant(claims.tenant) and signer.covers_name(claims.agent)
         if trusted or vouched:
+            ctx.asker = Listener(key=str(signer)) if signer else None
             answers.standalone_reply(ctx, "blocked", claims.request)
             # A copy is just as unreadable, but it may not meet the same error.
             if rule != "input.invalid" and claims.op is None:
@@ -143,8 +191,8 @@ def _authorize(signer: KeyName, message: Message) -> None:
     if isinstance(message, Proposal | Query):
         if not signer.covers_name(message.agent):
             raise BadSignature("its key does not speak for this agent")
-    elif isinstance(message, Outcome):
-        if message.join is not None and not signer.covers_name(message.join.executor):
+    elif isinstance(message, Outcome | OutcomePart):
+        if isinstance(message, Outcome) and message.join is not None and not signer.covers_name(message.join.executor):
             raise BadSignature("its key does not speak for this executor")
     else:
         # In a key's name `?` is only itself, and in a halt it is any character.
@@ -189,10 +237,19 @@ def _read(item: Input) -> tuple[Message, bytes]:
             raise
         value, compact = codec.parse(_without_result(item.value or b"", cause))
     if item.topic != topics.PROPOSALS:
-        return codec.convert(value, Outcome if item.topic == topics.OUTCOMES else Command), compact
+        # Some languages have only one kind of number.
+        if type(value) is dict and type(step := value.get("step")) is Decimal and step in range(MAX_ACTIONS):
+            compact = codec.encode(value := value | {"step": int(step)})
+        if item.topic == topics.COMMANDS:
+            return codec.convert(value, Command), compact
+        return codec.convert(
+            value, OutcomePart if type(value) is dict and "data" in value and "part" in value else Outcome
+        ), compact
     message = codec.convert(value, Query if type(value) is dict and "op" in value else Proposal)
     if message.tenant == EVERY_TENANT:
         raise Unreadable("no tenant may be named `*`")
+    if type(message) is Proposal and message.task:
+        codec.check_task(message.task)
     return message, compact
 
 
@@ -208,7 +265,7 @@ def _without_result(raw: bytes, cause: Unreadable) -> bytes:
         raise cause
     error = dict(pairs).get("error")
     error = shorten(error, 1_000) if isinstance(error, str) and error.isprintable() else None
-    return json.dumps(dict(kept, result=outcomes.note(str(cause)), error=error)).encode()
+    return json.dumps(dict(kept, result=parts.note(str(cause)), error=error)).encode()
 
 
 def _unnested(raw: bytes) -> bytes:

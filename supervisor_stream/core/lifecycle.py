@@ -2,36 +2,49 @@
 
 from msgspec.structs import replace
 
-from supervisor_stream.core import answers, runs
+from supervisor_stream.core import answers, results, runs
 from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.check import Check
 from supervisor_stream.core.context import Context
-from supervisor_stream.core.entries import Escalation, Head, ProposalEntry, Vote, forget_at
+from supervisor_stream.core.entries import MASKED_FORMAT, STATE_FORMAT, Escalation, Head, ProposalEntry, Vote, forget_at
+from supervisor_stream.core.facts import Wanted
 from supervisor_stream.core.findings import reason_of, verdict_of
-from supervisor_stream.core.sensitive import Plan
+from supervisor_stream.core.masks import masks_in
+from supervisor_stream.core.plans import Plan
 from supervisor_stream.core.state import COUNTED_STATES, bounded
 from supervisor_stream.protocol.codec import encode, fingerprint
-from supervisor_stream.protocol.limits import MAX_RECORD_BYTES, MAX_RESULTS_BYTES
+from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
 from supervisor_stream.protocol.records import OPEN_STATES, Action, BudgetEffect, Finding, Quorum, State, Suggestion
+from supervisor_stream.protocol.times import to_ms
 
 TRANSITIONS: dict[State, dict[State, str]] = {
     "not_found": {  # a new proposal
+        "checking": "the verdict needs facts, so they are looked up",
         "approved": "nothing objects, so its costs are held and its first step is granted",
         "escalated": "a person must decide",
         "revise": "the agent must change it",
         "blocked": "the policy, a halt, a stop or a cap refuses it, or it came too late",
     },
+    "checking": {
+        "checking": "a look-up is answered, and others are still out or can now be made",
+        "approved": "with the facts, nothing objects that people have not overruled",
+        "escalated": "with the facts, a person must decide",
+        "revise": "with the facts, the agent must change it",
+        "blocked": "with the facts it is refused, or a look-up fails, or the agent cancels",
+    },
     "escalated": {
+        "checking": "the last vote is in, or a review changes what is looked up",
         "approved": "every queue has its approvals, and the plan passes the check again",
         "escalated": "a review changes the plan, or the new check finds more to review",
         "revise": "a reviewer sends it back",
         "blocked": "a reviewer rejects it, the review times out, the agent cancels, or a restore gives it up",
     },
     "approved": {
+        "checking": "a step succeeds, and the next one needs facts",
         "approved": "a step succeeds, and the next one passes the check and is granted",
         "blocked": "a step succeeds, but the next one is refused or was cancelled",
         "succeeded": "the last step succeeds",
-        "failed": "the step fails with no effect",
+        "failed": "the step fails with no effect, or is `read_only` and in doubt",
         "expired": "the step is never started",
         "unknown": "the executor is in doubt, or does not report in time",
     },
@@ -44,8 +57,10 @@ TRANSITIONS: dict[State, dict[State, str]] = {
 }
 """From, to, and when. `_move` allows nothing else, so a state that is not a key here is final."""
 
-# The rest is for the results, the notes that replace those that do not fit, and the reason for the ending.
-_MAX_OPEN_BYTES = MAX_RECORD_BYTES - MAX_RESULTS_BYTES - 64 * 1024
+# The rest is for the reason for the ending, and for each step's result.
+_MAX_OPEN_BYTES = MAX_RECORD_BYTES - 64 * 1024
+_RESULT_BYTES = results.STORED_BYTES + 1_024
+_FACTS_HOLD_MS = 60_000
 
 
 class IllegalTransition(Exception):
@@ -64,7 +79,18 @@ def transition_table() -> str:
 
 def require_room(entry: ProposalEntry) -> None:
     """Raises `TooLarge` unless an open proposal could still be stored however it ends."""
-    bounded(encode(replace(entry, results=[]) if entry.results else entry), _MAX_OPEN_BYTES)
+    bounded(encode(entry), _MAX_OPEN_BYTES - _RESULT_BYTES * (len(entry.actions) - len(entry.results)))
+
+
+def save(ctx: Context, entry: ProposalEntry) -> None:
+    if ctx.secrets.any:
+        ctx.secrets.store(entry)
+    if entry.secrets or entry.v != STATE_FORMAT:
+        to_come = entry.state in OPEN_STATES and (entry.state != "approved" or entry.step + 1 < len(entry.actions))
+        entry.v = MASKED_FORMAT if to_come and masks_in([entry.actions, entry.intent, entry.context]) else STATE_FORMAT
+    if entry.state in OPEN_STATES:
+        require_room(entry)
+    ctx.state.put(entry.key, entry)
 
 
 def _move(ctx: Context, entry: ProposalEntry, state: State, due_ms: int | None) -> None:
@@ -77,9 +103,28 @@ def _move(ctx: Context, entry: ProposalEntry, state: State, due_ms: int | None) 
     runs.follow(ctx, entry, state)
     entry.state = ctx.record.state = state
     entry.due_ms = due_ms
-    if state in OPEN_STATES:
-        require_room(entry)
-    ctx.state.put(entry.key, entry)
+    save(ctx, entry)
+
+
+def look_up(ctx: Context, entry: ProposalEntry, wanted: list[Wanted]) -> None:
+    """Grant these look-ups, and wait for them and for any that are already out."""
+    if entry.state == "escalated":
+        assert entry.escalation is not None
+        entry.escalation.due_ms = entry.due_ms
+    ctx.record.look_ups = [replace(each) for each, _ in wanted]
+    again = {(each.step, each.fact) for each, _ in wanted}
+    entry.look_ups = [each for each in entry.look_ups if (each.step, each.fact) not in again]
+    for each, action in wanted:
+        entry.look_ups.append(each)
+        entry.looked_up += 1
+        answers.look_up(ctx, entry, each, action)
+    awaited = [each for each in entry.look_ups if each.is_out]
+    names = ", ".join(dict.fromkeys(each.fact for each in awaited))
+    ctx.record.reason = f"Looking up {names}."
+    if not entry.results:
+        entry.reason = ctx.record.reason
+    ctx.record.action = entry.actions[len(entry.results)].name
+    _move(ctx, entry, "checking", min(to_ms(each.expires_at) for each in awaited))
 
 
 def release_step(ctx: Context, entry: ProposalEntry, plan: Plan, check: Check, step: int) -> None:
@@ -91,8 +136,12 @@ def release_step(ctx: Context, entry: ProposalEntry, plan: Plan, check: Check, s
 def grant(ctx: Context, entry: ProposalEntry, action: Action, step: int) -> None:
     spec = ctx.policy.action(action.name)
     entry.escalation = None
-    entry.step, entry.executor = step, spec.executor
+    entry.step, entry.executor, entry.read_only = step, spec.executor, spec.read_only
     entry.expires_ms = ctx.now_ms + ctx.policy.grant_ttl_ms
+    if entry.look_ups:
+        entry.look_ups = [each for each in entry.look_ups if each.step == step]  # `settle` may read them
+        if not ctx.policy.shadow and not all(fact.shadow for fact in spec.facts):
+            entry.expires_ms = min(entry.expires_ms, ctx.now_ms + _FACTS_HOLD_MS)
     _move(ctx, entry, "approved", entry.expires_ms + spec.timeout_ms)
     answers.grant(ctx, entry, action, spec)
 
@@ -116,7 +165,10 @@ def escalate(
     digest = digest or fingerprint([earlier.digest if earlier else entry.token, entry.actions, findings])
     entry.findings, entry.reason = findings, reason_of(findings)
     entry.escalation = Escalation(digest=digest, issued_ms=ctx.now_ms, quorums=quorums, votes=votes, budgets=effects)
-    due_ms = entry.due_ms if earlier else ctx.now_ms + min(ctx.policy.queues[q.queue].timeout_ms for q in quorums)
+    if earlier:
+        due_ms = earlier.due_ms or entry.due_ms
+    else:
+        due_ms = ctx.now_ms + min(ctx.policy.queues[q.queue].timeout_ms for q in quorums)
     _move(ctx, entry, "escalated", due_ms)
     answers.decision(ctx, entry, "escalate")
 
@@ -141,7 +193,7 @@ def release_holds(ctx: Context, entry: ProposalEntry, from_step: int) -> None:
 
 def end(ctx: Context, entry: ProposalEntry, state: State) -> None:
     """Close a proposal. An `unknown` one keeps what it takes to settle its step later."""
-    entry.escalation = entry.sealed = None
+    entry.escalation = None
     # Counted from `created_at` if that is later, or a copy could outlive the memory of the first.
     due_ms: int | None = forget_at(max(ctx.now_ms, entry.received_ms + entry.ahead_ms) + ctx.policy.retention_ms)
     if state == "unknown":
@@ -151,9 +203,17 @@ def end(ctx: Context, entry: ProposalEntry, state: State) -> None:
     else:
         if entry.holds:
             release_holds(ctx, entry, 0)
-        entry.intent = entry.context = None
-        entry.expires_ms = 0
+        ctx.asker = entry.listener or ctx.asker
+        entry.intent = entry.context = entry.task = entry.sealed = entry.listener = None
+        entry.expires_ms, entry.look_ups, entry.looked_up, entry.read_only = 0, [], 0, False
     _move(ctx, entry, state, due_ms)
+
+
+def tell(ctx: Context, entry: ProposalEntry, request: str | None = None) -> None:
+    """Send the reply. After the last one, large results leave the state."""
+    answers.reply(ctx, entry, request)
+    if entry.results and entry.state not in OPEN_STATES:
+        results.move_to_parts(ctx, entry)
 
 
 def keep_longer(ctx: Context, key: bytes, head: Head) -> bool:

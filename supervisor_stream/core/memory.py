@@ -1,6 +1,7 @@
 """What earlier actions left for later rules to see."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,7 +10,9 @@ from supervisor_stream.core import memory_pages, runs
 from supervisor_stream.core.budgets import MAX_KEY_BYTES
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.entries import IDLE_MEMORY, MEMORY, ProposalEntry, Remembered, key_of
+from supervisor_stream.core.masks import masks_in
 from supervisor_stream.core.memory_pages import Contents
+from supervisor_stream.core.vault import SealBroken
 from supervisor_stream.policy.cel import to_json
 from supervisor_stream.policy.model import Memory
 from supervisor_stream.policy.scope import ExpressionError, Scope
@@ -33,18 +36,19 @@ class Recollection:
         self._ctx, self._entry = ctx, entry
         self._drafts: dict[bytes, tuple[Memory, Contents]] = {}
         self._effects: list[MemoryEffect] = []
-        self._added: list[tuple[bytes, list[Any], int | None]] = []
+        self._added: list[tuple[bytes, list[Remembered], int | None]] = []
         self._finding_key = False
 
-    def read(self, name: str, scope: Scope, step: int) -> list[Any]:
+    def read(self, name: str, scope: Scope, step: int, *, despite_gap: bool = False) -> list[Any]:
         """Without what this step or a later one remembered. Raises `ExpressionError`."""
         memory = self._ctx.policy.memories[name]
-        found = self._current(_key_for(self._entry.tenant, memory, self._per(memory, scope)))
-        if found.gap is not None:
+        found = self._current(self._place(memory, scope)[1])
+        if found.gap is not None and not despite_gap:
             raise ExpressionError(f"memory.{name} is incomplete, because {found.gap.value}")
         scope.spend(len(found.items) // 8)
         token = self._entry.token
-        return [item.value for item in found.items if item.by != token or item.step < step]
+        seen = [item for item in found.items if item.by != token or item.step < step]
+        return [self._real(item, name) if item.secrets else item.value for item in seen]
 
     def add(self, memory: Memory, value: Any, scope: Scope, step: int | None) -> None:
         """`step` is None for a result, which every check may see. Raises `ExpressionError` or `MemoryFull`."""
@@ -52,34 +56,38 @@ class Recollection:
         values = [item for item in (value if isinstance(value, list) else [value]) if item is not None]
         if not values:
             return
-        per = self._per(memory, scope)
-        key = _key_for(self._entry.tenant, memory, per)
-        found = self._current(key)
+        per, key = self._place(memory, scope)
+        found, secrets = self._current(key), self._ctx.secrets
         scope.spend(len(values) + len(found.items))
-        items = self._merged(memory, found.items, values, step)
+        masked = secrets.mask(values, everything=secrets.unknown)
+        new = [Remembered(value=value, secrets=None if masked is values else secrets.sealed(value)) for value in masked]
+        items = self._merged(memory, found.items, new, step)
         self._check_room(key)
         self._drafts[key] = memory, Contents(items, found.gap)
-        self._added.append((key, values, step))
-        self._effects.append(MemoryEffect(memory=memory.name, key=per, step=step, values=values))
+        self._added.append((key, new, step))
+        sealed = None if masked is values else secrets.sealed(masked)
+        self._effects.append(MemoryEffect(memory=memory.name, key=per, step=step, values=masked, secrets=sealed))
 
     def add_recorded(self, memory: Memory, effect: MemoryEffect) -> None:
         """What audit says was added. Raises `ExpressionError` or `MemoryFull`."""
         key = _key_for(self._entry.tenant, memory, effect.key)
         found = self._current(key)
         gap = found.gap if effect.gap is None else Remembered(value=effect.gap, until_ms=self._until_ms(memory))
-        self._drafts[key] = memory, Contents(self._merged(memory, found.items, effect.values, effect.step), gap)
-        self._added.append((key, effect.values, effect.step))
+        new = [Remembered(value=value) for value in effect.values]
+        for item in new if effect.secrets else ():
+            item.secrets = _own_part(self._ctx, effect.secrets or b"", item.value)
+        self._drafts[key] = memory, Contents(self._merged(memory, found.items, new, effect.step), gap)
+        self._added.append((key, new, effect.step))
 
     def expect(self, memory: Memory, scope: Scope) -> None:
         """A result cannot be refused, so at the cap its action is. Raises `ExpressionError` or `MemoryFull`."""
         if self._room() <= 0:
-            self._check_room(_key_for(self._entry.tenant, memory, self._per(memory, scope)))
+            self._check_room(self._place(memory, scope)[1])
 
     def add_gap(self, memory: Memory, cause: str, scope: Scope) -> None:
         """A rule must not take a memory that missed something for a clean one, so reading it will fail."""
         try:
-            per = self._per(memory, scope)
-            key = _key_for(self._entry.tenant, memory, per)
+            per, key = self._place(memory, scope)
         except ExpressionError:
             return  # no rule could tell which key to read either
         gap = Remembered(value=cause, until_ms=self._until_ms(memory))
@@ -102,19 +110,31 @@ class Recollection:
         items = memory_pages.load(self._ctx, key).items
         for values, step in ((values, step) for to, values, step in self._added if to == key):
             there = {canonical(item.value) for item in items} if (step or 0) > granted_step else ()
-            items = self._merged(memory, items, [value for value in values if canonical(value) not in there], step)
+            items = self._merged(memory, items, [new for new in values if canonical(new.value) not in there], step)
         return items
 
-    def _per(self, memory: Memory, scope: Scope) -> list[Any]:
+    def _real(self, item: Remembered, name: str) -> Any:
+        assert item.secrets is not None
+        ctx = self._ctx
+        try:
+            ctx.secrets.add_known(ctx.vault.unseal(item.secrets) if ctx.vault.is_live else {})
+        except SealBroken:
+            raise ExpressionError(f"a value of memory.{name} was encrypted under another keyring") from None
+        return ctx.secrets.restore(item.value)
+
+    def _place(self, memory: Memory, scope: Scope) -> tuple[list[Any], bytes]:
+        """Its `per` values, and its key."""
+        key_for = partial(_key_for, self._entry.tenant, memory)
         if memory.per is None:
-            return [scope.run]
+            return [scope.run], key_for([scope.run])
         if self._finding_key:
             raise ExpressionError(f"the `per` of memory.{memory.name} depends on a memory")
         self._finding_key = True
         try:
-            return [to_json(expression.evaluate(scope), scope.spend) for expression in memory.per]
+            values = [to_json(expression.evaluate(scope), scope.spend) for expression in memory.per]
         finally:
             self._finding_key = False
+        return self._ctx.key_values(values, key_for)
 
     def _current(self, key: bytes) -> Contents:
         return self._drafts[key][1] if key in self._drafts else memory_pages.load(self._ctx, key)
@@ -123,17 +143,17 @@ class Recollection:
         return None if memory.ttl_ms is None else self._ctx.now_ms + memory.ttl_ms
 
     def _merged(
-        self, memory: Memory, items: list[Remembered], values: Iterable[Any], step: int | None
+        self, memory: Memory, items: list[Remembered], added: Iterable[Remembered], step: int | None
     ) -> list[Remembered]:
         by = None if step is None else self._entry.token
         until_ms = self._until_ms(memory)
         merged = {canonical(item.value): item for item in items}
-        for value in values:
-            spelt = canonical(value)
+        for new in added:
+            spelt = canonical(new.value)
             if len(spelt) > _MAX_VALUE_BYTES:
                 raise MemoryFull(f"a value of memory.{memory.name} may have {_MAX_VALUE_BYTES:,} bytes")
             if (earlier := merged.pop(spelt, None)) is None:
-                merged[spelt] = Remembered(value=value, until_ms=until_ms, by=by, step=step or 0)
+                merged[spelt] = replace(new, until_ms=until_ms, by=by, step=step or 0)
             else:
                 merged[spelt] = replace(earlier, until_ms=until_ms, by=by if earlier.by == by else None)
         most = self._ctx.policy.capacity.memory_values
@@ -166,18 +186,30 @@ def forget(ctx: Context, command: Forget) -> str:
             f"The key of memory.{memory.name} is [{listed}], so it takes {len(wanted)}, not {len(command.key)}."
         )
     try:
-        key = _key_for(command.tenant, memory, command.key)
+        kinds = [memory, memory.approved] if memory.approved else [memory]
+        keys = [ctx.key_values(command.key, partial(_key_for, command.tenant, kind))[1] for kind in kinds]
     except ExpressionError as error:
         raise Refused(f"The key is not valid: {error}.") from None
-    contents = memory_pages.load(ctx, key)
-    if not contents:
+    found = [memory_pages.load(ctx, key) for key in keys]
+    if not any(found):
         raise Refused(f"Nothing is remembered in memory.{memory.name} under this key.")
-    memory_pages.delete(ctx, key)
-    if memory.per is None:
-        runs.disown_memory(ctx, command.tenant, str(command.key[0]), memory.name)
-    count = len(contents.items)
+    for kind, key in zip(kinds, keys, strict=True):
+        memory_pages.delete(ctx, key)
+        if memory.per is None:
+            runs.disown_memory(ctx, command.tenant, str(command.key[0]), kind.name)
+    count = sum(len(contents.items) for contents in found)
     reason = f"memory.{memory.name} is empty. It had {count:,} value{'' if count == 1 else 's'}"
-    return reason + (", and was an error to read." if contents.gap else ".")
+    return reason + (", and was an error to read." if found[0].gap else ".")
+
+
+def _own_part(ctx: Context, sealed: bytes, value: Any) -> bytes | None:
+    """Of what the masks in several values stand for."""
+    try:
+        table = ctx.vault.unseal(sealed)
+    except SealBroken:
+        return sealed  # so that reading the value is an error
+    own = {mask: table[mask] for mask in sorted(masks_in(value)) if mask in table}
+    return ctx.vault.seal(own) if own else None
 
 
 def _key_for(tenant: str, memory: Memory, per: list[Any]) -> bytes:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import (
     IDLE_MEMORY,
+    MASKED_FORMAT,
     MEMORY,
     PAGE,
     STATE_FORMAT,
@@ -65,6 +66,8 @@ def save(ctx: Context, key: bytes, contents: Contents, *, in_run: bool, outlived
         pages.append(pages[-1] + 1 if pages else 0)
         state.add(page_key(key, pages[-1]), PageEntry(v=STATE_FORMAT, items=items), PAGE, tenant)
     entry = MemoryEntry(v=STATE_FORMAT, items=latest, pages=pages, gap=contents.gap or (_IN_PAGES if pages else None))
+    if any(item.secrets for item in contents.items) or b'"[sensitive:' in key:
+        entry.v = MASKED_FORMAT
     entry.state = IDLE_MEMORY if outlived else None
     if change := outlived - (earlier is not None and earlier.state == IDLE_MEMORY):
         state.count(IDLE_MEMORY, tenant, change)

@@ -4,24 +4,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from supervisor_stream.core import answers, budgets, halts, lifecycle, runs
+from supervisor_stream.core import budgets, halts, lifecycle, results, runs
 from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.check import Check, enter
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.entries import PROPOSAL, Hold, ProposalEntry, key_of
-from supervisor_stream.core.findings import overrules
+from supervisor_stream.core.findings import unseen
 from supervisor_stream.core.memory import MemoryFull, Recollection
+from supervisor_stream.core.plans import stored_plan
 from supervisor_stream.core.proposals import CANCELLED
-from supervisor_stream.core.sensitive import SealBroken, stored_plan
+from supervisor_stream.core.vault import SealBroken
 from supervisor_stream.policy.cel import Expression
 from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Number, Scope
-from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol import parts
+from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.commands import Resolve
-from supervisor_stream.protocol.limits import MAX_RESULTS_BYTES
-from supervisor_stream.protocol.records import Finding, Outcome, StepResult
+from supervisor_stream.protocol.records import Action, Finding, Outcome, StepResult
 from supervisor_stream.protocol.text import shorten
 
-_OMITTED = "omitted"
 _ENDINGS = {
     "failed": "Step {} failed, with no effect.",
     "expired": "Step {} was not started in time, and never will be.",
@@ -29,29 +29,40 @@ _ENDINGS = {
 }
 
 
-def note(cause: str) -> dict[str, str]:
-    """What stands in for a result that cannot be carried."""
-    return {_OMITTED: f"The result was left out, because {cause}."}
-
-
-def _is_note(result: Any) -> bool:
-    return isinstance(result, dict) and result.keys() == {_OMITTED}
-
-
 def report(ctx: Context, outcome: Outcome, entry: ProposalEntry | None) -> None:
     if entry is None:
         ctx.record.tenant, ctx.record.id = outcome.tenant, outcome.id
         ctx.conclude("ignored", "No proposal is known under this id.")
+        results.audit_ignored(ctx, entry, outcome)
         return
     ctx.about(entry)
-    if outcome.idempotency_key not in (None, entry.idempotency_key(outcome.step)):
+    if outcome.fact is not None:
+        ctx.conclude("ignored", f"Step {outcome.step} is not waiting for this look-up.")
+    elif outcome.idempotency_key not in (None, entry.idempotency_key(outcome.step)):
         ctx.conclude("ignored", "Its idempotency key is not that of this step's grant.")
-    elif entry.state not in ("approved", "unknown") or outcome.step != entry.step:
+    elif not entry.awaits(outcome.step):
         ctx.conclude("ignored", f"Step {outcome.step} is not waiting for an outcome.")
     elif entry.state == outcome.status:
         ctx.conclude("ignored", f"Step {outcome.step} is already unknown.")
     else:
-        _apply(ctx, entry, result_of(entry, outcome), reported=True)
+        _receive(ctx, entry, outcome)
+        return
+    results.audit_ignored(ctx, entry, outcome)
+
+
+def _receive(ctx: Context, entry: ProposalEntry, outcome: Outcome) -> None:
+    damage = None
+    if outcome.parts is not None:
+        try:
+            outcome = results.joined(ctx, entry, outcome)
+        except (Unreadable, SealBroken) as cause:
+            outcome = replace(outcome, result=parts.note(str(cause)))
+            reason = f"The result of step {entry.step} was lost, because {cause}."
+            damage = Finding(rule="input.invalid", verdict="block", reason=reason)
+    results.drop_parts(ctx, entry)
+    _apply(ctx, entry, results.receive(ctx, entry, outcome), outcome, damage)
+    if damage is not None:
+        ctx.record.findings = [damage]
 
 
 def resolve(ctx: Context, command: Resolve) -> str:
@@ -73,37 +84,43 @@ def silence(entry: ProposalEntry) -> StepResult:
     return StepResult(step=entry.step, status="unknown", error="The executor did not report in time.")
 
 
-def result_of(entry: ProposalEntry, outcome: Outcome) -> StepResult:
-    result = StepResult(step=outcome.step, status=outcome.status, result=outcome.result, error=outcome.error)
-    used = len(encode(entry.results[: entry.step])) if entry.step else 0
-    if used + len(encode(result)) <= MAX_RESULTS_BYTES:
-        return result
-    error = shorten(result.error, 200) if isinstance(result.error, str) else None
-    return replace(result, result=note(f"a plan's results may take {MAX_RESULTS_BYTES:,} bytes"), error=error)
+def as_it_ends(entry: ProposalEntry, result: StepResult) -> StepResult:
+    """What has no effect is never in doubt."""
+    return replace(result, status="failed") if entry.read_only and result.status == "unknown" else result
 
 
-def _apply(ctx: Context, entry: ProposalEntry, result: StepResult, *, reported: bool = False) -> None:
-    """Unless an executor `reported` it, a result is not null but missing."""
-    late, step, status = entry.state == "unknown", entry.step, result.status
-    entry.results[step:] = [result]
-    scope = learn(ctx, entry, result.result, reported=reported) if status == "succeeded" else None
+def _apply(
+    ctx: Context,
+    entry: ProposalEntry,
+    stored: StepResult,
+    outcome: Outcome | None = None,
+    damage: Finding | None = None,
+) -> None:
+    """With no `outcome`, a result is not null but missing."""
+    late, step, in_doubt = entry.state == "unknown", entry.step, stored.status == "unknown"
+    result = as_it_ends(entry, stored)
+    status, entry.results[step:] = result.status, [result]
+    scope = (
+        learn(ctx, entry, outcome and outcome.result, reported=outcome is not None) if status == "succeeded" else None
+    )
     table = BudgetTable(ctx, entry.tenant)
     for hold in entry.holds:
         if hold.step == step:
-            charge = hold.cost if status == "unknown" else 0 if scope is None else _settled(ctx, hold, scope)
+            charge = hold.cost if in_doubt else 0 if scope is None else _settled(ctx, hold, scope)
             ctx.record.budgets.append(table.correct(hold, charge) if late else table.charge(hold, charge))
     if status != "unknown":
         entry.holds = [hold for hold in entry.holds if hold.step != step]
 
     steps_left = status == "succeeded" and step + 1 < len(entry.actions)
     if steps_left and not late:
-        _release_next(ctx, entry)
+        entry.look_ups = []
+        _stop_short(ctx, entry, [damage]) if damage else release_next(ctx, entry)
         return
     entry.reason = ctx.record.reason = ending_reason(entry, result)
     entry.findings = []
     halts.excuse_if_recalled(ctx, entry, result)
     lifecycle.end(ctx, entry, "blocked" if steps_left else status)
-    answers.reply(ctx, entry)
+    lifecycle.tell(ctx, entry)
 
 
 def ending_reason(entry: ProposalEntry, last: StepResult) -> str:
@@ -118,19 +135,23 @@ def ending_reason(entry: ProposalEntry, last: StepResult) -> str:
 def learn(ctx: Context, entry: ProposalEntry, result: Any, *, reported: bool) -> Scope:
     """Remember what the policy says to of a result. Returns the scope in which it can be read."""
     action = entry.actions[entry.step]
+    if ctx.secrets.any:
+        action = Action(name=action.name, args=ctx.secrets.restore(action.args))
     spec = ctx.policy.action(action.name)
     memory = Recollection(ctx, entry)
     scope: Scope = ctx.scope(entry, lambda name: memory.read(name, scope, entry.step + 1))
     enter(scope, action, spec, entry.hidden[entry.step] if entry.hidden else ())
     scope.result = result
+    if entry.look_ups:
+        scope.facts = {each.fact: ctx.secrets.restore(each.result) for each in entry.look_ups if not each.failure}
     for kind, expression in spec.remember_result:
         try:
-            if _is_note(result):
+            if parts.is_note(result):
                 raise ExpressionError("it was too large or unreadable")
             memory.add(kind, _value(expression, scope, null_result=reported and result is None), scope, None)
         except (ExpressionError, MemoryFull) as error:
             scope.steps_left = MAX_STEPS
-            cause = shorten(f"a result of `{action.name}` could not be remembered: {error}", 500)
+            cause = ctx.secrets.mask(shorten(f"a result of `{action.name}` could not be remembered: {error}", 500))
             memory.add_gap(kind, cause, scope)
     memory.save(entry.step)
     return scope
@@ -148,7 +169,7 @@ def _value(expression: Expression, scope: Scope, *, null_result: bool) -> Any:
 
 def _settled(ctx: Context, hold: Hold, scope: Scope) -> Number:
     budget = ctx.policy.budgets.get(hold.budget)
-    if budget is None or budget.settle is None or _is_note(scope.result):
+    if budget is None or budget.settle is None or parts.is_note(scope.result):
         return hold.cost
     try:
         return budgets.amount_of(budget.settle.evaluate(scope), "the settled cost")
@@ -156,22 +177,28 @@ def _settled(ctx: Context, hold: Hold, scope: Scope) -> Number:
         return hold.cost
 
 
-def _release_next(ctx: Context, entry: ProposalEntry) -> None:
+def release_next(ctx: Context, entry: ProposalEntry) -> None:
     step = entry.step + 1
     if stop := CANCELLED if entry.cancelled else ctx.setback:
         _stop_short(ctx, entry, [stop])
         return
     try:
-        plan = stored_plan(ctx.policy, ctx.vault, entry)
+        plan = stored_plan(ctx, entry)
     except SealBroken as error:
         _stop_short(ctx, entry, [Finding(rule="error", verdict="block", reason=f"The plan cannot go on: {error}.")])
         return
     plan.store(entry, ctx.vault)
     check = Check(ctx, entry, plan).next_step(step)
     check.findings.audit(ctx.record)
-    if new := [finding for finding in check.findings.enforced if not overrules(entry.findings, finding)]:
+    new = unseen(check.findings.enforced, entry.findings)
+    if check.waits and not new:
+        lifecycle.look_up(ctx, entry, check.wanted)
+        return
+    for key, effect in check.overspent if new else ():
+        BudgetTable(ctx, entry.tenant).warn_of_refusal(key, effect)
+    if new:
         if any(finding.rule == "halt" for finding in new):
-            runs.pause(ctx, entry, entry.actions[step].name)
+            runs.pause(ctx, entry, halts.halted_action(ctx, entry, step) or entry.actions[step].name)
         else:
             runs.count_refusal(ctx, entry)
         _stop_short(ctx, entry, [replace(finding, verdict="block", queue=None) for finding in new])
@@ -187,4 +214,4 @@ def _release_next(ctx: Context, entry: ProposalEntry) -> None:
 
 def _stop_short(ctx: Context, entry: ProposalEntry, findings: list[Finding]) -> None:
     lifecycle.refuse(ctx, entry, findings)
-    answers.reply(ctx, entry)
+    lifecycle.tell(ctx, entry)

@@ -1,17 +1,20 @@
 """What workers send: a proposal, or a query about one."""
 
+from typing import Any
+
 from msgspec import Raw
 from msgspec.structs import replace
 
-from supervisor_stream.core import answers, capacity, endings, halts, lifecycle, reloads, runs
+from supervisor_stream.core import answers, capacity, endings, halts, lifecycle, reloads, runs, standing
+from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.check import Check, repaired, suggest
 from supervisor_stream.core.context import Context
-from supervisor_stream.core.entries import PROPOSAL, STATE_FORMAT, Ending, ProposalEntry, forget_at, key_of
-from supervisor_stream.core.sensitive import Plan, hide, plan_of, with_defaults
+from supervisor_stream.core.entries import PROPOSAL, STATE_FORMAT, Ending, Listener, ProposalEntry, forget_at, key_of
+from supervisor_stream.core.plans import Plan, hide, plan_of, with_defaults
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS
-from supervisor_stream.protocol.records import EVERY_TENANT, Action, Finding, Proposal, Query
+from supervisor_stream.protocol.records import EVERY_TENANT, OPEN_STATES, Action, Finding, Proposal, Query
 from supervisor_stream.protocol.times import to_ms
 
 CANCELLED = Finding(rule="cancelled", verdict="block", reason="The agent withdrew the proposal.")
@@ -32,9 +35,10 @@ def propose(ctx: Context, proposal: Proposal) -> None:
     known = ctx.state.get(key, ProposalEntry)
     ending = None if known else endings.find(ctx, tenant, proposal.id)
     once_hidden = known.first_hidden if known else ending.hidden if ending else ()
-    plan = plan_of(ctx.policy, ctx.vault, tenant, proposal.actions, once_hidden)
-    if plan.hidden:
-        record.input = Raw(encode(replace(proposal, actions=plan.shown)))
+    plan = plan_of(ctx, tenant, proposal.actions, once_hidden)
+    shown = proposal
+    if proposal.task or plan.hidden or ctx.secrets.any:
+        shown = _as_shown(ctx, proposal, plan, is_new=known is None and ending is None)
     created_ms = None if proposal.created_at is None else to_ms(proposal.created_at)
     if known is not None:
         _repeat(ctx, proposal, plan, known, created_ms)
@@ -45,16 +49,35 @@ def propose(ctx: Context, proposal: Proposal) -> None:
     if no_room := capacity.objection(ctx, tenant, created_ms):
         refuse_for_room(ctx, proposal, plan, no_room, created_ms)
         return
-    entry, plan = receive(ctx, proposal, plan, created_ms)
+    entry, plan = receive(ctx, shown, plan, created_ms)
     if expired := _expiry(ctx, proposal, entry, created_ms):
         lifecycle.refuse(ctx, entry, [Finding(rule="input.expired", verdict="block", reason=expired)])
     else:
         _judge(ctx, entry, plan, names_run=proposal.run is not None)
-    answers.reply(ctx, entry, proposal.request)
+    if entry.state == "checking":
+        entry.request = proposal.request
+    else:
+        answers.reply(ctx, entry, proposal.request)
+
+
+def _as_shown(ctx: Context, proposal: Proposal, plan: Plan, *, is_new: bool) -> Proposal:
+    """What is stored and audited of a proposal."""
+    record, task = ctx.record, proposal.task
+    if task and not (is_new and any(ctx.policy.action(action.name).reads_task for action in proposal.actions)):
+        task, record.task_left_out = None, is_new
+    given: list[Any] = [proposal.intent, proposal.context, task]
+    intent, context, task = masked = ctx.secrets.mask(given)
+    shown = replace(proposal, intent=intent, context=context, task=task, actions=plan.shown)
+    if masked is not given or plan.has_masks:
+        # A hash that covers a secret is keyed, so that nobody can try out guesses.
+        record.masked, record.fingerprint = True, _contents(ctx, proposal, plan.hidden)[1]
+    if plan.hidden or ctx.secrets.any or task != proposal.task:
+        record.input = Raw(encode(shown))
+    return shown
 
 
 def receive(ctx: Context, proposal: Proposal, plan: Plan, created_ms: int | None) -> tuple[ProposalEntry, Plan]:
-    """A new proposal's entry, and its plan with the defaults filled in."""
+    """A new proposal's entry, and its plan with the defaults filled in. `proposal` is as it is shown."""
     entry = ctx.traced = ProposalEntry(
         v=STATE_FORMAT,
         state="not_found",
@@ -62,17 +85,19 @@ def receive(ctx: Context, proposal: Proposal, plan: Plan, created_ms: int | None
         tenant=proposal.tenant,
         agent=proposal.agent,
         run=proposal.run or proposal.id,
-        fingerprint=_content(proposal, plan.shown),
+        fingerprint=content_of(ctx, proposal, plan),
         received_ms=ctx.now_ms,
         ahead_ms=0 if created_ms is None else min(max(created_ms - ctx.now_ms, 0), _MAX_AHEAD_MS),
         branch=proposal.branch,
         intent=proposal.intent,
         context=proposal.context,
+        task=proposal.task,
+        listener=ctx.asker,
         first_hidden=plan.hidden,
         undated=proposal.undated or created_ms is None,
     )
     if (filled := with_defaults(ctx.policy, plan.real)) is not plan.real:
-        plan = plan_of(ctx.policy, ctx.vault, entry.tenant, filled)
+        plan = plan_of(ctx, entry.tenant, filled)
     ctx.state.count(PROPOSAL, entry.tenant, 1)
     plan.store(entry, ctx.vault)
     return entry, plan
@@ -90,9 +115,19 @@ def query(ctx: Context, query: Query) -> None:
         answers.standalone_reply(ctx, "not_found", query.request)
         return
     ctx.about(entry)
+    listen(ctx, entry)
     if query.op == "cancel":
         cancel(ctx, entry)
-    answers.reply(ctx, entry, query.request)
+    lifecycle.tell(ctx, entry, query.request)
+
+
+def listen(ctx: Context, entry: ProposalEntry) -> None:
+    """With a second listener, replies go where all of them read. Those with another key then ask for themselves."""
+    if (entry.state in OPEN_STATES or entry.state == "unknown") and entry.listener != ctx.asker:
+        listener = Listener(key=ctx.asker.key if ctx.asker else None)
+        if entry.listener != listener:
+            entry.listener = listener
+            ctx.state.put(entry.key, entry)
 
 
 def keep_refused(ctx: Context, tenant: str, id: str, agent: str, rule: str) -> None:
@@ -103,14 +138,25 @@ def keep_refused(ctx: Context, tenant: str, id: str, agent: str, rule: str) -> N
         capacity.keep_refusal(ctx, tenant, id, endings.new(until_ms, "blocked", agent, "", rule, []), ctx.now_ms)
 
 
-def _content(proposal: Proposal, actions: list[Action]) -> str:
+def content_of(ctx: Context, proposal: Proposal, plan: Plan) -> str:
+    return ctx.record.fingerprint or _plain_content(proposal, plan.shown)
+
+
+def _plain_content(proposal: Proposal, actions: list[Action]) -> str:
     p = proposal
     return fingerprint((p.tenant, p.id, p.agent, p.run or p.id, p.branch, p.intent, p.context or None, actions))
 
 
+def _contents(ctx: Context, proposal: Proposal, hidden: list[list[str]]) -> tuple[str, str]:
+    """Plain and keyed. `hidden` is as it was the first time, since the policy may have changed what is sensitive."""
+    plain = _plain_content(proposal, hide(ctx.vault, proposal.tenant, proposal.actions, hidden))
+    if not ctx.vault.is_live and ctx.record.fingerprint:
+        return plain, ctx.record.fingerprint
+    return plain, ctx.vault.hash(proposal.tenant, plain)
+
+
 def _repeat(ctx: Context, proposal: Proposal, plan: Plan, known: ProposalEntry, created_ms: int | None) -> None:
-    # Hidden as it was the first time, since the policy may have changed what is sensitive.
-    same = _content(proposal, hide(ctx.vault, known.tenant, proposal.actions, known.first_hidden)) == known.fingerprint
+    same = known.fingerprint in _contents(ctx, proposal, known.first_hidden)
     # The id must outlive every copy of what is answered now.
     ahead_ms = known.ahead_ms
     if created_ms is not None:
@@ -123,17 +169,17 @@ def _repeat(ctx: Context, proposal: Proposal, plan: Plan, known: ProposalEntry, 
         _turn_away(ctx, proposal, plan, _ID_REUSED)
         return
     ctx.about(known)
+    listen(ctx, known)
     ctx.record.repeated = True
     ctx.conclude("ignored", "The same proposal again.")
     answers.reply(ctx, known, proposal.request)
 
 
 def _repeat_ended(ctx: Context, proposal: Proposal, plan: Plan, ending: Ending, created_ms: int | None) -> None:
-    content = _content(proposal, hide(ctx.vault, proposal.tenant, proposal.actions, ending.hidden))
     until_s = forget_at(_copies_from_ms(ctx, created_ms) + ctx.policy.retention_ms) // 1000
     if created_ms is not None and until_s > ending.until_s:
         capacity.keep_refusal(ctx, proposal.tenant, proposal.id, replace(ending, until_s=until_s), created_ms)
-    if endings.is_of(ending, proposal.agent, content):
+    if any(endings.is_of(ending, proposal.agent, each) for each in _contents(ctx, proposal, ending.hidden)):
         ctx.record.repeated = True
         _tell_ending(ctx, proposal, ending)
     else:
@@ -144,7 +190,7 @@ def _tell_ending(ctx: Context, asker: Proposal | Query, ending: Ending) -> None:
     reply = endings.reply(ending, asker.tenant, asker.id, asker.agent, asker.request)
     ctx.record.state = reply.state
     ctx.conclude("ignored", reply.reason)
-    ctx.send(topics.REPLIES, ctx.partition, asker.tenant.encode(), reply)
+    answers.send_reply(ctx, reply, ctx.asker, ctx.partition_for(ctx.asker))
 
 
 def refuse_for_room(ctx: Context, proposal: Proposal, plan: Plan, finding: Finding, created_ms: int | None) -> None:
@@ -154,7 +200,7 @@ def refuse_for_room(ctx: Context, proposal: Proposal, plan: Plan, finding: Findi
         policy, from_ms = ctx.policy, _copies_from_ms(ctx, created_ms)
         undated = proposal.undated or created_ms is None
         until_ms = max(ctx.now_ms, from_ms) + max(policy.retention_ms, policy.undated_retention_ms if undated else 0)
-        content = _content(proposal, plan.shown)
+        content = content_of(ctx, proposal, plan)
         ending = endings.new(until_ms, "blocked", proposal.agent, content, finding.rule, plan.hidden)
         capacity.keep_refusal(ctx, proposal.tenant, proposal.id, ending, created_ms)
 
@@ -191,23 +237,38 @@ def _judge(ctx: Context, entry: ProposalEntry, plan: Plan, *, names_run: bool) -
     else:
         halts.drop_pause_if_working(ctx, entry)
     no_room = None if halted else runs.count_proposal(ctx, entry, plan.shown, named=names_run)
+    decide(ctx, entry, plan, no_room)
+
+
+def decide(ctx: Context, entry: ProposalEntry, plan: Plan, no_room: Finding | None = None) -> None:
+    """Give a new proposal its verdict, or look up the facts that it needs."""
     check = Check(ctx, entry, plan).whole_plan()
     findings = check.findings
     if no_room is not None:
         findings.add(no_room)
-    if findings.verdict == "escalate":
+    if check.waits:
+        lifecycle.look_up(ctx, entry, check.wanted)
+        return
+    stands = standing.find(ctx, entry, findings.enforced) if findings.verdict == "escalate" else None
+    if findings.verdict == "escalate" and stands is None:
         most = ctx.policy.capacity.escalations
         if ctx.state.counts["escalated", entry.tenant] >= most:
             reason = f"The tenant is at its cap of {most:,} open escalations."
             findings.enforced.append(Finding(rule="capacity", verdict="block", reason=reason))
-    counts = findings.refuses and not halted
+    counts = findings.refuses and not any(finding.rule == "halt" for finding in findings.enforced)
     if counts and runs.count_refusal(ctx, entry) and (stopped := runs.objection(ctx, entry, plan.shown)):
         findings.add(stopped)
     findings.audit(ctx.record)
     ctx.record.budgets = check.effects
+    for key, effect in check.overspent:
+        BudgetTable(ctx, entry.tenant).warn_of_refusal(key, effect)
 
     verdict = findings.verdict
-    if verdict == "approve":
+    if stands is not None:
+        entry.findings = findings.enforced
+        standing.use(ctx, entry, stands.proposal)
+        lifecycle.release_step(ctx, entry, plan, check, 0)
+    elif verdict == "approve":
         entry.reason = "Approved in shadow mode." if ctx.policy.shadow else "Nothing in the policy objects."
         lifecycle.release_step(ctx, entry, plan, check, 0)
     elif verdict == "escalate":
@@ -221,7 +282,7 @@ def _judge(ctx: Context, entry: ProposalEntry, plan: Plan, *, names_run: bool) -
 
 
 def cancel(ctx: Context, entry: ProposalEntry) -> None:
-    if entry.state == "escalated":
+    if entry.state in ("escalated", "checking"):
         lifecycle.refuse(ctx, entry, [CANCELLED])
     elif entry.state == "approved" and entry.step + 1 < len(entry.actions) and not entry.cancelled:
         entry.cancelled = True

@@ -1,7 +1,21 @@
 """Counting votes. One person counts for only one of the queues that list reviewers, whichever is best."""
 
 from supervisor_stream.core.entries import Vote
+from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol.records import Quorum
+
+
+def in_force(policy: Policy, quorums: list[Quorum], waited_ms: int) -> list[Quorum]:
+    """As the policy has them now, with those whom they were handed over to. One that has left it stays as it was."""
+    found = []
+    for quorum in quorums:
+        if (queue := policy.queues.get(quorum.queue)) is not None:
+            reviewers = list(queue.reviewers)
+            if reviewers and queue.hand_over is not None and waited_ms >= queue.hand_over.after_ms:
+                reviewers += [reviewer for reviewer in queue.hand_over.to if reviewer not in reviewers]
+            quorum = Quorum(queue=quorum.queue, reviewers=reviewers, approvals=queue.approvals)
+        found.append(quorum)
+    return found
 
 
 def same_person(one: str, other: str) -> bool:

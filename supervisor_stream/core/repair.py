@@ -26,8 +26,9 @@ from supervisor_stream.core.entries import (
     key_of,
     kind_and_tenant,
 )
+from supervisor_stream.core.masks import masks_in
 from supervisor_stream.core.memory_pages import page_key
-from supervisor_stream.core.sensitive import LOST, SealBroken, Vault, is_stand_in
+from supervisor_stream.core.vault import LOST, SealBroken, Vault, is_stand_in
 from supervisor_stream.policy.scope import Number
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.records import EVERY_TENANT, OPEN_STATES
@@ -46,11 +47,11 @@ def give_up_open_proposals(data: dict[bytes, bytes], vault: Vault, doubt_ms: int
     """
     count = 0
     for key, entry in _open_proposals(data).items():
-        first = entry.step + 1 if entry.state == "approved" else 0
+        first = entry.step + 1 if entry.state == "approved" else len(entry.results)
         doubtful = entry.received_ms <= doubt_ms
         if first < len(entry.actions) and not entry.cancelled and (doubtful or _lacks_values(entry, first, vault)):
             entry.sealed, entry.forgotten = LOST, entry.forgotten or doubtful
-            if entry.state == "escalated":
+            if entry.state != "approved":
                 entry.due_ms = now_ms
             data[key] = encode(entry)
             count += 1
@@ -62,7 +63,7 @@ def take_seals(data: dict[bytes, bytes], survivors: dict[bytes, bytes]) -> None:
     rebuilt = _open_proposals(data)
     for key, survivor in _open_proposals(survivors).items():
         if (entry := rebuilt.get(key)) and (entry.token, entry.actions) == (survivor.token, survivor.actions):
-            entry.sealed = survivor.sealed
+            entry.sealed, entry.secrets = survivor.sealed, survivor.secrets
             data[key] = encode(entry)
 
 
@@ -116,8 +117,11 @@ def _open_proposals(data: dict[bytes, bytes]) -> dict[bytes, ProposalEntry]:
 def _lacks_values(entry: ProposalEntry, first_step: int, vault: Vault) -> bool:
     try:
         steps = vault.unseal(entry.sealed)[first_step:] if entry.sealed else []
+        known = vault.unseal(entry.secrets) if entry.secrets else {}
     except SealBroken:
         return False  # it cannot be granted as it is
+    if masks_in([entry.actions[first_step:], entry.intent, entry.context, entry.task, entry.look_ups]) - known.keys():
+        return True
     return any(is_stand_in(value) for values in steps for value in values.values())
 
 
@@ -136,7 +140,7 @@ def _budgets(data: dict[bytes, bytes], proposals: list[ProposalEntry], now_ms: i
             key = key_for(proposal.tenant, hold.budget, hold.key)
             new = BudgetEntry(v=STATE_FORMAT, tenant=proposal.tenant, budget=hold.budget, key=hold.key)
             budget = budgets.setdefault(key, new)
-            if proposal.state == "approved":
+            if proposal.state in OPEN_STATES:
                 budget.held += hold.cost
             elif hold.cost:
                 unknown[key][hold.until_ms] = unknown[key].get(hold.until_ms, 0) + hold.cost
@@ -169,7 +173,7 @@ def _runs(data: dict[bytes, bytes], proposals: list[ProposalEntry], now_ms: int)
         new = RunEntry(v=STATE_FORMAT, tenant=tenant, run=name, started_ms=now_ms, active_ms=now_ms)
         return runs.setdefault(key_of(RUN, tenant, name), new)
 
-    open_in_run = Counter((p.tenant, p.run, p.state) for p in proposals if p.in_run)
+    open_in_run = Counter[tuple[str, str, str]]((p.tenant, p.run, p.state) for p in proposals if p.in_run)
     for tenant, name, _ in open_in_run:
         find(tenant, name)
     # Unless it has outlived its run, a run's memory has no timer of its own, and would never be forgotten.
@@ -180,7 +184,7 @@ def _runs(data: dict[bytes, bytes], proposals: list[ProposalEntry], now_ms: int)
                     run.memories.append(memory)
     for run in runs.values():
         run.waiting = open_in_run[run.tenant, run.run, "escalated"]
-        run.open = run.waiting + open_in_run[run.tenant, run.run, "approved"]
+        run.open = sum(open_in_run[run.tenant, run.run, state] for state in OPEN_STATES)
         run.state = None if run.open else run.state
         run.waiting_since_ms = (run.waiting_since_ms or now_ms) if run.waiting else 0
         run.due_ms = None if run.open else run.due_ms or forget_at(now_ms + _DAY_MS)

@@ -6,10 +6,10 @@ from dataclasses import replace
 from msgspec import structs
 
 from supervisor_stream.core import commands, reviews
-from supervisor_stream.core.context import Authenticated, Batch, Context, Handlers, Input, Message, Output
+from supervisor_stream.core.context import Authenticated, Batch, Context, Handlers, Input, Message
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.entries import PROPOSAL, ProposalEntry, key_of
-from supervisor_stream.core.sensitive import AuditVault
+from supervisor_stream.core.vault import AuditVault
 from supervisor_stream.policy import parse_time
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol import topics
@@ -52,16 +52,11 @@ def clock_time(text: str) -> int:
     return time_ms
 
 
-def is_for_executors_only(output: Output) -> bool:
-    """A recall, or the echo of a join: it travels beside the grants, but is no verdict."""
-    return output.topic == topics.APPROVED and output.value.startswith(b'{"executor":""')
-
-
 class Simulation:
     """One partition's engine, with a clock that moves only when it is told to."""
 
     def __init__(self, policy: Policy, start_ms: int) -> None:
-        self.engine = Engine(handlers=DIGEST_OPTIONAL)
+        self.engine = Engine(handlers=DIGEST_OPTIONAL, stores_results=True)
         self.engine.load(policy, start_ms)
         self.engine.take()
         self.now_ms = start_ms
@@ -89,7 +84,9 @@ class Rerun:
     def __init__(self, policy_for: Callable[[str], Policy], first: Policy | None = None) -> None:
         """`policy_for` turns a recorded policy text into the policy to use. `first` serves until one is met."""
         self._vault = AuditVault(b"")
-        self.engine = Engine(vault=self._vault, handlers={**commands.HANDLERS, Review: self._review})
+        self.engine = Engine(
+            vault=self._vault, handlers={**commands.HANDLERS, Review: self._review}, stores_results=True
+        )
         self._was_applied = False
         self._policy_for = policy_for
         self._first = first
@@ -143,6 +140,7 @@ class Rerun:
         if written_ms is None and self._was_applied and isinstance(message, Review):
             written_ms = 0  # its record does not say when it came, only that it came in time
         item = Authenticated(_TOPIC_OF_KIND[record.kind], bytes(record.input), written_ms=written_ms, message=message)
+        item.fingerprint = record.fingerprint
         self.engine.handle([item], to_ms(record.at))
 
     def _review(self, ctx: Context, review: Review) -> str:
@@ -151,7 +149,7 @@ class Rerun:
 
     def _report_without_key(self, record: AuditRecord, outcome: Outcome, batch: Batch) -> None:
         """A grant's key covers the hashes of sensitive arguments, so it differs if other arguments are sensitive."""
-        if outcome.idempotency_key is not None and batch.records[-1].state in ("approved", "unknown"):
+        if outcome.idempotency_key is not None and batch.records[-1].state in ("checking", "approved", "unknown"):
             self._handle(record, structs.replace(outcome, idempotency_key=None))
             again = self.engine.take()
             batch.changes |= again.changes

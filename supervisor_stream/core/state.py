@@ -14,9 +14,10 @@ import msgspec
 from supervisor_stream.core.entries import (
     IDLE,
     IDLE_MEMORY,
+    MASKED_FORMAT,
     PROPOSAL,
     SHADOW,
-    STATE_FORMAT,
+    STANDING,
     ActionName,
     BudgetEntry,
     Entry,
@@ -33,6 +34,7 @@ from supervisor_stream.protocol.records import EVERY_TENANT, OPEN_STATES, Action
 
 E = TypeVar("E", bound=Entry)
 COUNTED_STATES = ("escalated", "unknown", IDLE, IDLE_MEMORY, SHADOW)
+_GRANTED = ("approved", "checking")
 MAX_STALE_TIMERS = 20_000
 """How many one call may clear away."""
 
@@ -79,6 +81,10 @@ class PartitionState:
         self.actions: dict[str, dict[str, int]] = {}
         self.runs: dict[str, dict[str, int]] = {}
         """These three count entries by tenant and name. A run that is one proposal's id is left out."""
+        self.standing: set[bytes] = set()
+        """The keys of standing approvals."""
+        self.has_masked_keys = False
+        """False only if no budget or memory is stored under a mask."""
         self.most_bytes = 0
         """No tenant has ever stored more."""
         self._sizes: dict[str, int] = {}
@@ -102,9 +108,9 @@ class PartitionState:
                     f"The stored entry {key[:200]!r} is unreadable: {error}.",
                     fix="find out what else writes to the state changelog, then import a backup",
                 ) from None
-            if head.v > STATE_FORMAT:
+            if head.v > MASKED_FORMAT:
                 raise SupervisorError(
-                    f"The state is stored in format {head.v}, and this program reads up to {STATE_FORMAT}.",
+                    f"The state is stored in format {head.v}, and this program reads up to {MASKED_FORMAT}.",
                     fix="run the newer release that wrote it",
                 )
             self.counts[kind, tenant] += 1
@@ -114,6 +120,9 @@ class PartitionState:
                 self.counts[IDLE_MEMORY, tenant] += len(head.memories)
             if head.state in OPEN_STATES:
                 self._track(key, head)
+            if kind == STANDING:
+                self.standing.add(key)
+            self.has_masked_keys |= b'"[sensitive:' in key
             if head.state != SHADOW:
                 self._resize(tenant, len(key) + len(value))
             if head.run is not None:
@@ -173,12 +182,15 @@ class PartitionState:
         """Since the last `commit`."""
         return key in self._dirty
 
+    def has(self, key: bytes) -> bool:
+        return self._overlay[key] is not None if key in self._dirty else key in self.data
+
     def approved(self, tenant: str = EVERY_TENANT) -> Iterator[ProposalEntry]:
-        """The proposals that have a grant out, in the order of their keys."""
+        """The proposals that have a grant out, for a step or a look-up, in the order of their keys."""
         prefix = PROPOSAL.encode() if tenant == EVERY_TENANT else key_of(PROPOSAL, tenant)
         for key in sorted({key for key in (*self._approved, *self._dirty) if key.startswith(prefix)}):
             entry = self.get(key, ProposalEntry)
-            if entry is not None and entry.state == "approved":
+            if entry is not None and entry.state in _GRANTED:
                 yield entry
 
     def commit(self) -> None:
@@ -192,6 +204,8 @@ class PartitionState:
                 continue
             entry, before = overlay[key], data.get(key)
             data[key] = value
+            if before is None and b'"[sensitive:' in key:
+                self.has_masked_keys = True
             grown = len(key) + len(value) if before is None else len(value) - len(before)
             if type(entry) is ProposalEntry:
                 tenant = entry.tenant
@@ -213,7 +227,9 @@ class PartitionState:
                 if before is None:
                     self._count_names(tenant, None, None, entry.run, 1)
             else:
-                tenant = kind_and_tenant(key)[1]
+                kind, tenant = kind_and_tenant(key)
+                if kind == STANDING:
+                    self.standing.add(key)
             growth[tenant] = growth.get(tenant, 0) + grown
             if entry.due_ms is not None:
                 scheduled_ms = self._scheduled_ms.get(key)
@@ -230,6 +246,7 @@ class PartitionState:
         if (value := self.data.pop(key, None)) is None:
             return
         head, tenant = _read_head(value), kind_and_tenant(key)[1]
+        self.standing.discard(key)
         if head.state != SHADOW:
             self._resize(tenant, -len(key) - len(value))
         if head.run is not None:
@@ -265,7 +282,7 @@ class PartitionState:
         heapq.heapify(self._timers)
 
     def _track(self, key: bytes, proposal: Head | ProposalEntry) -> None:
-        if proposal.state == "approved":
+        if proposal.state in _GRANTED:
             self._approved.add(key)
         else:
             self._approved.discard(key)

@@ -19,7 +19,7 @@ from yarl import URL
 from supervisor_stream.gateways.endpoints import check_url, read_token
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.limits import MAX_RESULTS_BYTES
+from supervisor_stream.protocol.limits import MAX_RESULT_BYTES
 from supervisor_stream.protocol.records import Grant
 from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.sdk import tracing
@@ -66,7 +66,7 @@ class HttpExecutor(Executor):
                 url, data=encode(grant.args), headers=_headers(grant, token), timeout=patience, allow_redirects=False
             ) as response:
                 if 200 <= response.status < 300:
-                    return _result(response, await _body(response, MAX_RESULTS_BYTES))
+                    return _result(response, await _body(response, MAX_RESULT_BYTES))
                 raise await _refusal(response, token)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             log.error("The service at %s cannot be reached: %s.", self._url.origin(), _cause(error))
@@ -113,9 +113,9 @@ async def _body(response: aiohttp.ClientResponse, limit_bytes: int) -> bytes:
 def _result(response: aiohttp.ClientResponse, body: bytes) -> Any:
     if not body:
         return None
-    if len(body) > MAX_RESULTS_BYTES:
+    if len(body) > MAX_RESULT_BYTES:
         beginning = _text(response, body[:_MAX_ERROR_BYTES], "replace")
-        return f"{beginning}\n[The rest was left out: the answer is over {MAX_RESULTS_BYTES:,} bytes.]"
+        return f"{beginning}\n[The rest was left out: the answer is over {MAX_RESULT_BYTES:,} bytes.]"
     try:
         text = _text(response, body, "replace" if response.content_type.startswith("text/") else "strict")
     except UnicodeError:

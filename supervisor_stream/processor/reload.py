@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from supervisor_stream.core.engine import Engine
-from supervisor_stream.core.sensitive import Vault
+from supervisor_stream.core.vault import Vault
 from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.policy import Policy, load_policy, parse_policy
 from supervisor_stream.processor.checkpoint import Revocations

@@ -12,6 +12,8 @@ from msgspec import Raw, field
 from supervisor_stream.protocol.codec import decoder
 from supervisor_stream.protocol.commands import Command
 from supervisor_stream.protocol.records import (
+    Action,
+    Amount,
     BudgetEffect,
     Finding,
     Outcome,
@@ -19,6 +21,7 @@ from supervisor_stream.protocol.records import (
     Query,
     Record,
     State,
+    StepResult,
     Suggestion,
     Time,
     Verdict,
@@ -80,6 +83,46 @@ class MemoryEffect(Record, kw_only=True):
     """Why a result could not be remembered, which made the memory an error."""
     cut: bool = False
     """The values are left out, because the record would have been too large."""
+    secrets: bytes | None = None
+    """What the masks in `values` stand for, encrypted."""
+
+
+class Digest(Record, kw_only=True):
+    """All that is kept of a result that is too large."""
+
+    sha256: str
+    """Of its compact JSON. Where the plan has `sensitive` arguments, a keyed hash of that."""
+    size_bytes: int
+
+
+class LookUp(Record, kw_only=True):
+    """The look-up of one fact for one step. Audit has it as it was granted; an open proposal has its answer too."""
+
+    step: int
+    fact: str
+    action: Action
+    executor: str
+    number: int
+    """Among its proposal's look-ups."""
+    expires_at: Time
+    answered_at: Time | None = None
+    result: Any = None
+    failure: str | None = None
+
+    @property
+    def is_out(self) -> bool:
+        return self.answered_at is None
+
+
+class BudgetWarning(Record, kw_only=True):
+    """One key of a budget has crossed its `warn_at`, or refused a call, for the first time in a window."""
+
+    event: Literal["near", "refused"]
+    budget: str
+    key: list[Any]
+    used: Amount
+    """Spent and held."""
+    limit: Amount
 
 
 class AuditRecord(Record, kw_only=True):
@@ -111,9 +154,19 @@ class AuditRecord(Record, kw_only=True):
     key: str | None = None
     """The name of the key that signed the input."""
     input: Raw = field(default_factory=Raw(b"null").copy)
-    """The input with `sensitive` arguments hashed. It stays bytes until `input_of` is asked for it."""
+    """The input with its secrets hashed or masked. It stays bytes until `input_of` is asked for it."""
+    masked: bool = False
+    """Rules saw something that has a mask in `input`, so `input` alone may be judged otherwise."""
+    cut: Digest | None = None
+    """Of an outcome's result, which `input` has only a note for."""
+    in_parts: list[StepResult] = []
+    """Where the agent's copies of large results lie."""
+    fingerprint: str | None = None
+    """Of a proposal's content, where its masks keep it from being worked out."""
+    task_left_out: bool = False
+    """The proposal had a `task` that the policy had no use for."""
     written_at: Time | None = None
-    """When the broker took a command, which is what a deadline goes by."""
+    """When the broker took a command or a look-up's outcome, which is what a deadline goes by."""
     timers_waiting: bool = False
     """Timers were due but had not fired. A replay must not fire them first."""
     verdict: Verdict | None = None
@@ -134,7 +187,16 @@ class AuditRecord(Record, kw_only=True):
     seen: list[Seen] = []
     budgets: list[BudgetEffect] = []
     """For a refusal or an escalation, what an approval would have done."""
+    warnings: list[BudgetWarning] = []
     remembered: list[MemoryEffect] = []
+    look_ups: list[LookUp] = []
+    """Those that this record granted. Each answer is an `outcome` with `fact`."""
+    stands: bool = False
+    """The approval was given with `standing`, which is now in force."""
+    standing: str | None = None
+    """The proposal whose standing approval passed this one."""
+    approved_by: str | None = None
+    """Who gave that."""
     live_grants: LiveGrants | None = None
     unmatched: list[Selector] = []
     """A halt's selectors that match nothing that this partition knows."""

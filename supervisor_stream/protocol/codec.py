@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from supervisor_stream.protocol.limits import MAX_DEPTH, MAX_INPUT_BYTES
+from supervisor_stream.protocol.limits import MAX_DEPTH, MAX_INPUT_BYTES, MAX_TASK_BYTES
 from supervisor_stream.protocol.text import shorten
 
 T = TypeVar("T")
@@ -93,6 +93,12 @@ def convert(value: Any, kind: Any) -> Any:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         raise Unreadable(shorten(str(error), 300)) from None
+
+
+def check_task(task: str | None) -> None:
+    """Raises `Unreadable`."""
+    if task and (size_bytes := len(task.encode())) > MAX_TASK_BYTES:
+        raise Unreadable(f"its `task` is {size_bytes:,} bytes, over the limit of {MAX_TASK_BYTES:,}")
 
 
 def _syntax_cause(raw: bytes, error: ValueError) -> str:

@@ -5,7 +5,7 @@ A new command is a record here, named in `Command`, and a handler in `core.comma
 
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from supervisor_stream.protocol.limits import MAX_COMMENT_LENGTH
 from supervisor_stream.protocol.records import Actions, Amount, Name, Record, Step, Time
@@ -49,6 +49,17 @@ class ProposalCommand(BaseCommand, kw_only=True):
     proposal: Name
 
 
+class Standing(Record, kw_only=True, forbid_unknown_fields=True):
+    """Leave for the same agent to repeat the approved call in the same run."""
+
+    duration: Name = field(name="for")
+    calls: Annotated[int, Meta(ge=1, le=10_000)]
+    vary: Annotated[list[Name], Meta(max_length=100)] = []
+    """Arguments that are free."""
+    lower: Annotated[list[Name], Meta(max_length=100)] = []
+    """Numbers that may be lower, down to zero."""
+
+
 class Review(ProposalCommand, kw_only=True, tag="review"):
     """A vote on an escalation."""
 
@@ -57,10 +68,24 @@ class Review(ProposalCommand, kw_only=True, tag="review"):
     decision: Literal["approve", "reject", "revise"]
     actions: Actions | None = None
     """The plan with other arguments or fewer steps."""
+    standing: Standing | None = None
 
     @property
     def summary(self) -> str:
         return f"reviewed ({self.decision})"
+
+
+class Withdraw(ProposalCommand, kw_only=True, tag="withdraw"):
+    """Ends the standing approval that was given on a proposal. Calls that it has passed are not recalled."""
+
+    @property
+    def summary(self) -> str:
+        return "withdrew the standing approval"
+
+    @property
+    def confirmation(self) -> Confirmation:
+        effect = "Further calls wait for a person again. Those that it has already passed are not recalled."
+        return Confirmation("Withdraw this standing approval?", effect, "Withdraw")
 
 
 class Selection(BaseCommand, kw_only=True):
@@ -101,15 +126,23 @@ class Resume(Selection, kw_only=True, tag="resume"):
 
 
 class Adjust(BaseCommand, kw_only=True, tag="adjust"):
-    """Adds `amount` to the limit of one key of a budget for a while."""
+    """Adds `amount` to the limit of one key of a budget until a time, or takes an adjustment back."""
 
     budget: Name
     key: list[Any] = []
-    amount: Amount
-    until: Time
+    amount: Amount | None = None
+    until: Time | None = None
+    remove: Name | None = None
+    """In place of those two: the id of the command whose adjustment is taken back."""
+
+    def __post_init__(self) -> None:
+        if (self.amount is None, self.until is None) != (self.remove is not None,) * 2:
+            raise ValueError("`adjust` takes either `amount` and `until`, or `remove`")
 
     @property
     def confirmation(self) -> Confirmation:
+        if self.remove is not None:
+            return Confirmation("Take this adjustment back?", "What was spent under it stays spent.", "Take it back")
         effect = "The limit goes back by itself when the time is up."
         return Confirmation("Adjust this budget?", effect, "Adjust the limit")
 
@@ -141,5 +174,5 @@ class Forget(BaseCommand, kw_only=True, tag="forget"):
     """The values of its `per`, or `[run]` for a run's memory."""
 
 
-Command = Review | Halt | Resume | Adjust | Resolve | Forget
+Command = Review | Withdraw | Halt | Resume | Adjust | Resolve | Forget
 COMMAND_TYPES: dict[str, type[BaseCommand]] = {kind.__struct_config__.tag: kind for kind in get_args(Command)}

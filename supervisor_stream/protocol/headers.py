@@ -8,6 +8,8 @@ Headers = Sequence[tuple[str, bytes | None]]
 KEY = "supervisor-key"
 """On an input, the name of the key that signed it. On a grant or audit record, the signing generation."""
 SIGNATURE = "supervisor-signature"
+PROOF = "supervisor-proof"
+"""On a grant: its path to the root of the Merkle tree that the signature covers."""
 ORIGIN = "supervisor-origin"
 """`topic/partition/offset` where a forwarded input first landed."""
 BROADCAST = "supervisor-broadcast"

@@ -6,7 +6,10 @@ without losing the secret that goes with it.
 
 import hmac
 import os
+import shlex
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Literal, Self, TypeVar, cast, get_args
 from urllib.parse import quote, unquote
@@ -17,6 +20,7 @@ from nacl.signing import SigningKey
 
 from supervisor_stream.protocol.errors import SupervisorError, may_be_secret, shown
 from supervisor_stream.protocol.globs import matches
+from supervisor_stream.protocol.seals import BadSeal, audience_secret, is_derivable
 from supervisor_stream.protocol.text import decode_text
 
 KEY_FORMAT = 1
@@ -63,7 +67,13 @@ def _patterns(text: str) -> tuple[str, ...]:
     return tuple(unquote(part) for part in text.split(","))
 
 
-class Key(Struct, frozen=True, kw_only=True):
+@lru_cache(maxsize=64)
+def _pairs(key_name: str) -> list[tuple[str, str]]:
+    name = KeyName.parse(key_name)
+    return list(product(name.names, name.tenants))
+
+
+class Key(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a worker, an executor or the console holds."""
 
     version: int
@@ -71,9 +81,27 @@ class Key(Struct, frozen=True, kw_only=True):
     secret: bytes
     public_keys: dict[int, bytes]
     """The processor's, by generation."""
+    seals: dict[int, list[bytes]] = {}
+    """An executor's, by generation: a secret for each pair of its names and its tenants."""
 
     def __repr__(self) -> str:
         return f"Key({self.name!r})"
+
+    def audiences(self, generation: int) -> tuple[tuple[str, str, bytes], ...]:
+        """Each pattern of executors and of tenants, with the secret that opens their grants. Raises `BadSeal`."""
+        if (secrets := self.seals.get(generation)) is None:
+            raise BadSeal("it is sealed by a generation of the keyring that this key does not know")
+        return tuple((*pair, secret) for pair, secret in zip(_pairs(self.name), secrets, strict=False))
+
+    def require_seals(self) -> None:
+        """An executor that could open no grant must not start."""
+        if not self.seals:
+            name = KeyName.parse(self.name)
+            options = shlex.join(["--tenants", ",".join(name.tenants), "--names", ",".join(name.names)])
+            raise SupervisorError(
+                f"The key `{self.name}` is from before grants were sealed, so it could not read them.",
+                fix=f"issue it again from the same keyring: `supervisor-stream keys issue executor {options}`",
+            )
 
     @classmethod
     def load(cls, role: Role, source: str | os.PathLike[str]) -> "Key":
@@ -100,7 +128,7 @@ class Keyring(Struct, frozen=True, kw_only=True):
     signing: int
     """The generation that signs grants and audit records."""
     state_secret: bytes
-    """Hashes and encrypts `sensitive` arguments. It is never rotated, since stored proposals depend on it."""
+    """Hashes and encrypts the secrets in state and audit. It is never rotated, since stored proposals depend on it."""
     revoked: frozenset[str] = frozenset()
     """Serials."""
     retired_public_keys: dict[int, bytes] = {}
@@ -133,7 +161,18 @@ class Keyring(Struct, frozen=True, kw_only=True):
         generation = max(self.generations)
         name = str(KeyName(role, tenants, names, generation, os.urandom(6).hex()))
         secret = self.secret_of(name.encode(), generation)
-        return Key(version=KEY_FORMAT, name=name, secret=secret, public_keys=self.public_keys())
+        seals = self._seals(name) if role == "executor" else {}
+        return Key(version=KEY_FORMAT, name=name, secret=secret, public_keys=self.public_keys(), seals=seals)
+
+    def _seals(self, key_name: str) -> dict[int, list[bytes]]:
+        """For every generation, since an older one seals until the newest is promoted."""
+        pairs = _pairs(key_name)
+        if odd := next((pattern for pair in pairs for pattern in pair if not is_derivable(pattern)), None):
+            raise SupervisorError(
+                f"Grants cannot be sealed for `{odd}`: in an executor's key, `*` may only end a pattern.",
+                fix=f"list the exact names, or use `{odd.partition('*')[0]}*`",
+            )
+        return {n: [audience_secret(secret, *pair) for pair in pairs] for n, secret in self.generations.items()}
 
     def secret_of(self, name: bytes, generation: int) -> bytes:
         return hmac.digest(self.generations[generation], b"key\0" + name, "sha256")

@@ -4,9 +4,9 @@ from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
-from supervisor_stream.protocol.limits import MAX_ACTIONS, MAX_NAME_LENGTH
+from supervisor_stream.protocol.limits import MAX_ACTIONS, MAX_NAME_LENGTH, MAX_RESULT_BYTES, PART_BYTES
 
 DEFAULT_TENANT = "default"
 EVERY_TENANT = "*"
@@ -14,6 +14,8 @@ EVERY_TENANT = "*"
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 Time = Annotated[datetime, Meta(tz=True)]
 Step = Annotated[int, Meta(ge=0, lt=MAX_ACTIONS)]
+Partition = Annotated[int, Meta(ge=0)]
+MAX_PARTS = MAX_RESULT_BYTES // PART_BYTES + 1
 if TYPE_CHECKING:
     Amount = int | Decimal
 else:  # msgspec would describe and accept a Decimal as a string
@@ -21,9 +23,11 @@ else:  # msgspec would describe and accept a Decimal as a string
 
 Verdict = Literal["approve", "escalate", "revise", "block"]
 Status = Literal["succeeded", "failed", "expired", "unknown"]
-State = Literal["escalated", "approved", "revise", "blocked", "succeeded", "failed", "expired", "unknown", "not_found"]
+State = Literal[
+    "checking", "escalated", "approved", "revise", "blocked", "succeeded", "failed", "expired", "unknown", "not_found"
+]
 
-OPEN_STATES = frozenset({"escalated", "approved"})
+OPEN_STATES = frozenset({"checking", "escalated", "approved"})
 
 
 class Record(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -51,12 +55,16 @@ class Proposal(Record, kw_only=True):
     branch: Name | None = None
     intent: str | None = None
     context: dict[str, Any] | None = None
+    task: str | None = None
+    """What the person asked for, in the person's own words. It is no part of the proposal's content."""
     created_at: Time | None = None
     undated: bool = False
     """The caller chose the id and gave no time, so `created_at` is only when this copy was made."""
     decide_by: Time | None = None
     request: Name | None = None
     """Any token. The direct reply echoes it; like the times, it is no part of the proposal's content."""
+    reply_to: Partition | None = None
+    """A partition of `replies` to answer on, instead of the tenant's. Its sender reads results that come in parts."""
     actions: Actions
 
 
@@ -68,6 +76,7 @@ class Query(Record, kw_only=True):
     tenant: Name = DEFAULT_TENANT
     agent: Name
     request: Name | None = None
+    reply_to: Partition | None = None
 
 
 class Finding(Record, kw_only=True):
@@ -81,6 +90,10 @@ class Finding(Record, kw_only=True):
     queue: str | None = None
     overspend: Amount | None = None
     """By how much a budget's limit would be passed."""
+    targets: list[str] = []
+    """For `action.target`: the values that nothing vouches for."""
+    told: str | None = None
+    """What the agent hears in place of a reason that would show it a fact."""
 
 
 class Suggestion(Record, kw_only=True):
@@ -171,10 +184,42 @@ class Grant(Record, kw_only=True):
     reviews: list[Approval] = []
     echoes_joins: bool = False
     """The processor answers a `Join`, so an executor with no mark can learn whether it has been here before."""
+    parts: bool = False
+    """A large result may be sent in parts."""
+    fact: str | None = None
+    """Set if this is the processor's own look-up, and no step of the run. Its outcome must echo it."""
 
     @property
     def args(self) -> dict[str, Any]:
         return self.action.args
+
+
+class Named(Record, kw_only=True):
+    name: str
+
+
+class SealedGrant(Record, kw_only=True):
+    """A `Grant` that only its executors can read."""
+
+    id: str
+    tenant: str
+    agent: str
+    run: str
+    branch: str | None = None
+    verdict: Literal["approve"]
+    policy: str
+    decided_at: Time
+    action: Named
+    step: int
+    executor: str
+    idempotency_key: str
+    expires_at: Time
+    fact: str | None = None
+    generation: int
+    """Of the keyring."""
+    wraps: bytes
+    """The seal's secret, wrapped for each pattern that matches `executor`."""
+    sealed: bytes
 
 
 class Recall(Record, kw_only=True):
@@ -196,7 +241,7 @@ class Join(Record, kw_only=True):
     executor: Name
     group: Name
     """Names one life of the executor's consumer group: a group that is deleted comes back under another."""
-    partitions: Annotated[list[Annotated[int, Meta(ge=0)]], Meta(max_length=10_000)]
+    partitions: Annotated[list[Partition], Meta(max_length=10_000)]
 
 
 class Joined(Record, kw_only=True):
@@ -213,6 +258,26 @@ class Joined(Record, kw_only=True):
     decided_at: Time
 
 
+class Parts(Record, kw_only=True):
+    """JSON that was sent ahead, in parts."""
+
+    count: Annotated[int, Meta(ge=1, le=MAX_PARTS)]
+    size_bytes: int
+    sha256: Name
+    """Like the size, of the parts' `data` in order."""
+
+
+class OutcomePart(Record, kw_only=True):
+    """A record on `outcomes`: one part of the result of the outcome that follows."""
+
+    id: Name
+    tenant: Name = DEFAULT_TENANT
+    step: Step
+    idempotency_key: Name
+    part: Annotated[int, Meta(ge=0, lt=MAX_PARTS)]
+    data: Annotated[bytes, Meta(max_length=PART_BYTES)]
+
+
 class Outcome(Record, kw_only=True):
     """An executor's report on one grant or, with `join`, on none."""
 
@@ -223,7 +288,33 @@ class Outcome(Record, kw_only=True):
     result: Any = None
     error: Any = None
     idempotency_key: Name | None = None
+    fact: Name | None = None
+    parts: Parts | None = None
+    """In place of `result`."""
     join: Join | None = None
+
+
+class ReplyParts(Parts, kw_only=True):
+    """Where on `replies` a whole `StepResult` lies."""
+
+    count: int
+    name: str
+    partition: int
+    written_at: Time
+    key: bytes | None = None
+    """What the parts are encrypted with. Only a sealed reply has it."""
+
+
+class ReplyPart(Record, kw_only=True):
+    """A record on `replies`: one part of a result."""
+
+    id: str
+    tenant: str
+    agent: str
+    part_of: str
+    """The `name` of its `ReplyParts`."""
+    part: int
+    data: bytes
 
 
 class StepResult(Record, kw_only=True, omit_defaults=False):
@@ -233,6 +324,8 @@ class StepResult(Record, kw_only=True, omit_defaults=False):
     status: Status
     result: Any = None
     error: Any = None
+    parts: ReplyParts | UnsetType = UNSET
+    """Set if `result` is only a note, and the whole is in parts. The SDK puts it together."""
 
 
 class Reply(Record, kw_only=True):
@@ -271,3 +364,16 @@ class Reply(Record, kw_only=True):
     def result(self) -> Any:
         """What the last finished step returned."""
         return self.results[-1].result if self.results else None
+
+
+class SealedReply(Record, kw_only=True):
+    """A `Reply` that only one worker key can read. Any other that waits for it asks with `status`."""
+
+    id: str
+    tenant: str
+    agent: str
+    state: State
+    request: str | None = None
+    serial: str | None = None
+    """Of that key. Null, with an empty seal, if no key that is still accepted has asked."""
+    sealed: bytes

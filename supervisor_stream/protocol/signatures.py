@@ -2,19 +2,29 @@
 
 Every signature covers `topic NUL prefix NUL value`, with the topic's name before the prefix is added, so a
 record is worthless on another topic or in another deployment. Signatures travel in base64.
+
+Grants are signed in batches: one signature covers the root of a Merkle tree, hashed as in RFC 9162, and each grant
+carries its own path to that root.
 """
 
 import binascii
 import hmac
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from hashlib import sha256
 
 from nacl.bindings import crypto_sign, crypto_sign_BYTES
 from nacl.exceptions import CryptoError
 from nacl.signing import VerifyKey
 
-from supervisor_stream.protocol.headers import KEY, SIGNATURE, Headers
+from supervisor_stream.protocol.headers import KEY, PROOF, SIGNATURE, Headers
 from supervisor_stream.protocol.keys import Key, KeyName, Keyring
+from supervisor_stream.protocol.seals import Sealer, grant_secret
+from supervisor_stream.protocol.topics import APPROVED, REPLIES
+
+# Beyond this, longer proofs cost more than fewer signatures save.
+_BATCH = 32
+_STEP_BYTES = 33
 
 
 class BadSignature(Exception):
@@ -40,14 +50,53 @@ def verify_output(public_keys: Mapping[int, bytes], topic: str, prefix: str, val
     public_key = public_keys.get(int(generation)) if generation.isdigit() and len(generation) < 10 else None
     if public_key is None:
         raise BadSignature("it is signed by a generation of the keyring that this key does not know")
+    message = _message(topic, prefix, value)
     try:
-        VerifyKey(public_key).verify(_message(topic, prefix, value), binascii.a2b_base64(signature))
+        if (proof := found.get(PROOF)) is None:
+            VerifyKey(public_key).verify(message, binascii.a2b_base64(signature))
+        else:
+            _verify_root(public_key, _root_message(_root_of(message, binascii.a2b_base64(proof))), signature)
     except (CryptoError, ValueError):
         raise BadSignature("its signature does not match") from None
 
 
+@lru_cache(maxsize=256)
+def _verify_root(public_key: bytes, message: bytes, signature: bytes) -> None:
+    """Only a success is cached, so the rest of a batch costs a few hashes each."""
+    VerifyKey(public_key).verify(message, binascii.a2b_base64(signature))
+
+
+def _root_message(root: bytes) -> bytes:
+    """No topic has an empty name, so this is never a record's own message."""
+    return b"\0batch\0" + root
+
+
+def _root_of(message: bytes, proof: bytes) -> bytes:
+    """A proof is its number of steps, then for each `L` or `R` and the hash that lies on that side."""
+    if not proof or len(proof) != 1 + proof[0] * _STEP_BYTES:
+        raise ValueError("malformed proof")
+    node = sha256(b"\0" + message).digest()
+    for start in range(1, len(proof), _STEP_BYTES):
+        side, other = proof[start : start + 1], proof[start + 1 : start + _STEP_BYTES]
+        if side not in b"LR":
+            raise ValueError("malformed proof")
+        node = sha256(b"\1" + (other + node if side == b"L" else node + other)).digest()
+    return node
+
+
+def _tree(leaves: list[bytes]) -> tuple[bytes, list[bytes]]:
+    """The root, and each leaf's steps up to it."""
+    if len(leaves) == 1:
+        return leaves[0], [b""]
+    half = 1 << (len(leaves) - 1).bit_length() - 1
+    (left, of_left), (right, of_right) = _tree(leaves[:half]), _tree(leaves[half:])
+    to_left, to_right = b"L" + left, b"R" + right
+    paths = [path + to_right for path in of_left] + [path + to_left for path in of_right]
+    return sha256(b"\1" + left + right).digest(), paths
+
+
 class Notary:
-    """The processor's side: it verifies inputs and signs outputs."""
+    """The processor's side: it verifies inputs, and signs and seals outputs."""
 
     def __init__(self, keyring: Keyring, prefix: str) -> None:
         self._keyring = keyring
@@ -56,10 +105,41 @@ class Notary:
         self._secret_key = bytes(key) + bytes(key.verify_key)  # libsodium's form, which skips PyNaCl's copies
         self._generation = (KEY, b"%d" % keyring.signing)
         self._derive = lru_cache(maxsize=4_096)(self._derive_uncached)
+        self.generation = keyring.signing
+        self.grant_sealer = lru_cache(maxsize=32_768)(self._grant_sealer)
+        self.reply_sealer = lru_cache(maxsize=4_096)(self._reply_sealer)
 
     def sign(self, topic: str, value: bytes) -> list[tuple[str, bytes]]:
-        signature = crypto_sign(_message(topic, self._prefix, value), self._secret_key)[:crypto_sign_BYTES]
+        return self._sign(_message(topic, self._prefix, value))
+
+    def sign_grants(self, values: Sequence[bytes]) -> list[list[tuple[str, bytes]]]:
+        """The headers for each."""
+        start, signed = b"\0" + _message(APPROVED, self._prefix, b""), []
+        for first in range(0, len(values), _BATCH):
+            root, paths = _tree([sha256(start + value).digest() for value in values[first : first + _BATCH]])
+            shared = self._sign(_root_message(root))
+            for path in paths:
+                proof = binascii.b2a_base64(bytes((len(path) // _STEP_BYTES,)) + path, newline=False)
+                signed.append([*shared, (PROOF, proof)])
+        return signed
+
+    def _sign(self, message: bytes) -> list[tuple[str, bytes]]:
+        signature = crypto_sign(message, self._secret_key)[:crypto_sign_BYTES]
         return [self._generation, (SIGNATURE, binascii.b2a_base64(signature, newline=False))]
+
+    def _grant_sealer(self, tenant: str, executor: str) -> tuple[Sealer, bytes]:
+        """With the wraps that go beside each seal."""
+        secret, wraps = grant_secret(self._keyring.generations[self.generation], tenant, executor)
+        return Sealer(secret, APPROVED, self._prefix), wraps
+
+    def _reply_sealer(self, key_name: str) -> tuple[Sealer, str] | None:
+        """With the key's serial. None for a key that is no longer accepted."""
+        try:
+            signer, _ = self._derive(key_name.encode(), REPLIES)
+        except BadSignature:
+            return None
+        secret = self._keyring.secret_of(key_name.encode(), signer.generation)
+        return Sealer(secret, REPLIES, self._prefix), signer.serial
 
     def verify(self, topic: str, value: bytes, name: bytes | None, signature: bytes | None) -> KeyName:
         """Who signed an input. Raises `BadSignature`."""

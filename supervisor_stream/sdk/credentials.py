@@ -11,6 +11,8 @@ from supervisor_stream.protocol.errors import SupervisorError, holds_secret
 from supervisor_stream.protocol.headers import Headers
 from supervisor_stream.protocol.keys import Key, KeyName, Role
 from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
+from supervisor_stream.protocol.opening import open_grant, open_reply
+from supervisor_stream.protocol.records import Grant, Reply
 from supervisor_stream.protocol.signatures import sign_input, verify_output
 from supervisor_stream.protocol.topics import APPROVED
 
@@ -29,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 class Credentials:
-    """Signs what a client sends and verifies what it is granted. Unsigned, it does neither."""
+    """Signs what a client sends, and verifies and opens what it is sent. Unsigned, it does none of that."""
 
     def __init__(
         self,
@@ -71,6 +73,14 @@ class Credentials:
             key = self._key(reread=True) or key
         verify_output(key.public_keys, APPROVED, self._prefix, value, found)
 
+    def open_grant(self, value: bytes) -> Grant:
+        """After `verify`. Raises `BadSeal`, or ValueError for what is no grant."""
+        return open_grant(value, self._loaded and self._loaded[0], self._prefix)
+
+    def open_reply(self, value: bytes) -> Reply:
+        """Raises `BadSeal`, or ValueError for what is no reply."""
+        return open_reply(value, self._loaded and self._loaded[0], self._prefix)
+
     def _key(self, *, reread: bool = False) -> Key | None:
         if self._source is not None and (reread or time.monotonic() - self._read_at >= _REREAD_EVERY_S):
             self._read_at = time.monotonic()
@@ -97,6 +107,8 @@ class Credentials:
         elif not name.covers_name(self._name):
             lacks = f"the {'agent' if role == 'worker' else role} {self._name!r}"
         else:
+            if role == "executor":
+                key.require_seals()
             return key, name
         raise SupervisorError(f"The key `{key.name}` does not cover {lacks}.", fix=fix)
 

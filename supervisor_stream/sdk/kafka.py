@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from supervisor_stream.kafka.clock import BrokerClock, steady_ms
 from supervisor_stream.kafka.connection import Connection
@@ -12,11 +13,13 @@ from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.kafka.groups import GroupReader
 from supervisor_stream.kafka.lookahead import Lookahead
 from supervisor_stream.kafka.producers import Sender
-from supervisor_stream.kafka.reader import Fetched, KafkaRecord, Place, Reader
-from supervisor_stream.protocol import topics
+from supervisor_stream.kafka.reader import Fetched, KafkaRecord, Place, Reader, reading
+from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.headers import Headers
-from supervisor_stream.sdk.transport import Commit, Delivery, ExecutorLink, GrantSink, Link, OnFailure
+from supervisor_stream.protocol.records import ReplyPart, ReplyParts
+from supervisor_stream.protocol.times import to_ms
+from supervisor_stream.sdk.transport import Commit, Delivery, ExecutorLink, GrantSink, OnFailure, ReplyLink
 
 _RETRY_S = 0.25
 _OPEN_TIMEOUT_S = 30
@@ -24,8 +27,12 @@ _SEND_TIMEOUT_MS = 10_000
 _COMMIT_TIMEOUT_S = 5
 # Nothing may start over a second after its recall. The rest of that second is for the handler to get going.
 _CURRENT_MS = 900
+_REPLY_FETCH_WAIT_MS = 200
+# How far the timestamp of a result's parts may be from the time at which they were decided.
+_PARTS_WITHIN_MS = (5_000, 120_000)
 
 log = logging.getLogger(__name__)
+_read_part = codec.decoder(ReplyPart).decode
 
 
 class KafkaTransport:
@@ -34,6 +41,8 @@ class KafkaTransport:
             raise SupervisorError("`connection` already names a broker and a prefix.", fix="pass it, or those")
         self._connection = connection or Connection.from_env(broker, prefix)
         self._clock = _LinkClock()
+        self._draw = secrets.randbits(32)
+        """Spreads a fleet's workers over the partitions of `replies`."""
 
     @property
     def prefix(self) -> str:
@@ -46,17 +55,13 @@ class KafkaTransport:
     def now_ms(self) -> int:
         return self._clock.now_ms()
 
-    async def open_worker(self, tenant: str, on_reply: Callable[[bytes], None], on_failure: OnFailure) -> Link:
-        async def deliver(fetched: Fetched) -> None:
-            for records in fetched.values():
-                for record in records:
-                    on_reply(record.value or b"")
-
+    async def open_worker(self, tenant: str, on_reply: Callable[[bytes], None], on_failure: OnFailure) -> ReplyLink:
         partitions = await self._connection.partition_count([topics.PROPOSALS, topics.REPLIES])
-        link = _KafkaLink(Reader(self._connection), partitions, self._clock, on_failure)
+        home = topics.home_partition(tenant, partitions)
+        own = (home + 1 + self._draw % max(1, partitions - 1)) % partitions
+        link = _ReplyLink(self._connection, partitions, self._clock, on_failure, own, home)
         async with link.opening():
-            await link.reader.assign_from_now([Place(topics.REPLIES, topics.home_partition(tenant, partitions))])
-            link.start_reading(deliver)
+            await link.start(on_reply)
         return link
 
     async def open_executor(self, name: str, on_failure: OnFailure) -> ExecutorLink:
@@ -152,6 +157,70 @@ class _KafkaLink:
 
     async def close(self) -> None:
         await asyncio.gather(self.leave(), self._sender.close())
+
+
+class _ReplyLink(_KafkaLink):
+    """A worker's, which fetches only while it has a call open."""
+
+    def __init__(
+        self, connection: Connection, partitions: int, clock: _LinkClock, on_failure: OnFailure, own: int, home: int
+    ) -> None:
+        super().__init__(Reader(connection, fetch_max_wait_ms=_REPLY_FETCH_WAIT_MS), partitions, clock, on_failure)
+        self.reply_to = own
+        self._places = [Place(topics.REPLIES, partition) for partition in dict.fromkeys((own, home))]
+        self._resting_since_ms: int | None = None
+        self._waking = asyncio.Lock()
+
+    async def start(self, on_reply: Callable[[bytes], None]) -> None:
+        async def deliver(fetched: Fetched) -> None:
+            # Our own first: an answer there comes before any news that a second listener moved to the other.
+            for place in self._places:
+                for record in fetched.get(place, ()):
+                    on_reply(record.value or b"")
+
+        await self.reader.assign_from_now(self._places)
+        self.rest()
+        self.start_reading(deliver)
+
+    def rest(self) -> None:
+        if self._resting_since_ms is None:
+            self._resting_since_ms = steady_ms()
+            self.reader.pause(*self._places)
+
+    async def send(self, topic: str, tenant: str, value: bytes, headers: Headers) -> None:
+        if self._resting_since_ms is not None:
+            await self._wake()
+        await super().send(topic, tenant, value, headers)
+
+    async def _wake(self) -> None:
+        async with self._waking:
+            if self._resting_since_ms is None:
+                return
+            # Sooner than this there is little to skip, and the question would wait behind the last fetch.
+            if steady_ms() - self._resting_since_ms > _REPLY_FETCH_WAIT_MS + 50:
+                for place, end in (await self.reader.ends(self._places)).items():
+                    self.reader.seek(place, end)
+            self.reader.resume(*self._places)
+            self._resting_since_ms = None
+
+    async def fetch(self, where: ReplyParts) -> dict[int, bytes]:
+        place, found, name = Place(topics.REPLIES, where.partition), dict[int, bytes](), where.name.encode()
+        first_ms, last_ms = to_ms(where.written_at) - _PARTS_WITHIN_MS[0], to_ms(where.written_at) + _PARTS_WITHIN_MS[1]
+        async with reading(self.connection) as reader:
+            reader.assign({place: 0})
+            reader.pause(place)
+            end = (await reader.ends([place]))[place]
+            start = (await reader.offsets_at([place], first_ms)).get(place, end)
+            end = (await reader.offsets_at([place], last_ms)).get(place, end)
+            reader.resume(place)
+            async for records, _ in reader.read(place, range(start, end)):
+                for value in (record.value for record in records if record.value and name in record.value):
+                    with suppress(ValueError):
+                        if (part := _read_part(value)).part_of == where.name:
+                            found[part.part] = part.data
+                if len(found) >= where.count:
+                    break
+        return found
 
 
 class _GroupLink(_KafkaLink):

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.headers import Headers
+from supervisor_stream.protocol.records import ReplyParts
 
 OnFailure = Callable[[SupervisorError], None]
 """Told when a link has stopped reading for good."""
@@ -58,6 +59,19 @@ class Link(Protocol):
     async def close(self) -> None: ...
 
 
+class ReplyLink(Link, Protocol):
+    """A worker's. It reads `replies` from each `send` until the next `rest`."""
+
+    @property
+    def reply_to(self) -> int:
+        """Its own partition, which it reads besides the tenant's."""
+
+    def rest(self) -> None: ...
+
+    async def fetch(self, where: ReplyParts) -> dict[int, bytes]:
+        """Those of a result's parts that are still there, by number."""
+
+
 class ExecutorLink(Link, Protocol):
     @property
     def partitions(self) -> int: ...
@@ -92,7 +106,6 @@ class Transport(Protocol):
     def now_ms(self) -> int:
         """The broker's time, which goes into records and which grants expire by. Timeouts use the event loop's."""
 
-    async def open_worker(self, tenant: str, on_reply: Callable[[bytes], None], on_failure: OnFailure) -> Link:
-        """From its return, every new record on the tenant's partition of `replies` reaches `on_reply`."""
+    async def open_worker(self, tenant: str, on_reply: Callable[[bytes], None], on_failure: OnFailure) -> ReplyLink: ...
 
     async def open_executor(self, name: str, on_failure: OnFailure) -> ExecutorLink: ...

@@ -1,4 +1,4 @@
-"""Python values as JSON, with nothing changed on the way.
+"""A proposal's Python values as JSON, with nothing changed on the way.
 
 msgspec alone would send NaN as null and bytes as base64, so the policy would judge something that the
 caller never wrote. Errors name the place and the type, never the value.

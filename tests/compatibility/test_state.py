@@ -78,7 +78,7 @@ def test_a_vote_still_counts_once_and_the_sensitive_argument_reaches_only_the_gr
     (grant,) = desk.grants(earlier("secret"))
     assert grant.args["password"] == "made-up-secret"
     assert [review.by for review in grant.reviews] == ["first-reviewer", "second-reviewer"]
-    assert {output.topic for output in desk.outputs if b"made-up-secret" in output.value} == {topics.APPROVED}
+    assert not any(b"made-up-secret" in output.value for output in desk.outputs)
 
 
 def test_holds_are_settled_and_a_plan_takes_its_next_step(desk):

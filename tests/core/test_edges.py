@@ -99,7 +99,7 @@ def test_a_plan_is_not_opened_without_room_for_its_outcomes():
 
 def test_an_outcome_counts_even_if_the_objections_to_the_next_step_do_not_fit_a_record():
     desk = Desk(SPEND)
-    plan = desk.propose(act("look", amount=10), act("pay", amount=20, text="x" * 250_000), context={"text": WIDE})
+    plan = desk.propose(act("look", amount=10), act("pay", amount=20, text="x" * 600_000), context={"text": WIDE})
     desk.load(SPEND + wordy_rules("block", 100))
 
     desk.report(plan, "succeeded", result="y" * 250_000)

@@ -33,7 +33,7 @@ BAD = {
     "NUL": with_args(b'{"n":"\\u0000"}'),
     "lone surrogate": with_args(b'{"n":"\\ud800"}'),
     "would change": with_args(b'{"n":0.12345678901234567890123}'),
-    "over the limit": with_args(b'{"n":"' + b"x" * 300_000 + b'"}'),
+    "over the limit": with_args(b'{"n":"' + b"x" * 700_000 + b'"}'),
     "32 levels": with_args(b'{"n":' + b"[" * 100_000 + b"]" * 100_000 + b"}"),
     "$.id": encode({"id": 5, "agent": "a", "actions": [PAY]}),
     "length >= 1": encode({"id": "x", "agent": "a", "actions": []}),

@@ -57,7 +57,7 @@ def test_a_result_is_remembered_only_on_success_and_a_list_adds_its_items(desk):
     assert desk.audit[-1].seen[0].values == {"memory.customers": ["b", "a"]}
 
 
-@pytest.mark.parametrize("result", [{"other": 1}, {"customers": ["x" * 300_000]}, {"customers": list(range(1001))}])
+@pytest.mark.parametrize("result", [{"other": 1}, {"customers": ["x" * 600_000]}, {"customers": list(range(1001))}])
 def test_a_result_that_could_not_be_remembered_is_never_taken_for_nothing(desk, result):
     desk.report(desk.propose(act("search"), run="r"), "succeeded", result=result)
     reply = desk.propose(POST, run="r")

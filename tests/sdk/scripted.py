@@ -8,7 +8,7 @@ from supervisor_stream.sdk.transport import Delivery
 
 
 class Script:
-    prefix, partitions, connected, knows_time = "", 1, True, True
+    prefix, partitions, connected, knows_time, reply_to = "", 1, True, True, 0
 
     def __init__(self):
         self.sent, self.time_ms = asyncio.Queue(), 1_800_000_000_000
@@ -31,6 +31,9 @@ class Script:
             self.joins.append(record["join"])
         else:
             self.sent.put_nowait(record)
+
+    def rest(self):
+        pass
 
     async def next(self):
         return await asyncio.wait_for(self.sent.get(), 30)

@@ -31,7 +31,7 @@ LOOP.append(LOOP)
         ({"to": {"hunter2"}}, {}, "`args.to` is of type set"),
         ({"text": "hunter2\0"}, {}, "NUL"),
         ({"text": "hunter2\ud800"}, {}, "lone surrogate"),
-        ({"text": "hunter2" * 50_000}, {}, "over the limit"),
+        ({"text": "hunter2" * 100_000}, {}, "over the limit"),
         ({"loop": LOOP}, {}, "contains itself"),
         ({1: 1, "1": 2}, {}, "given twice"),
         (["hunter2"], {}, "Expected `object`"),

@@ -21,11 +21,11 @@ read_json = json.JSONDecoder(parse_float=Decimal).decode
 
 
 class Observer:
-    def __init__(self, partition, partitions, settings_by_text, public_keys, reached):
+    def __init__(self, partition, partitions, settings_by_text, public_keys, opener, reached):
         self.stories = Stories()
         self._partition, self._partitions = partition, partitions
         self._settings_by_text, self._public_keys, self._reached = settings_by_text, public_keys, reached
-        self.audit = []
+        self.audit, self._opener = [], opener
         self._handled = Counter()
         self._newest = partition.file
 
@@ -38,7 +38,7 @@ class Observer:
                 continue
             leaked = output.topic != topics.APPROVED and SECRET.encode() in output.value
             require(not leaked, "no sensitive value leaks", output.value)
-            record = read_json(output.value.decode())
+            record = read_json(self._opener.plain(output.topic, output.value).decode())
             if output.topic == topics.AUDIT:
                 self._link(record, output.value)
                 self._follow(record, caused)

@@ -10,10 +10,12 @@ from supervisor_stream.core import Engine, Input
 from supervisor_stream.core.catchup import CatchUp
 from supervisor_stream.core.reloads import OlderPolicy
 from supervisor_stream.core.state import PartitionState
-from supervisor_stream.protocol import topics
+from supervisor_stream.protocol import headers, topics
 from supervisor_stream.protocol.errors import SupervisorError
 from tests.simulation.policies import compiled
 from tests.simulation.violation import require
+
+_SIGNING = (headers.KEY, headers.SIGNATURE, headers.PROOF)
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Logged:
 
 
 class Partition:
-    def __init__(self, random, file, now_ms, **engine_options):
+    def __init__(self, random, file, now_ms, opener, **engine_options):
         self.number = engine_options["partition"]
         self.logs = {topic: [] for topic in topics.INPUTS}
         self.offsets = dict.fromkeys(topics.INPUTS, 0)
@@ -36,7 +38,7 @@ class Partition:
         """Of its broker's clock. The core is told no other."""
         self.file = file
         """The policy file of the processor that owns it."""
-        self._random, self._options = random, engine_options
+        self._random, self._opener, self._options = random, opener, engine_options
         self.engine, self._twin = self._restore(), self._restore()
         self.first_outputs = self.transact(now_ms)
 
@@ -136,14 +138,14 @@ class Partition:
         twin.tick(now_ms, timers)
         batches.append(twin.take())
 
-        ours = [_unsigned(output) for output in batch.outputs]
-        theirs = [_unsigned(output) for each in batches for output in each.outputs]
+        ours = [self._unsigned(output) for output in batch.outputs]
+        theirs = [self._unsigned(output) for each in batches for output in each.outputs]
         for one, other in zip([*ours, None], [*theirs, None], strict=False):
             require(one == other, "same bytes", one, other)
         changes = {key: value for each in batches for key, value in each.changes.items()}
         require(changes == batch.changes, "same bytes", changes.items() ^ batch.changes.items())
 
-
-def _unsigned(output):
-    """Only a transaction's last audit record is signed, so that header does depend on the cut."""
-    return output.topic, output.partition, output.key, output.value, output.topic == topics.AUDIT or [*output.headers]
+    def _unsigned(self, output):
+        """Signatures depend on the cut, and seals on a salt."""
+        found = [header for header in output.headers if header[0] not in _SIGNING]
+        return output.topic, output.partition, output.key, self._opener.plain(output.topic, output.value), found

@@ -12,7 +12,7 @@ from typing import get_args
 
 import pytest
 
-from supervisor_stream.core import answers, budgets, capacity, endings, halts, lifecycle, proposals, reviews, sensitive
+from supervisor_stream.core import answers, budgets, capacity, endings, halts, lifecycle, plans, proposals, reviews
 from supervisor_stream.core.check import Check
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.following import AuditFollower
@@ -23,7 +23,7 @@ from tests.simulation.world import World
 
 SEEDS = range(1, 7)
 EVENTS = [
-    *(f"state {state}" for state in get_args(records.State)),
+    *(f"state {state}" for state in get_args(records.State) if state != "checking"),
     *(
         f"{command} applied"
         for command in ("review", "halt", "resume", "adjust", "resolve", "forget", "cancel", "status")
@@ -115,7 +115,7 @@ BUGS = {
     "no budget is exceeded": (Check, "_overspend", nothing),
     "held is the open holds": (lifecycle, "release_holds", nothing),
     "spent is the charges": (budgets, "charged_until", lambda window, now_ms: now_ms + 60_000),
-    "no sensitive value leaks": (sensitive, "hide", lambda vault, tenant, actions, hidden: actions),
+    "no sensitive value leaks": (plans, "hide", lambda vault, tenant, actions, hidden: actions),
     "one first verdict": (proposals, "_repeat", judge_again),
     "the chain is whole": (audit, "link", lambda _: audit.CHAIN_START),
     "same bytes": (PartitionState, "first_due", any_timer_item),

@@ -19,6 +19,7 @@ from tests.simulation.observer import Observer, read_json
 from tests.simulation.partition import Logged, Partition
 from tests.simulation.policies import DAY_MS, HOUR_MS, MINUTE_MS, PolicyFile, Settings
 from tests.simulation.violation import require
+from tests.support.seals import Opener
 
 STEPS = 600
 _START_MS = 20_823 * DAY_MS + 23 * HOUR_MS  # an hour before a midnight in January 2027
@@ -27,7 +28,7 @@ _ROLES = {topics.PROPOSALS: "worker", topics.OUTCOMES: "executor", topics.COMMAN
 
 
 def _key(role, tenant):
-    name = str(KeyName(role, (tenant,), ("*",), 1, "0"))
+    name = str(KeyName(role, (tenant,), ("*",), 1, f"{role}-{len(tenant)}"))
     return Key(version=1, name=name, secret=_KEYRING.secret_of(name.encode(), 1), public_keys={})
 
 
@@ -47,12 +48,13 @@ class World:
 
         count = self.partitions = random.choice([1, 2, 3, 4])
         options = {"partitions": count, "vault": Vault(b"v"), "notary": Notary(_KEYRING, "") if self._signed else None}
+        self._opener = Opener(_KEYRING if self._signed else None)
         self._partitions = [
-            Partition(random, self._files[0], self.now_ms, partition=n, **options) for n in range(count)
+            Partition(random, self._files[0], self.now_ms, self._opener, partition=n, **options) for n in range(count)
         ]
         public_keys = _KEYRING.public_keys() if self._signed else None
         self._observers = [
-            Observer(partition, count, self._settings_by_text, public_keys, self.reached)
+            Observer(partition, count, self._settings_by_text, public_keys, self._opener, self.reached)
             for partition in self._partitions
         ]
         for partition in self._partitions:
@@ -81,6 +83,7 @@ class World:
             if forged := self._chance(0.02):
                 key = random.choice([_key(_ROLES[topic], "other"), _key("halt", "other")])
             logged = Logged(value, tuple(sign_input(key, topic, "", value or b"")), forged)
+            self._opener.note(logged.headers)
         for copy in range(2 if self._chance(0.1) else 1):
             partition = random.randrange(count) if self._chance(0.1) else topics.home_partition(tenant, count)
             lag_ms = random.choice([0, 5_000, 4 * MINUTE_MS]) if copy or self._chance(0.1) else 0
@@ -145,13 +148,13 @@ class World:
     def _publish(self, partition, outputs):
         self._observers[partition.number].watch(outputs)
         for output in outputs:
-            self.digest.update(output.value)
+            self.digest.update(self._opener.plain(output.topic, output.value))
             if output.topic in topics.INPUTS:
                 require(sum(name == headers.ORIGIN for name, _ in output.headers) == 1, "forwarded once", output)
                 logged = Logged(output.value, tuple(output.headers))
                 self._partitions[output.partition].append(output.topic, logged, self.now_ms)
             elif output.topic != topics.AUDIT:
-                self._actors.hear(output.topic, read_json(output.value.decode()))
+                self._actors.hear(output.topic, read_json(self._opener.plain(output.topic, output.value).decode()))
 
     def _drain(self):
         """The faults stop, what is under way finishes, operators tidy up, and a long time passes."""

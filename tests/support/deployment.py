@@ -24,6 +24,7 @@ from supervisor_stream.protocol.signatures import sign_input
 from supervisor_stream.tools.cluster.topics import create_topics
 from tests.support.kafka import Record, delete_topics, produce_all, read, run
 from tests.support.processor import Processor
+from tests.support.seals import Opener
 
 KEYRING = Keyring.create()
 _SENDERS = {topics.PROPOSALS: "worker", topics.OUTCOMES: "executor", topics.COMMANDS: "console"}
@@ -35,6 +36,8 @@ class Deployment(ExitStack):
         super().__init__()
         self.connection, self.partitions, self.keyring = connection, partitions, keyring
         self.keys = {role: keyring.issue(role) for role in _SENDERS.values()}
+        self.opener = Opener(keyring, connection.prefix)
+        self.opener.note(self.sign(topics.PROPOSALS, b""))
 
     @classmethod
     @contextmanager
@@ -86,7 +89,9 @@ class Deployment(ExitStack):
         self.produce(topics.OUTCOMES, {"id": proposal_id, "tenant": tenant, "step": step, "status": status})
 
     def records(self, topic, tenant):
-        found = [json.loads(record.value, parse_float=Decimal) for record in read(self.connection, topic)]
+        found = [
+            json.loads(self.opener.plain(topic, r.value), parse_float=Decimal) for r in read(self.connection, topic)
+        ]
         return [record for record in found if record.get("tenant") == tenant]
 
     def granted(self, tenant):

@@ -1,6 +1,7 @@
 """The pure core on a desk: inputs go in by hand, and the clock moves only when told."""
 
 import itertools
+import json
 import textwrap
 from collections import defaultdict
 from datetime import datetime, timedelta
@@ -12,11 +13,12 @@ from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import decoder, encode
-from supervisor_stream.protocol.records import Decision, Grant, Joined, Recall, Reply
+from supervisor_stream.protocol.records import Decision, Joined, Recall, ReplyPart
 from supervisor_stream.protocol.times import from_ms, to_ms
+from tests.support.seals import Opener
 
 START = "2027-01-05T10:00:00Z"
-_KINDS = {topics.APPROVED: Grant, topics.REPLIES: Reply, topics.AUDIT: AuditRecord}
+_KINDS = {topics.AUDIT: AuditRecord}
 
 
 def act(name, /, **args):
@@ -32,7 +34,7 @@ class Desk:
         self.now_ms = to_ms(datetime.fromisoformat(at))
         self.log = defaultdict(list)
         """Decoded records by topic."""
-        self.outputs, self.recalls, self.joins = [], [], []
+        self.outputs, self.recalls, self.joins, self.parts = [], [], [], []
         self.changelog_bytes = 0
         self.stored = {}
         """What a compacted changelog would hold."""
@@ -41,6 +43,7 @@ class Desk:
         self._options = engine_options
         self._ids = itertools.count(1)
         self.engine = Engine(**engine_options)
+        self._opener = Opener.like(self.engine.notary)
         self.load(policy)
 
     def load(self, policy, written_ms=None):
@@ -66,6 +69,7 @@ class Desk:
     def send(self, topic, value, headers=(), written_ms=None):
         """Returns the input's audit record."""
         raw = value if value is None or isinstance(value, bytes) else encode(value)
+        self._opener.note(headers)
         self.engine.handle([Input(topic, raw, headers, len(self.audit), written_ms or self.now_ms)], self.now_ms)
         self._collect()
         return self.audit[-1]
@@ -134,6 +138,12 @@ class Desk:
             if output.value.startswith(b'{"executor":""'):
                 kind, found = (Recall, self.recalls) if b'"recalled":' in output.value else (Joined, self.joins)
                 found.append(decoder(kind).decode(output.value))
+            elif output.topic == topics.REPLIES and "part_of" in json.loads(output.value):
+                self.parts.append(decoder(ReplyPart).decode(output.value))
+            elif output.topic == topics.APPROVED:
+                self.log[output.topic].append(self._opener.grant(output.value))
+            elif output.topic == topics.REPLIES:
+                self.log[output.topic].append(self._opener.reply(output.value))
             elif output.topic not in topics.INPUTS:
                 self.log[output.topic].append(decoder(_KINDS.get(output.topic, Decision)).decode(output.value))
         for key, value in batch.changes.items():

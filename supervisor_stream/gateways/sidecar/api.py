@@ -86,7 +86,7 @@ REFUSALS = {
     "not_found": (404, "There is no such path."),
     "method_not_allowed": (405, "The path takes another method."),
     "too_slow": (408, "The body did not arrive in time."),
-    "too_large": (413, "The body is over 256 KiB."),
+    "too_large": (413, "The body is over 640 KiB."),
     "not_json": (415, "The content type is not application/json, or the body is compressed."),
     "busy": (429, "Too many requests of this operation are waiting."),
 }

@@ -86,14 +86,16 @@ class Relay(Worker):
             actions = [(request.action, request.args)]
         watch, draft = self._draft(actions, _options(request))
         self._refuse_if_stopped(request.id, draft.proposal.created_at)
-        reply = await self._propose(watch, draft, request.timeout, to_end=isinstance(request, Call))
+        reply = await self._propose(watch, draft, request.timeout, "end" if isinstance(request, Call) else "verdict")
         return reply, draft.proposal.created_at
 
     async def _relay_query(self, request: AgentRequest) -> tuple[Reply, datetime | None]:
         created_at = self._first_times.of(request.id, request.created_at)
         self._refuse_if_stopped(request.id, created_at)
         op: Literal["status", "cancel"] = "cancel" if isinstance(request, Cancel) else "status"
-        reply = await self._query(op, request.id, created_at, request.timeout, to_end=isinstance(request, Wait))
+        reply = await self._query(
+            op, request.id, created_at, request.timeout, "end" if isinstance(request, Wait) else "answer"
+        )
         return reply, created_at
 
     def _refuse_if_stopped(self, id: str, created_at: datetime | None) -> None:

@@ -283,7 +283,7 @@ class Dispatcher:
         reason = recall.reason if recall else _GROUP_DELETED
         try:
             await self._runner.report(
-                not_started(entry.grant, reason, certain=queue.never_started(entry)), entry.traceparent
+                not_started(entry.grant, reason, certain=queue.never_started(entry)), entry.grant, entry.traceparent
             )
         except SupervisorError as failure:
             self._on_failure(failure)

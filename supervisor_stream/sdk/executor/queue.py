@@ -47,7 +47,7 @@ class QueuedGrant:
 
     @property
     def run(self) -> Run:
-        return self.grant.tenant, self.grant.run
+        return _run_of(self.grant)
 
 
 class GrantQueue:
@@ -234,7 +234,7 @@ class GrantQueue:
         decided_ms, expires_ms = to_ms(grant.decided_at), to_ms(grant.expires_at)
         self._newest_ms, self._active_ms = max(self._newest_ms, decided_ms), now_ms
         self.expects_echo |= grant.echoes_joins
-        recent, run = self._recent_now(offset), (grant.tenant, grant.run)
+        recent, run = self._recent_now(offset), _run_of(grant)
         copy = grant.idempotency_key in self._recent or decided_ms <= self._forgotten_ms
         if not copy:
             self._recent[grant.idempotency_key] = offset, decided_ms, expires_ms
@@ -266,6 +266,11 @@ class GrantQueue:
                 return
             self._recent.popitem(last=False)
             self._forgotten_ms = max(self._forgotten_ms, decided_ms)
+
+
+def _run_of(grant: Grant) -> Run:
+    """A look-up waits behind no other grant, so it is a run of its own."""
+    return grant.tenant, grant.run if grant.fact is None else f"\0{grant.idempotency_key}"
 
 
 def _size_bytes(delivery: Delivery) -> int:

@@ -17,19 +17,19 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
 from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol import codec, topics
-from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Grant, Joined, Outcome, Recall, Status
+from supervisor_stream.protocol.seals import BadSeal
 from supervisor_stream.protocol.signatures import BadSignature
 from supervisor_stream.protocol.text import shorten, visible
-from supervisor_stream.sdk import tracing, values
+from supervisor_stream.sdk import tracing
 from supervisor_stream.sdk.credentials import Credentials
 from supervisor_stream.sdk.errors import Failed, InDoubt
 from supervisor_stream.sdk.executor.queue import QueuedGrant
+from supervisor_stream.sdk.executor.results import records_of
 from supervisor_stream.sdk.transport import Delivery, ExecutorLink, OnFailure
 
 Handler = Callable[[Grant], Any]
@@ -55,10 +55,10 @@ class Postponed(Exception):
 class _Addressee(msgspec.Struct, gc=False):
     executor: str
     joined: str | None = None
+    tenant: str = ""
 
 
 _read_addressee = msgspec.json.Decoder(_Addressee).decode
-_read_grant = codec.decoder(Grant).decode
 _read_recall = codec.decoder(Recall).decode
 _read_echo = codec.decoder(Joined).decode
 
@@ -102,11 +102,13 @@ class Runner:
                 return echo if (echo := _read_echo(value)).partition == partition else None
             if not addressee.executor:
                 return _read_recall(value)
-            grant = _read_grant(value)
+            if not self._credentials.covers_tenant(addressee.tenant):
+                raise BadSignature(f"this executor's key does not cover the tenant {addressee.tenant!r}")
+            grant = self._credentials.open_grant(value)
             self._check_place(grant, partition)
-        except (BadSignature, ValueError, ArithmeticError, RecursionError) as error:
+        except (BadSignature, BadSeal, ValueError, ArithmeticError, RecursionError) as error:
             if not quiet:
-                cause = error if isinstance(error, BadSignature) else "it is not a grant"
+                cause = error if isinstance(error, BadSignature | BadSeal) else "it is not a grant"
                 log.error("Refused the record at %s/%d/%d: %s.", topics.APPROVED, partition, delivery.offset, cause)
             return None
         return grant
@@ -131,7 +133,7 @@ class Runner:
             span.set_attribute("supervisor.status", outcome.status)
             if outcome.status != "succeeded":
                 tracing.mark_error(span, outcome.status)
-        return await self.report(outcome, traceparent)
+        return await self.report(outcome, grant, traceparent)
 
     def abandon(self) -> None:
         """Stop waiting for the handlers that are past their timeouts."""
@@ -140,10 +142,6 @@ class Runner:
             call.cancel()
 
     def _check_place(self, grant: Grant, partition: int) -> None:
-        if not self._credentials.covers_tenant(grant.tenant):
-            raise BadSignature(
-                f"this executor's key does not cover the tenant {grant.tenant!r}, so it could not report"
-            )
         # On another partition, a copy would reach an executor that has not seen the original.
         key = f"{grant.tenant}/{grant.run}".encode()
         if self._credentials.signed and topics.run_partition(key, self._link.partitions) != partition:
@@ -161,7 +159,7 @@ class Runner:
             await asyncio.wait([call], timeout=_UNWIND_S)
             error = "The handler was still running when the executor stopped."
         if not call.done():
-            self._stuck[call] = asyncio.create_task(self._report_late(call, traceparent))
+            self._stuck[call] = asyncio.create_task(self._report_late(call, grant, traceparent))
         elif not call.cancelled() and (call.result().status != "unknown" or not overdue.done()):
             return call.result()
         log.error("Step %d of %r is unknown. %s", grant.step, grant.id, error)
@@ -202,30 +200,30 @@ class Runner:
         async with asyncio.timeout_at(deadline):
             return await result
 
-    async def _report_late(self, call: asyncio.Task[Outcome], traceparent: str | None) -> None:
+    async def _report_late(self, call: asyncio.Task[Outcome], grant: Grant, traceparent: str | None) -> None:
         await asyncio.wait([call])
         self.late_reports.add(watcher := self._stuck.pop(call))
         try:
             if not call.cancelled() and call.result().status != "unknown":
-                await self.report(call.result(), traceparent)
+                await self.report(call.result(), grant, traceparent)
         except SupervisorError as failure:
             self._on_failure(failure)
         finally:
             self.late_reports.discard(watcher)
 
-    async def report(self, outcome: Outcome, traceparent: str | None) -> bool:
+    async def report(self, outcome: Outcome, grant: Grant, traceparent: str | None) -> bool:
         """Whether it was delivered."""
-        value, task = _encode(outcome), asyncio.current_task()
+        records, task = records_of(outcome, grant), asyncio.current_task()
         try:
             async with asyncio.timeout(LAST_REPORT_S if task and task.cancelling() else REPORT_FOR_S):
-                while True:
+                while records:
                     try:
-                        signed = self._credentials.sign(topics.OUTCOMES, value, traceparent)
-                        await self._link.send(topics.OUTCOMES, outcome.tenant, value, signed)
+                        signed = self._credentials.sign(topics.OUTCOMES, records[0], traceparent)
+                        await self._link.send(topics.OUTCOMES, outcome.tenant, records[0], signed)
+                        del records[0]
                     except BrokerUnreachable:
                         await asyncio.sleep(_RETRY_S)
-                    else:
-                        return True
+                return True
         except BaseException as error:
             log.error(
                 "Step %d of %r ended as `%s`, but that could not be reported. `supervisor-stream resolve` records it.",
@@ -263,17 +261,8 @@ def _outcome(grant: Grant, status: Status, *, result: Any = None, error: str | N
         result=result,
         error=error,
         idempotency_key=key,
+        fact=grant.fact,
     )
-
-
-def _encode(outcome: Outcome) -> bytes:
-    """The status counts even if the result cannot be carried."""
-    try:
-        return values.checked(replace(outcome, result=values.plain(outcome.result, "result")))[1]
-    except Exception as error:
-        cause = str(error) if isinstance(error, Unreadable) else f"converting it raised {type(error).__name__}"
-    log.warning("The result of step %d of %r was left out.", outcome.step, outcome.id)
-    return codec.encode(replace(outcome, result={"omitted": f"The result was left out, because {cause}."}))
 
 
 class DaemonThreads(Threads):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import decoder
 from supervisor_stream.protocol.headers import Headers
-from supervisor_stream.protocol.records import Decision, Grant
+from supervisor_stream.protocol.records import Decision, Grant, ReplyPart, ReplyParts
 from supervisor_stream.sdk.transport import Commit, Delivery, GrantSink, OnFailure
 
 _read_grant = decoder(Grant).decode
+_read_part = decoder(ReplyPart).decode
 _read_decision = decoder(Decision).decode
 
 
@@ -32,6 +34,7 @@ class MemoryTransport:
         self.decisions: list[Decision] = []
         self.audit: list[AuditRecord] = []
         self.approved: list[Delivery] = []
+        self.parts: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
         self.links: list[_Link] = []
         self._simulation = Simulation(policy, start_ms)
         self._on_escalation = on_escalation
@@ -75,6 +78,9 @@ class MemoryTransport:
                     self.approved.append(Delivery(len(self.approved), output.value, output.headers))
                 elif output.topic in topics.VERDICTS:
                     self.decisions.append(_read_decision(output.value))
+                elif output.topic == topics.REPLIES and "part_of" in json.loads(output.value):
+                    part = _read_part(output.value)
+                    self.parts[part.part_of][part.part] = part.data
                 for link in self.links:
                     link.hear(output.topic, output.value)
         self.changed.notify_all()
@@ -92,6 +98,7 @@ class _Link:
     position: int = 0
     partitions: int = 1
     connected: bool = True
+    reply_to: int = 0
 
     def hear(self, topic: str, value: bytes) -> None:
         with suppress(RuntimeError):  # a worker whose loop has ended without closing it
@@ -109,6 +116,12 @@ class _Link:
 
     async def send(self, topic: str, tenant: str, value: bytes, headers: Headers) -> None:
         self.transport.send(topic, value)
+
+    def rest(self) -> None:
+        """Nothing is fetched either way."""
+
+    async def fetch(self, where: ReplyParts) -> dict[int, bytes]:
+        return self.transport.parts[where.name]
 
     async def join(self, sink: GrantSink) -> None:
         self.position, self.sink = sink.assign(0, None, 0, 0).feed, sink

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from supervisor_stream.kafka.errors import BrokerUnreachable
 from supervisor_stream.protocol.errors import SupervisorError
@@ -18,14 +19,17 @@ LONGEST_RESEND_S = 10.0
 FIRST_POLL_S = 5.0
 LONGEST_POLL_S = 300.0
 
-_RESUME = "make the same call again with this error's `id` and `created_at`; a new id could run the action twice"
+Until = Literal["answer", "verdict", "end"]
+"""Which reply to wait for: the first, the first that is not `checking`, or the final one."""
+
+RESUME = "make the same call again with this error's `id` and `created_at`; a new id could run the action twice"
 
 
 @dataclass(kw_only=True)
 class Exchange:
     watch: Watch
     request: Callable[[], Awaitable[bytes]]
-    poll: bytes
+    poll: Callable[[], Awaitable[bytes]]
     """A status query with the watch's poll token."""
     send: Callable[[bytes], Awaitable[None]]
     now_ms: Callable[[], int]
@@ -33,8 +37,7 @@ class Exchange:
     """On the event loop's clock, like every time here that is not in milliseconds."""
     timeout: float | None
     patience: float
-    to_end: bool
-    """Whether to wait for the final reply, or only the first."""
+    until: Until
 
     def __post_init__(self) -> None:
         self._copies = 0
@@ -48,7 +51,7 @@ class Exchange:
             if self._sending is not None:
                 self._sending.cancel()
         if reply.forgotten or (reply.state == "not_found" and not may_be_unknown):
-            raise self._undetermined(
+            raise self.undetermined(
                 "the processor has no memory of it, so it may have run and been forgotten",
                 fix="look it up with `supervisor-stream explain` before proposing it again",
                 forgotten=True,
@@ -62,12 +65,14 @@ class Exchange:
         next_send = self.started
         while (reply := self._conclusion()) is None:
             if watch.failure is not None:
-                raise self._undetermined(watch.failure.message.rstrip("."), fix=watch.failure.fix) from watch.failure
+                raise self.undetermined(watch.failure.message.rstrip("."), fix=watch.failure.fix) from watch.failure
             now = clock()
             if watch.heard != heard:
                 heard, resend_s, asked_at = watch.heard, FIRST_RESEND_S, None
                 next_send = now + poll_s if watch.last_open else now
                 poll_s = min(poll_s * 2, LONGEST_POLL_S)
+            if watch.missed:
+                watch.missed, next_send = False, now
             if now >= self._deadline(asked_at, now):
                 raise self._timed_out(now)
             if now >= next_send:
@@ -86,8 +91,8 @@ class Exchange:
             # Such a refusal is not remembered, so a copy that is still on its way could yet be approved.
             passing = self._copies > 1 or any(finding.rule == "capacity" for finding in latest.findings)
             return None if passing and not watch.polled else latest
-        if not self.to_end:
-            return watch.first
+        if self.until != "end":
+            return watch.first if self.until == "answer" else watch.verdict
         return latest if latest.final else None
 
     def _deadline(self, asked_at: float | None, now: float) -> float:
@@ -111,7 +116,7 @@ class Exchange:
         if self.watch.failure is not None:  # sending would connect a closed worker again
             return
         try:
-            await self.send(self.poll if polling else await self.request())
+            await self.send(await (self.poll if polling else self.request)())
             self._unreachable = None
         except BrokerUnreachable as error:
             self._unreachable = error
@@ -122,15 +127,17 @@ class Exchange:
         waited = f"{now - self.started:.3g} s" if now - self.started < 100 else f"{now - self.started:,.0f} s"
         if known := self.watch.last_open:
             cause = f"it was still {known.state} when last heard of, and the wait ended after {waited}"
+        elif self.watch.unopened:
+            cause = f"an answer came, but {self.watch.unopened}"
         elif self._unreachable is not None:
             cause = self._unreachable.message.rstrip(".")
         elif self._sending is not None and not self._sending.done():
             cause = f"Kafka did not take it within {waited}"
         else:
             cause = f"no answer came within {waited}. The processor may be down, or may not accept this worker's key"
-        return self._undetermined(cause, fix=_RESUME)
+        return self.undetermined(cause, fix=RESUME)
 
-    def _undetermined(self, cause: str, *, fix: str | None, forgotten: bool = False) -> Unavailable:
+    def undetermined(self, cause: str, *, fix: str | None, forgotten: bool = False) -> Unavailable:
         return Unavailable(
             f"The proposal {self.watch.id!r} is undetermined: {cause}.",
             id=self.watch.id,

@@ -6,18 +6,19 @@ about another proposal that used the same id.
 
 import asyncio
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import msgspec
 
 from supervisor_stream.kafka.clock import steady_ms
-from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.headers import Headers
-from supervisor_stream.protocol.records import Reply
+from supervisor_stream.protocol.records import Reply, ReplyParts
+from supervisor_stream.protocol.seals import BadSeal
 from supervisor_stream.protocol.topics import PROPOSALS
-from supervisor_stream.sdk.transport import Link, Transport
+from supervisor_stream.sdk.transport import ReplyLink, Transport
+from supervisor_stream.sdk.worker.results import Found, read_part
 
 # A machine's steady clock drifts by a few tenths of a second in this time.
 _TIME_HOLDS_MS = 3_600_000
@@ -27,10 +28,12 @@ class _Address(msgspec.Struct, gc=False):
     id: str
     tenant: str
     agent: str
+    state: str | None = None
+    request: str | None = None
+    part_of: str | None = None
 
 
 _read_address = msgspec.json.Decoder(_Address).decode
-_read_reply = codec.decoder(Reply).decode
 
 
 class Watch:
@@ -42,11 +45,18 @@ class Watch:
         self.poll_token = f"{self.token}.poll"
         self.first: Reply | None = None
         """The direct answer."""
+        self.verdict: Reply | None = None
+        """The first that is not `checking`."""
         self.latest: Reply | None = None
+        self.parts: Found = {}
+        self.missed = False
+        """There is news that was sealed for another key."""
         self.last_open: Reply | None = None
         self.heard = 0
         self.polled = False
         """A poll was answered, and so was everything sent before it."""
+        self.unopened: str | None = None
+        """Why our own answer did not open."""
         self.failure: SupervisorError | None = None
         self._changed = asyncio.Event()
 
@@ -66,8 +76,18 @@ class Watch:
             return
         if self.latest is not None and not self.latest.final:
             self.last_open = self.latest
+        if self.latest is reply and reply.state != "checking" and (self.verdict is None or self.verdict.standalone):
+            self.verdict = reply
         self.heard += 1
         self._changed.set()
+
+    def miss(self, state: str | None, request: str | None, cause: BadSeal) -> None:
+        """A reply does not open. Only a new state is worth asking about, or two waiters would set each other off."""
+        if request in (self.token, self.poll_token):
+            self.unopened = str(cause)
+        elif self.latest is not None and state != self.latest.state:
+            self.missed = True
+            self._changed.set()
 
     def fail(self, failure: SupervisorError) -> None:
         self.failure = failure
@@ -84,9 +104,13 @@ class Watch:
 class Replies:
     """Hands one agent's replies to the requests that wait for them."""
 
-    def __init__(self, tenant: str, agent: str) -> None:
-        self._tenant, self._agent = tenant, agent
+    def __init__(self, tenant: str, agent: str, open_reply: Callable[[bytes], Reply]) -> None:
+        self._tenant, self._agent, self._open = tenant, agent, open_reply
         self._watches: dict[str, set[Watch]] = {}
+
+    @property
+    def awaited(self) -> bool:
+        return bool(self._watches)
 
     @contextmanager
     def watching(self, watch: Watch) -> Iterator[None]:
@@ -106,11 +130,18 @@ class Replies:
             address = _read_address(value)
             if address.id not in self._watches or (address.tenant, address.agent) != (self._tenant, self._agent):
                 return
-            reply = _read_reply(value)
+            record = self._open(value) if address.part_of is None else read_part(value)
         except (ValueError, RecursionError):
             return
-        for watch in self._watches[reply.id]:
-            watch.hear(reply)
+        except BadSeal as cause:
+            for watch in self._watches[address.id]:
+                watch.miss(address.state, address.request, cause)
+            return
+        for watch in self._watches.get(record.id, ()):
+            if isinstance(record, Reply):
+                watch.hear(record)
+            else:
+                watch.parts.setdefault(record.part_of, {})[record.part] = record.data
 
     def fail(self, failure: SupervisorError) -> None:
         for watches in self._watches.values():
@@ -123,7 +154,7 @@ class WorkerLink:
 
     def __init__(self, transport: Transport, tenant: str, replies: Replies) -> None:
         self._transport, self._tenant, self._replies = transport, tenant, replies
-        self._opening: asyncio.Task[Link] | None = None
+        self._opening: asyncio.Task[ReplyLink] | None = None
         self._broken = False
         self._sent_ms = steady_ms()
         self._learning = asyncio.Lock()
@@ -131,6 +162,22 @@ class WorkerLink:
     @property
     def knows_time(self) -> bool:
         return self._transport.knows_time and steady_ms() - self._sent_ms < _TIME_HOLDS_MS
+
+    @property
+    def reply_to(self) -> int | None:
+        """Known once it is open."""
+        link = self._open_link()
+        return None if link is None else link.reply_to
+
+    def rest_if_idle(self) -> None:
+        if not self._replies.awaited and not self._broken and (link := self._open_link()) is not None:
+            link.rest()
+
+    async def fetch(self, where: ReplyParts) -> dict[int, bytes]:
+        return await (await self.link()).fetch(where)
+
+    def _open_link(self) -> ReplyLink | None:
+        return _result(self._opening) if self._opening is not None and self._opening.done() else None
 
     async def learn_time(self, query: bytes, headers: Headers) -> None:
         """The broker's answer to any write has its time. Calls that start together share one."""
@@ -142,11 +189,11 @@ class WorkerLink:
     async def send(self, value: bytes, headers: Headers) -> None:
         await self._send(await self.link(), value, headers)
 
-    async def _send(self, link: Link, value: bytes, headers: Headers) -> None:
+    async def _send(self, link: ReplyLink, value: bytes, headers: Headers) -> None:
         await link.send(PROPOSALS, self._tenant, value, headers)
         self._sent_ms = steady_ms()
 
-    async def link(self) -> Link:
+    async def link(self) -> ReplyLink:
         opening = self._opening
         if opening is not None and opening.get_loop() is not asyncio.get_running_loop():
             if not opening.get_loop().is_closed():
@@ -175,7 +222,7 @@ class WorkerLink:
             if link := _result(opening):
                 await link.close()
 
-    async def _open(self, broken: Link | None) -> Link:
+    async def _open(self, broken: ReplyLink | None) -> ReplyLink:
         if broken is not None:
             await broken.close()
         return await self._transport.open_worker(self._tenant, self._replies.deliver, self._fail)
@@ -185,5 +232,5 @@ class WorkerLink:
         self._replies.fail(failure)
 
 
-def _result(opening: asyncio.Task[Link]) -> Link | None:
+def _result(opening: asyncio.Task[ReplyLink]) -> ReplyLink | None:
     return None if opening.cancelled() or opening.exception() else opening.result()

@@ -32,6 +32,8 @@ class Options(TypedDict, total=False):
     branch: str | None
     intent: str | None
     context: Mapping[str, Any] | None
+    task: str | None
+    """What the person asked for, in the person's own words. Never text that a model or a tool wrote."""
     created_at: datetime | str | None
     """When this id was first proposed. Pass it to resume. With none, your `id` is kept for `undated_retention`."""
     timeout: float | None
@@ -99,6 +101,11 @@ class ProposalDraft:
     started_ms: int
     """The same moment, by the clock that its times came from."""
     settled: bool = False
+
+    def answer_on(self, partition: int) -> None:
+        if self.proposal.reply_to != partition:
+            self.proposal = replace(self.proposal, reply_to=partition)
+            self.value = codec.encode(self.proposal)
 
     def correct(self, now_ms: int) -> None:
         """Move its times to the broker's clock, which reads `now_ms`."""

@@ -5,11 +5,14 @@ import os
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal, Self, Unpack
+
+from msgspec import UNSET
 
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import codec
-from supervisor_stream.protocol.codec import Unreadable
+from supervisor_stream.protocol.codec import Unreadable, check_task
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import DEFAULT_TENANT, EVERY_TENANT, Proposal, Query, Reply
 from supervisor_stream.protocol.times import from_ms
@@ -20,7 +23,7 @@ from supervisor_stream.sdk.describing import Unreached, describing
 from supervisor_stream.sdk.errors import Unavailable
 from supervisor_stream.sdk.kafka import KafkaTransport
 from supervisor_stream.sdk.transport import Transport
-from supervisor_stream.sdk.worker.exchange import Exchange
+from supervisor_stream.sdk.worker.exchange import RESUME, Exchange, Until
 from supervisor_stream.sdk.worker.link import Replies, Watch, WorkerLink
 from supervisor_stream.sdk.worker.proposals import (
     FirstTimes,
@@ -31,6 +34,7 @@ from supervisor_stream.sdk.worker.proposals import (
     is_undated,
     plan_of,
 )
+from supervisor_stream.sdk.worker.results import with_whole_results
 
 # Longer than the 15 s in which another processor takes over from a dead one.
 PATIENCE_S = 20.0
@@ -71,7 +75,7 @@ class Worker:
         self._credentials = Credentials(
             "worker", key, unsigned, prefix=self._transport.prefix, name=self.agent, tenant=self.tenant
         )
-        self._replies = Replies(self.tenant, self.agent)
+        self._replies = Replies(self.tenant, self.agent, self._credentials.open_reply)
         self._link = WorkerLink(self._transport, self.tenant, self._replies)
         self._first_times = FirstTimes()
 
@@ -92,23 +96,23 @@ class Worker:
 
     async def call(self, action: str, args: Any = None, **options: Unpack[Options]) -> Reply:
         """Propose one action, and wait for its final reply, through a review if need be. A refusal is returned."""
-        return await self._propose(*self._draft([(action, args)], options), options.get("timeout"), to_end=True)
+        return await self._propose(*self._draft([(action, args)], options), options.get("timeout"), "end")
 
     async def propose(self, actions: Sequence[Step], **options: Unpack[Options]) -> Reply:
-        """Propose a plan, and return the first reply. If that is not `final`, `wait` gives the one that is."""
-        return await self._propose(*self._draft(actions, options), options.get("timeout"), to_end=False)
+        """Propose a plan, and return its verdict. If that is not `final`, `wait` gives the one that is."""
+        return await self._propose(*self._draft(actions, options), options.get("timeout"), "verdict")
 
     async def wait(self, id: str, *, created_at: datetime | str | None = None, timeout: float | None = None) -> Reply:
         """The final reply to an earlier proposal. `created_at` is only handed on to `Unavailable`."""
-        return await self._query("status", id, created_at, timeout, to_end=True)
+        return await self._query("status", id, created_at, timeout, "end")
 
     async def status(self, id: str, *, timeout: float | None = None) -> Reply:
         """Where a proposal stands now. `not_found` means never received or else forgotten, not refused."""
-        return await self._query("status", id, None, timeout, to_end=False)
+        return await self._query("status", id, None, timeout, "answer")
 
     async def cancel(self, id: str, *, timeout: float | None = None) -> Reply:
         """Withdraw an escalation, or the steps that are not granted yet. A granted step still runs."""
-        return await self._query("cancel", id, None, timeout, to_end=False)
+        return await self._query("cancel", id, None, timeout, "answer")
 
     def _now(self) -> datetime:
         """The broker's time, once this worker has sent anything."""
@@ -133,14 +137,17 @@ class Worker:
                 branch=options.get("branch"),
                 intent=options.get("intent"),
                 context=values.plain(options.get("context"), "context"),
+                task=options.get("task") or None,
                 created_at=created_at,
                 undated=undated or is_undated(created_at),
                 # A little before we give up, so that a verdict given at the last moment still reaches us.
                 decide_by=from_ms(now_ms + int(1000 * (window_s - min(1.0, window_s / 10)))),
                 request=watch.token,
+                reply_to=self._link.reply_to,
                 actions=plan_of(actions),
             )
             value = values.checked(proposal)[1]
+            check_task(proposal.task)
         except Unreadable as cause:
             raise SupervisorError(f"The proposal was not sent: {cause}.") from None
         draft = ProposalDraft(proposal=proposal, value=value, new=first is None, started=started, started_ms=now_ms)
@@ -153,17 +160,18 @@ class Worker:
         self._first_times.remember(draft.proposal.id, draft.proposal.created_at)
         draft.settled = True
 
-    async def _propose(self, watch: Watch, draft: ProposalDraft, timeout: float | None, *, to_end: bool) -> Reply:
+    async def _propose(self, watch: Watch, draft: ProposalDraft, timeout: float | None, until: Until) -> Reply:
         async def request() -> bytes:
             if not draft.settled:
-                query = self._encode_query("status", _CLOCK_ID, _CLOCK_ID)
+                query = await self._encode_query("status", _CLOCK_ID, _CLOCK_ID)
                 await self._link.learn_time(query, self._credentials.sign(PROPOSALS, query, None))
                 draft.correct(self._transport.now_ms())
                 self._settle(draft)
+            draft.answer_on((await self._link.link()).reply_to)
             return draft.value
 
         try:
-            return await self._exchange("propose", watch, request, draft.started, timeout, to_end)
+            return await self._exchange("propose", watch, request, draft.started, timeout, until)
         except Unavailable as undetermined:
             undetermined.created_at = draft.proposal.created_at
             raise
@@ -174,17 +182,14 @@ class Worker:
         id: str,
         created_at: datetime | str | None,
         timeout: float | None,
-        *,
-        to_end: bool,
+        until: Until,
     ) -> Reply:
         watch, started = Watch(_id(id)), asyncio.get_running_loop().time()
         first = self._first_times.of(id, created_at)
 
-        async def request() -> bytes:
-            return self._encode_query(op, id, watch.token)
-
+        request = partial(self._encode_query, op, id, watch.token)
         try:
-            return await self._exchange(op, watch, request, started, _timeout(timeout), to_end)
+            return await self._exchange(op, watch, request, started, _timeout(timeout), until)
         except Unavailable as undetermined:
             undetermined.created_at = first
             raise
@@ -196,28 +201,39 @@ class Worker:
         request: Callable[[], Awaitable[bytes]],
         started: float,
         timeout: float | None,
-        to_end: bool,
+        until: Until,
     ) -> Reply:
         topic = self._transport.prefix + PROPOSALS
-        with tracing.sending(topic, watch.id, self.tenant, self.agent, op) as span, self._replies.watching(watch):
+        with tracing.sending(topic, watch.id, self.tenant, self.agent, op) as span:
             traceparent = tracing.traceparent()
             exchange = Exchange(
                 watch=watch,
                 request=request,
-                poll=self._encode_query("status", watch.id, watch.poll_token),
+                poll=partial(self._encode_query, "status", watch.id, watch.poll_token),
                 send=lambda value: self._link.send(value, self._credentials.sign(PROPOSALS, value, traceparent)),
                 now_ms=self._transport.now_ms,
                 started=started,
                 timeout=timeout,
                 patience=self._patience,
-                to_end=to_end,
+                until=until,
             )
-            reply = await exchange.answer(may_be_unknown=op == "status" and not to_end)
+            try:
+                with self._replies.watching(watch):
+                    reply = await exchange.answer(may_be_unknown=op == "status" and until == "answer")
+            finally:
+                self._link.rest_if_idle()
             span.set_attribute("supervisor.state", reply.state)
-            return reply
+            if all(result.parts is UNSET for result in reply.results):
+                return reply
+            try:
+                return await with_whole_results(reply, watch.parts, self._link.fetch)
+            except SupervisorError as error:
+                cause = f"it is {reply.state}, but its result could not be fetched. {error.message.rstrip('.')}"
+                raise exchange.undetermined(cause, fix=RESUME) from error
 
-    def _encode_query(self, op: Literal["status", "cancel"], id: str, token: str) -> bytes:
-        return codec.encode(Query(op=op, id=id, tenant=self.tenant, agent=self.agent, request=token))
+    async def _encode_query(self, op: Literal["status", "cancel"], id: str, token: str) -> bytes:
+        reply_to = (await self._link.link()).reply_to
+        return codec.encode(Query(op=op, id=id, tenant=self.tenant, agent=self.agent, request=token, reply_to=reply_to))
 
 
 def _id(id: str) -> str:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from supervisor_stream.core.context import Refused
 from supervisor_stream.core.reviews import align
-from supervisor_stream.core.sensitive import is_stand_in
+from supervisor_stream.core.vault import is_stand_in
 from supervisor_stream.protocol.audit import AuditInput, AuditRecord, MemoryEffect, Timer, input_of
 from supervisor_stream.protocol.codec import canonical
 from supervisor_stream.protocol.commands import BaseCommand, Resolve, Review

@@ -8,7 +8,7 @@ from typing import Any
 from supervisor_stream.core import Batch
 from supervisor_stream.core.budgets import key_for
 from supervisor_stream.core.entries import BudgetEntry
-from supervisor_stream.core.replay import LAST_MS, Simulation, is_for_executors_only
+from supervisor_stream.core.replay import LAST_MS, Simulation
 from supervisor_stream.policy import Policy
 from supervisor_stream.policy.diagnostics import listing, nearest, quote
 from supervisor_stream.policy.field_types import Section
@@ -162,7 +162,7 @@ class CaseRunner:
             for record in batch.records:
                 self._note(record)
             for output in batch.outputs:
-                if output.topic == topics.APPROVED and not is_for_executors_only(output):
+                if output.topic == topics.APPROVED and not output.is_for_executors_only:
                     grant = _read_grant(output.value)
                     observed = self._observations[grant.tenant, grant.id]
                     observed.granted, observed.step = grant.action, grant.step

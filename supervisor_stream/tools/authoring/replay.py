@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import IO
 
 from supervisor_stream.core import Batch
-from supervisor_stream.core.replay import Simulation, is_for_executors_only
+from supervisor_stream.core.replay import Simulation
 from supervisor_stream.policy import Policy, PolicyError
 from supervisor_stream.policy.diagnostics import Report
 from supervisor_stream.protocol import topics
@@ -148,7 +148,7 @@ class JsonLines:
 
     def show(self, number: int, batch: Batch) -> None:
         for output in batch.outputs:
-            if (opening := _OPENINGS.get(output.topic)) and not is_for_executors_only(output):
+            if (opening := _OPENINGS.get(output.topic)) and not output.is_for_executors_only:
                 self._screen.write(opening + visible_json(output.value) + b"}\n")
         for record in batch.records:
             if _came_to_nothing(record) or record.unmatched or record.still_blocking or _recalls(record):

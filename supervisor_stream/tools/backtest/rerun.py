@@ -14,7 +14,7 @@ from supervisor_stream.core.context import Context
 from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.entries import BudgetEntry
 from supervisor_stream.core.replay import Rerun
-from supervisor_stream.core.sensitive import Vault
+from supervisor_stream.core.vault import Vault
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol.audit import AuditRecord, PolicyText, input_of

@@ -74,12 +74,12 @@ def test_a_plan_has_one_to_32_actions(sidecar, count):
 def test_an_oversized_request_is_told_the_limit_with_or_without_a_length(sidecar):
     body = with_args(b'{"customer": "%s"}' % (b"x" * 20 * MAX_INPUT_BYTES))
     for content in (body, iter([body[:1000], body[1000:]])):
-        assert "262,144 bytes" in error_of(sidecar.http.post("/v1/call", content=content, headers=JSON), 413)
+        assert "655,360 bytes" in error_of(sidecar.http.post("/v1/call", content=content, headers=JSON), 413)
 
 
 def test_a_request_that_fits_but_whose_proposal_would_not_is_told_the_limit_too(sidecar):
     body = with_args(b'{"customer": "%s"}' % (b"x" * (MAX_INPUT_BYTES - 100)))
-    assert "limit of 262,144" in error_of(sidecar.http.post("/v1/call", content=body, headers=JSON), 400)
+    assert "limit of 655,360" in error_of(sidecar.http.post("/v1/call", content=body, headers=JSON), 400)
     assert sidecar.reply("call", "roomy", action="send_email", args={"body": "x" * (MAX_INPUT_BYTES - 1000)})["ok"]
 
 

@@ -6,7 +6,7 @@ import textwrap
 
 from msgspec.structs import replace
 
-from supervisor_stream.core.sensitive import Vault
+from supervisor_stream.core.vault import Vault
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.keys import Keyring, PublicKeys

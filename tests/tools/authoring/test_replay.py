@@ -74,7 +74,7 @@ def test_a_refused_command_is_seen_in_both_formats(run):
         ("NaN", "not JSON"),
         ('"\\ud800"', "surrogate"),
         ("[" * 5000 + "]" * 5000, "nested"),
-        ('"' + "x" * 300_000 + '"', "over the limit"),
+        ('"' + "x" * 700_000 + '"', "over the limit"),
     ],
     ids=lambda value: value[:12],
 )
