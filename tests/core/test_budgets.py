@@ -225,3 +225,27 @@ def test_a_reload_that_would_start_a_budget_from_zero_is_refused(change):
     with pytest.raises(SupervisorError, match="start from zero"):
         desk.load(budget(more=change))
     assert spend(desk, 1) == "blocked"
+
+
+def warnings(desk):
+    return [(each.event, each.used, each.limit) for record in desk.audit for each in record.warnings]
+
+
+def test_people_are_warned_once_in_a_window_that_a_key_is_near_and_that_it_refuses():
+    desk = Desk("default: approve\nbudgets: [{id: spend, cost: args.n, limit: 100, window: day}]")
+    for amount in (500, 500, 79, 1, 1, 50):
+        desk.report(desk.propose(act("pay", n=amount)), "succeeded")
+        desk.restart()
+    assert warnings(desk) == [("refused", 0, 100), ("near", 80, 100)]
+    desk.wait(days=1)
+    desk.propose(act("pay", n=90))
+    assert warnings(desk)[2:] == [("near", 90, 100)]
+
+
+def test_an_adjustment_is_taken_back_by_its_commands_id():
+    desk = Desk("default: approve\nbudgets: [{id: spend, cost: args.n, limit: 100}]")
+    raised = [desk.command("adjust", budget="spend", amount=50, until=desk.time(days=1)) for _ in range(2)]
+    taken = [desk.command("adjust", budget="spend", remove=raised[0].command) for _ in range(2)]
+    assert [answer.result for answer in taken] == ["applied", "refused"]
+    assert [desk.propose(act("pay", n=amount)).state for amount in (151, 150)] == ["blocked", "approved"]
+    assert "either `amount` and `until`, or `remove`" in desk.command("adjust", budget="spend", amount=1).reason

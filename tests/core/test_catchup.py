@@ -21,18 +21,27 @@ actions:
   look: {{remember: {{customers: args.customer}}, remember_result: {{orders: result.orders}}}}
   post: {{}}
   login: {{sensitive: [password]}}
+  order: {{read_only: true}}
+  refund:
+    targets: {{payees: args.to}}
+    facts:
+      order: {{action: order, args: {{id: args.order}}}}
+      more: {{action: order, args: {{id: facts.order.amount}}, timeout: 5m}}
 memory:
   orders: {{per: [agent], ttl: 1h}}
 rules:
   - {{id: large, action: pay, when: args.amount > {large}, then: escalate, queue: finance}}
   - {{id: huge, action: pay, when: args.amount > 90, then: escalate, queue: board}}
   - {{id: leak, action: post, when: size(memory.customers) + size(memory.orders) > 0, then: block}}
+  - {{id: dear, action: refund, when: facts.more.amount > 7, then: escalate}}
 budgets:
+  - {{id: per-order, action: refund, per: [args.order], limit: facts.order.amount - 5}}
   - {{id: spend, action: pay, cost: args.amount * {rate}, settle: result.amount, limit: 300, window: 1h}}
 stop: {{max_steps: 12, max_repeats: 2, max_refusals: 4}}
 queues:
-  finance: {{reviewers: ["group:finance"], approvals: {approvals}, timeout: 10m}}
+  finance: {{reviewers: ["group:finance"], approvals: {approvals}, timeout: 10m, standing: 1h}}
   board: {{timeout: 20m}}
+  default: {{standing: 1h}}
 capacity: {{proposals: {cap}}}
 """
 
@@ -70,7 +79,7 @@ def restore(desk, snapshot, audit=None, survivors=None, **details):
 def comparable(data):
     """Less what a restore changes on purpose, and a budget's `limit`, which is only for showing."""
     found = {key: json.loads(value) for key, value in data.items() if key != PARTITION_KEY}
-    for moved_by_any_reload in ("forgotten_before_ms", "shorter_retention"):
+    for moved_by_any_reload in ("forgotten_before_ms", "shorter_retention", "written_ms"):
         found[POLICY_KEY].pop(moved_by_any_reload, None)
     return {key: {k: v for k, v in entry.items() if k not in ("limit", "sealed")} for key, entry in found.items()}
 
@@ -78,7 +87,9 @@ def comparable(data):
 def live_a_little(desk, random, sent):
     def action():
         pay = act("pay", amount=random.choice([5, 20, 50, 60, 95]))
-        return random.choice([pay, pay, pay, act("look", customer=random.choice("abc")), act("post")])
+        refund = act("refund", order=random.choice("xy"), to=random.choice(["ana@example.com", "bo@example.com"]))
+        look = act("look", customer=random.choice("abc"))
+        return random.choice([pay, pay, pay, look, act("post"), refund, refund, act("order")])
 
     def recent(topic):
         return random.choice(desk.log[topic][-4:]) if desk.log[topic] else None
@@ -88,6 +99,7 @@ def live_a_little(desk, random, sent):
         actions = [action() for _ in range(random.choice([1, 1, 2, 3]))]
         if random.random() < 0.1:
             actions = [act("login", password=str(random.random()))]
+        dated |= random.choice([{}, {"task": "Refund ana@example.com."}]) | random.choice([{}, {"reply_to": 0}])
         sent.append(desk.proposal(*actions, run=random.choice([None, f"r{len(sent) // 20}"]), **dated))
         desk.send(topics.PROPOSALS, sent[-1])
 
@@ -97,17 +109,21 @@ def live_a_little(desk, random, sent):
     def report():
         if grant := recent(topics.APPROVED):
             status = random.choice(["succeeded"] * 5 + ["failed", "unknown", "expired"])
-            result = random.choice([None, "done", {"amount": 7, "orders": [random.random()]}])
-            desk.report(grant, status, step=grant.step, result=result)
+            result = random.choice([None, "done", {"amount": 7, "orders": [random.random()]}, "x" * 5_000])
+            if grant.fact:
+                result = random.choice([{"amount": 7}] * 4 + [{"amount": 8}] * 4 + [None])
+            desk.report(grant, status, step=grant.step, result=result, fact=grant.fact)
 
     def review():
         if shown := recent(topics.ESCALATIONS):
             edit = {"actions": [act("pay", amount=random.choice([45, 99]))]} if random.random() < 0.3 else {}
+            if random.random() < 0.2:
+                edit["standing"] = {"for": "30m", "calls": 2}
             decision = random.choice(["approve"] * 6 + ["reject", "revise"])
             desk.review(shown, decision, by=random.choice(["ana", "bo", "cy"]), **edit)
 
     def operate():
-        selector = random.choice([{"action": "post"}, {"tenant": "ac*", "action": "look"}])
+        selector = random.choice([{"action": "post"}, {"tenant": "ac*", "action": "look"}, {"action": "order"}])
         grant = recent(topics.APPROVED)
         kind, fields = random.choice(
             [
@@ -115,6 +131,8 @@ def live_a_little(desk, random, sent):
                 ("resume", selector),
                 ("resume", {"run": f"r{len(sent) // 20}"}),
                 ("adjust", {"budget": "spend", "amount": 50, "until": desk.time(minutes=30)}),
+                ("adjust", {"budget": "spend", "remove": random.choice(desk.audit[-50:]).command or "none"}),
+                ("withdraw", {"proposal": grant.id if grant else "none"}),
                 ("forget", {"memory": "orders", "key": ["support-7"]}),
                 ("resolve", {"proposal": grant.id if grant else "none", "step": 0, "status": "succeeded"}),
             ]
@@ -131,7 +149,7 @@ def live_a_little(desk, random, sent):
     def wait():
         desk.wait(seconds=random.choice([1] * 20 + [200, 900, 90_000]), timers=random.random() < 0.8)
 
-    moves = {propose: 10, resend: 2, report: 12, review: 6, operate: 4, cancel: 1, reload: 1, wait: 6}
+    moves = {propose: 10, resend: 2, report: 16, review: 6, operate: 4, cancel: 1, reload: 1, wait: 6}
     (random.choices(list(moves), list(moves.values()))[0] if sent else propose)()
 
 

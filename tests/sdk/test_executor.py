@@ -69,8 +69,8 @@ async def test_each_way_a_handler_can_end_has_its_status_and_no_argument_leaks(o
     assert outcomes["decline"]["error"] == "The card was declined."
     assert outcomes["crash"]["error"] == "The handler raised ValueError."
     assert "no handler for `unheard-of`" in outcomes["unheard-of"]["error"]
-    assert "`result.handle` is of type object" in outcomes["object"]["result"]["omitted"]
-    assert "not a finite number" in outcomes["nan"]["result"]["omitted"]
+    assert "is of type object" in outcomes["object"]["result"]["handle"]["omitted"]
+    assert outcomes["nan"]["result"] == "NaN"
     assert "over the limit" in outcomes["huge"]["result"]["omitted"]
     assert "ValueError" in caplog.text and "hunter2" not in caplog.text + str(outcomes)
 

@@ -35,7 +35,7 @@ class Desk:
         self.log = defaultdict(list)
         """Decoded records by topic."""
         self.outputs, self.recalls, self.joins, self.parts = [], [], [], []
-        self.changelog_bytes = 0
+        self.changelog_bytes, self.changelog = 0, []
         self.stored = {}
         """What a compacted changelog would hold."""
         self.errors = []
@@ -148,6 +148,7 @@ class Desk:
                 self.log[output.topic].append(decoder(_KINDS.get(output.topic, Decision)).decode(output.value))
         for key, value in batch.changes.items():
             self.changelog_bytes += len(key) + len(value or b"")
+            self.changelog.append(key + (value or b""))
             if value is None:
                 self.stored.pop(key, None)
             else:

@@ -11,6 +11,7 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from importlib import import_module
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -90,6 +91,8 @@ class _Conversion:
             return self._decimal(value)
         if isinstance(value, bytes | bytearray | memoryview):
             return self.of(base64.b64encode(bytes(value)).decode())
+        if isinstance(value, PurePath):
+            return self.of(str(value))
         if isinstance(value, timedelta):
             return msgspec.to_builtins(timedelta(value.days, value.seconds, value.microseconds))
         if isinstance(value, date | time):
@@ -128,7 +131,7 @@ class _Conversion:
             return self._instead(value.model_dump(by_alias=True))
         if hasattr(type(value), "tolist"):  # NumPy's and pandas's arrays and numbers
             return self._instead(value.tolist())
-        # pydantic has a spelling for paths, addresses, URLs and the like. For a secret, that is a row of stars.
+        # pydantic has a spelling for addresses, URLs and the like. For a secret, that is a row of stars.
         if not isinstance(value, Iterator) and not hasattr(value, "get_secret_value"):
             with suppress(ValueError):
                 return self._instead(import_module("pydantic_core").to_jsonable_python(value))

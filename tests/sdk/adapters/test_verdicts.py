@@ -166,7 +166,7 @@ def test_what_goes_wrong_in_the_executor_reaches_the_model(framework, worker, ra
     assert raised.startswith("UNDETERMINED") and "RuntimeError" in raised and "Do not try again" in raised
     assert "secret-in-message" not in raised
     assert declined == "FAILED, with no effect. The card was declined."
-    assert "`result.socket` is of type object, which is not JSON" in unreadable
+    assert "it is of type object, which is not JSON" in unreadable
     assert unserved.startswith("FAILED") and f"has no handler for `{framework.prefix}unserved`" in unserved
     assert exact == '{"total":0.3}' and ("tally", Decimal("0.1")) in ran
 
