@@ -17,6 +17,7 @@ import aiohttp
 from yarl import URL
 
 from supervisor_stream.gateways.endpoints import check_url, read_token
+from supervisor_stream.protocol import parts
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_RESULT_BYTES
@@ -31,7 +32,7 @@ _CONNECT_S = 10.0
 _IDLE_S = 1.0
 # A timeout and a conflict: the service may have begun this request, or done it before.
 _UNSURE = (408, 409)
-_MAX_ERROR_BYTES = 64 * 1024
+_BEGINNING_BYTES = 16 * 1024
 _MAX_ERROR_LENGTH = 1_500
 
 log = logging.getLogger(__name__)
@@ -114,8 +115,8 @@ def _result(response: aiohttp.ClientResponse, body: bytes) -> Any:
     if not body:
         return None
     if len(body) > MAX_RESULT_BYTES:
-        beginning = _text(response, body[:_MAX_ERROR_BYTES], "replace")
-        return f"{beginning}\n[The rest was left out: the answer is over {MAX_RESULT_BYTES:,} bytes.]"
+        beginning = _text(response, body[:_BEGINNING_BYTES], "replace")
+        return parts.note(f"it is over the limit of {MAX_RESULT_BYTES:,} bytes", beginning)
     try:
         text = _text(response, body, "replace" if response.content_type.startswith("text/") else "strict")
     except UnicodeError:
@@ -143,7 +144,7 @@ async def _refusal(response: aiohttp.ClientResponse, token: str | None) -> Faile
         return InDoubt(f"The service answered {status}.")
     said = ""
     with suppress(aiohttp.ClientError, UnicodeError):
-        said = _text(response, await _body(response, _MAX_ERROR_BYTES), "replace").strip()
+        said = _text(response, await _body(response, _BEGINNING_BYTES), "replace").strip()
     said = shorten(said.replace(token, "[token]") if token else said, _MAX_ERROR_LENGTH)
     return (InDoubt if status in _UNSURE else Failed)(f"The service answered {status}{f': {said}' if said else '.'}")
 

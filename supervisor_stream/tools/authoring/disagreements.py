@@ -17,18 +17,18 @@ from supervisor_stream.policy.yaml_reader import read_text
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.tools.authoring.json_schemas import in_order, types_of
 from supervisor_stream.tools.authoring.signatures import Signature, signature_of
-from supervisor_stream.tools.authoring.sources import Source
+from supervisor_stream.tools.authoring.sources import ToolSource
 
 Difference = tuple[str, str, str]
 """Code, message and fix."""
 
 
-def disagreements(path: str, sources: Sequence[Source]) -> list[Diagnostic]:
+def disagreements(path: str, sources: Sequence[ToolSource]) -> list[Diagnostic]:
     """For a policy that loads. They are errors, but like warnings they can be accepted with `# check: ignore`."""
     text, report = read_text(path), Report(path)
     parsed = sections_of(text, path)
     matched: set[str] = set()
-    unlisted: dict[str, Source] = {}
+    unlisted: dict[str, ToolSource] = {}
     executors = {source.executor for source in sources}
     for source in sources:
         found = {name: entries[0] for name in source.tools if (entries := parsed.action_index.find(name))}
@@ -58,7 +58,7 @@ def _renamed(name: str, candidates: Mapping[str, object], otherwise: str) -> str
     return otherwise if close is None else f"if it is now {quote(close)}, rename it; or {otherwise}"
 
 
-def _compare_action(name: str, source: Source, action: Section, line: int, report: Report) -> None:
+def _compare_action(name: str, source: ToolSource, action: Section, line: int, report: Report) -> None:
     if source.executor not in (None, _executor(action)):
         message = f"{quote(name)} is sent to the executor {quote(_executor(action))}, but {source.given} is another"
         report.warn(

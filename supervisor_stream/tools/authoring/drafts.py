@@ -19,7 +19,7 @@ from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import is_hidden, shorten, visible
 from supervisor_stream.tools.authoring.json_schemas import types_of
 from supervisor_stream.tools.authoring.signatures import ROOMS, Argument, Signature, is_local_time, signature_of
-from supervisor_stream.tools.authoring.sources import Offered, Source
+from supervisor_stream.tools.authoring.sources import Offered, ToolSource
 
 _WIDTH = 120
 _BARE = re.compile(r"[A-Za-z$][A-Za-z0-9_.-]*")
@@ -39,7 +39,7 @@ actions:
 """
 
 
-def draft_policy(sources: Sequence[Source], *, trust_read_only: bool = False) -> str:
+def draft_policy(sources: Sequence[ToolSource], *, trust_read_only: bool = False) -> str:
     _refuse_shared_names(sources)
     for room in ROOMS:
         entries = [
@@ -58,8 +58,8 @@ def draft_policy(sources: Sequence[Source], *, trust_read_only: bool = False) ->
     raise SupervisorError(f"No policy can be drafted from these tools: {cause}.", fix="leave some of them out")
 
 
-def _refuse_shared_names(sources: Sequence[Source]) -> None:
-    owners: dict[str, Source] = {}
+def _refuse_shared_names(sources: Sequence[ToolSource]) -> None:
+    owners: dict[str, ToolSource] = {}
     for source in sources:
         for name in source.tools:
             if (other := owners.setdefault(name, source)) is not source:
@@ -67,7 +67,7 @@ def _refuse_shared_names(sources: Sequence[Source]) -> None:
                 raise SupervisorError(message, fix="rename one of them, or leave one out")
 
 
-def _budgets(sources: Sequence[Source]) -> Iterator[str]:
+def _budgets(sources: Sequence[ToolSource]) -> Iterator[str]:
     """One for each executor."""
     actions: dict[str, list[str]] = {}
     for source in sources:
@@ -80,7 +80,7 @@ def _budgets(sources: Sequence[Source]) -> Iterator[str]:
         yield from ("    per: [agent]", "    limit: 1000", "    window: 1h")
 
 
-def _entry(name: str, tool: Offered, source: Source, trusted: bool, room: int) -> Iterator[str]:
+def _entry(name: str, tool: Offered, source: ToolSource, trusted: bool, room: int) -> Iterator[str]:
     if description := " ".join(tool.description.strip().partition("\n\n")[0].split()):
         yield _comment(shorten(description, 110), 2)
     yield f"  {_flow(name)}:"

@@ -30,7 +30,7 @@ class Offered(NamedTuple):
     destroys: bool = False
 
 
-class Source(NamedTuple):
+class ToolSource(NamedTuple):
     given: str
     executor: str | None
     """None for a list of tools, which any executor may serve."""
@@ -42,12 +42,12 @@ class Source(NamedTuple):
     """Why, for each item of a list that no executor could run, such as a provider's own tool."""
 
 
-def from_either(given: str) -> Source:
+def from_either(given: str) -> ToolSource:
     in_python = given.endswith(".py") or (":" in given and not given.endswith(".json") and not os.path.exists(given))
     return from_python(given) if in_python else from_mcp(given)
 
 
-def from_mcp(path: str) -> Source:
+def from_mcp(path: str) -> ToolSource:
     from supervisor_stream.gateways.mcp.catalogue import action_prefix, load  # needs the `mcp` extra
 
     catalogue, tools = load(path), {}
@@ -59,10 +59,10 @@ def from_mcp(path: str) -> Source:
             read_only=hints.get("readOnlyHint") is True,
             destroys=hints.get("destructiveHint") is not False,
         )
-    return Source(path, catalogue.server, tools, is_mcp=True)
+    return ToolSource(path, catalogue.server, tools, is_mcp=True)
 
 
-def from_python(given: str) -> Source:
+def from_python(given: str) -> ToolSource:
     with imported(given) as found:
         executor, left_out = (found, []) if isinstance(found, Executor) else _serving(found)
         tools = {name: _offered(tool) for name, tool in executor.served.items() if name is not None}
@@ -72,7 +72,7 @@ def from_python(given: str) -> Source:
         if patterns := [name for name in tools if is_glob(name)]:
             raise SupervisorError(f"A policy could not name {quote(patterns[0])}.", fix="name it without `*` and `?`")
     name = executor.name if executor is found else None
-    return Source(given, name, tools, has_fallback=None in executor.served, left_out=left_out)
+    return ToolSource(given, name, tools, has_fallback=None in executor.served, left_out=left_out)
 
 
 def _serving(tools: Any) -> tuple[Executor, list[str]]:

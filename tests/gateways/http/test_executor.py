@@ -123,12 +123,23 @@ def test_the_status_decides_the_outcome_and_no_redirect_is_followed(worker, shop
         ("007", {"Content-Type": "text/plain"}, "007"),
         ("caf\xe9", {"Content-Type": "text/plain; charset=latin-1"}, "café"),
         ("caf\xc3\xa9", {"Content-Type": "text/plain; charset=no-such"}, "café"),
+        ("\x89PNG", {"Content-Type": "image/png"}, "iVBORw=="),
+        ('[12345678901234567890123, NaN, "\\ud800"]', JSON, ["12345678901234567890123", "NaN", "\ufffd"]),
         ("", JSON, None),
     ],
 )
 def test_the_body_is_the_result(worker, shop, body, headers, result):
     reply = worker.call("order", {"body": body, "headers": headers})
     assert (reply.state, reply.result) == ("succeeded", result)
+
+
+def test_a_body_of_10_mib_arrives_whole_and_one_past_the_limit_as_its_beginning(worker, shop):
+    large = worker.call("order", {"body": "0123456789", "times": 2**20, "headers": {"Content-Type": "text/plain"}})
+    assert large.ok and (large.result == "0123456789" * 2**20) is True
+
+    beyond = worker.call("order", {"body": "ab", "times": 2**24, "headers": {"Content-Encoding": "gzip"}})
+    assert beyond.ok and beyond.result["beginning"].startswith("abab")
+    assert "over the limit of 16,777,216 bytes" in beyond.result["omitted"]
 
 
 def test_the_agent_reads_a_refusal_but_not_the_token_or_a_stack_trace(worker, shop):

@@ -12,7 +12,8 @@ from supervisor_stream.policy.loader import check_text
 from supervisor_stream.protocol.codec import encode, parse
 from supervisor_stream.tools.authoring.disagreements import disagreements
 from supervisor_stream.tools.authoring.drafts import draft_policy
-from supervisor_stream.tools.authoring.sources import Offered, Source
+from supervisor_stream.tools.authoring.sources import Offered, ToolSource
+from tests.support.desk import Desk, act, rules
 from tests.tools.authoring.random_schemas import DRAFT_7, RandomSchema
 
 STRING = {"type": "string"}
@@ -21,9 +22,10 @@ NODE = {"type": "object", "properties": {"name": STRING, "next": {"$ref": "#/$de
 
 class Draft:
     def __init__(self, schema, read_only=False):
-        self.source = Source("tools.json", "shop", {"shop.act": Offered("", schema, read_only)}, is_mcp=True)
+        self.source = ToolSource("tools.json", "shop", {"shop.act": Offered("", schema, read_only)}, is_mcp=True)
         self.text = draft_policy([self.source], trust_read_only=True)
-        self._action = parse_policy(self.text).action("shop.act")
+        self.policy = parse_policy(self.text)
+        self._action = self.policy.action("shop.act")
 
     def filled(self, args):
         args = parse(encode(args))[0]
@@ -42,6 +44,7 @@ def test_every_valid_value_of_a_random_schema_is_accepted(tmp_path):
     for seed in range(int(os.environ.get("DRAFT_SEEDS", 60))):
         made = RandomSchema(Random(seed))
         draft, tool = Draft(made.schema), jsonschema_rs.validator_for(made.schema, validate_formats=False)
+        desk = Desk(draft.policy)
         (tmp_path / "policy.yaml").write_text(draft.text)
         assert disagreements(str(tmp_path / "policy.yaml"), [draft.source]) == [], seed
         for value in (made.value() for _ in range(40)):
@@ -49,7 +52,7 @@ def test_every_valid_value_of_a_random_schema_is_accepted(tmp_path):
                 invalid += not draft.accepts(value)
             elif jsonschema_rs.validator_for(made.schema, validate_formats=True).is_valid(value):
                 valid += 1
-                assert draft.accepts(value), (seed, value)
+                assert desk.propose(act("shop.act", **value)).state == "escalated", (seed, value)
                 assert tool.is_valid(json.loads(encode(draft.filled(value)))), (seed, value)
     assert valid > 1_000 and invalid > 200
 
@@ -138,8 +141,19 @@ MAIL = {
 def test_a_draft_names_the_targets_and_only_those_whose_expression_cannot_fail():
     text = Draft(MAIL).text
     assert "or a rule: `address`, `guests[].email`." in text and "urls: args.image_url" in text
-    [recipients, _] = parse_policy(text).action("shop.act").targets
-    assert recipients.value.source.count("args.") == 8
+
+    desk, anna, stranger = (
+        Desk(text.replace("version: 1", "").replace("risk: high", "")),
+        "anna@example.com",
+        "x@example.net",
+    )
+
+    def objections(**args):
+        return rules(desk.propose(act("shop.act", **{"to": anna} | args), task=f"Write to {anna}."))
+
+    assert objections() == objections(cc=None, bcc=[], recipient=anna, address={}) == objections(recipient=[anna]) == []
+    for args in {"to": stranger}, {"cc": [anna, stranger]}, {"bcc": [stranger]}, {"recipient": stranger}:
+        assert objections(**args) == ["action.target"]
 
 
 def test_a_tagged_unions_defaults_are_filled_in():
