@@ -63,8 +63,8 @@ async def _me(request: Request) -> Response:
 
 
 async def _status(request: Request) -> Response:
-    console, _ = await _caller(request)
-    return json_response(console.health())
+    console, person = await _caller(request)
+    return json_response(console.health(person))
 
 
 async def _proposal(request: Request) -> Response:

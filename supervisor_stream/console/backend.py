@@ -25,6 +25,7 @@ from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.commands import Adjust, Command, Halt, Review
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Key
+from supervisor_stream.protocol.records import EVERY_TENANT
 from supervisor_stream.protocol.times import from_ms
 
 log = logging.getLogger(__name__)
@@ -94,10 +95,12 @@ class Console:
     def ready(self) -> bool:
         return self._state.loaded and self._audit.loaded
 
-    def health(self) -> Health:
+    def health(self, person: Person | None = None) -> Health:
+        """An endpoint's name may tell of a tenant, so only those who see every tenant are given it."""
+        gone = sorted(self.disabled_endpoints) if person and person.may("viewer", EVERY_TENANT) else []
         kafka, now_ms = self._state.problem or self._audit.problem, self.clock.now_ms()
         processor = self._processor.problem(self.state, now_ms) if self.ready and not kafka else None
-        return Health(self.ready, kafka, processor, from_ms(now_ms), sorted(self.disabled_endpoints))
+        return Health(self.ready, kafka, processor, from_ms(now_ms), gone)
 
     def require_ready(self) -> None:
         if not self.ready:

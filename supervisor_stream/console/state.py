@@ -47,7 +47,7 @@ class StateView:
         self.written_at: dict[bytes, tuple[int, int]] = {}
         """The partition and offset of the latest record of each escalation and unknown step."""
         self.revision = 0
-        """It grows whenever one of those changes."""
+        """It grows whenever one of those changes, or a policy."""
         self.read_to: dict[int, int] = defaultdict(int)
         self._heads: dict[int, bytes] = {}
         self._policy_entries: dict[int, PolicyEntry] = {}
@@ -82,6 +82,7 @@ class StateView:
                 _store(self.halts, (entries.kind_and_tenant(key)[1], partition), entry and entry.halts)
             elif key == entries.POLICY_KEY:
                 _store(self._policy_entries, partition, _read(PolicyEntry, key, value))
+                self.revision += 1
         if messages:
             self.read_to[partition] = messages[-1].offset + 1
 

@@ -42,6 +42,7 @@ actions:
       note: string
   credit: {risk: high}
   credit_note: {}
+  nag: {risk: high, queue: nagging}
   hurry: {risk: high, queue: hurried}
 memory:
   by_case: {per: [size(run)], ttl: 1h}
@@ -67,6 +68,7 @@ queues:
   finance: {reviewers: ["group:finance"], timeout: 4h}
   legal: {reviewers: ["group:legal"], timeout: 4h}
   treasury: {approvals: 2, timeout: 1h}
+  nagging: {reviewers: ["group:finance"], timeout: 1h, remind: 2s, hand_over: {after: 1s, to: ["group:managers"]}}
   hurried: {timeout: 2s}
 """
 _numbers = itertools.count(1)
@@ -158,7 +160,7 @@ class ConsoleDeployment(Deployment):
             raw = encode(proposal | {"created_at": datetime.now(UTC)})
             records.append(Record(raw, tenant, self.sign(topics.PROPOSALS, raw), self.home(tenant)))
         produce_all(self.connection, topics.PROPOSALS, records)
-        wait_until(lambda: len(self.waiting(tenant)) == len(records), 30)
+        wait_until(lambda: sum(one["id"].startswith("e-") for one in self.waiting(tenant)) == len(records))
         return self.waiting(tenant)
 
     def amounts_granted(self, tenant):

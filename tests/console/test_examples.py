@@ -167,6 +167,8 @@ def test_slack_and_a_webhook_are_told(deployment, issuer, tenant, proposal_id, o
 
     with Receiver() as receiver:
         file = file.replace("https://hooks.example.com", receiver.url).replace("[unknown]", "[unknown, escalation]")
+        # What other tests have left waiting would be summed up with it.
+        file = file.replace("[finance]", f"[finance], tenants: [{tenant}]")
         script = command.replace("https://hooks.slack.com", receiver.url).replace("…", "secret")
         assert "https://" not in file + script
         (tmp_path / "notifications.yaml").write_text(file)

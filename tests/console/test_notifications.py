@@ -3,21 +3,26 @@
 import base64
 import hmac
 import logging
+import os
 from contextlib import contextmanager
+from itertools import pairwise
 
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import GroupCoordinatorNotAvailableError, GroupLoadInProgressError, NotCoordinatorForGroupError
+from standardwebhooks import Webhook
 
 from supervisor_stream.console.local import serve_locally
-from supervisor_stream.console.notifications import load_endpoints, notifier, notifying, outbox
+from supervisor_stream.console.notifications import load_endpoints, messages, notifier, notifying, outbox
+from supervisor_stream.console.notifications.notices import notices_at
+from supervisor_stream.console.notifications.outbox import Cursor, outboxes_of
 from supervisor_stream.kafka.admin import Acl, Resource
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.errors import SupervisorError
-from tests.console.deployment import action, in_background, new_tenant, refund
+from tests.console.deployment import Api, Browser, action, in_background, new_tenant, refund
 from tests.console.issuer import console_process
 from tests.console.receiver import Receiver
-from tests.console.test_views import engine_with
+from tests.console.test_views import engine_with, new_console, show_state
 from tests.support.kafka import Record, free_port, produce_all, run, wait_until
 
 SECRET = b"thirty-two bytes that are secret"
@@ -112,6 +117,103 @@ def test_it_backs_off_and_one_that_is_always_refused_holds_up_no_other(deploymen
     assert len({one.headers["webhook-id"] for one in tries}) == 1
 
 
+def test_k6_a_burst_for_one_slack_channel_is_paced_and_summed_up(deployment, receiver, write, tenant):
+    channel = f"type: slack, url: '{receiver.url}/slack', tenants: [{tenant}]"
+    with replica(
+        deployment.connection, write(f"name: a, {channel}, queues: [default]", f"name: b, {channel}, queues: [finance]")
+    ):
+        deployment.propose(tenant, action("publish"))
+        receiver.taken("/slack", 1)
+        deployment.escalate_many(tenant, [[refund(5000)]] * 30, lambda n: "<!channel>" if n % 3 else "support-7")
+
+        def counted():
+            texts = [block["text"]["text"] for one in receiver.taken("/slack") for block in one.json["blocks"]]
+            return sum(
+                int(text.split()[0]) if " of refund, by " in text else "Step 0: refund" in text for text in texts
+            )
+
+        wait_until(lambda: counted() >= 30)
+
+    sent = receiver.taken("/slack")
+    assert (counted(), len(sent) <= 5) == (30, True)
+    assert all(after.at_s - before.at_s >= 1 for before, after in pairwise(sent))
+    summary = next(one for one in sent if one.json["text"].startswith("New reviews needed from finance: "))
+    assert (b"of refund, by &lt;!channel&gt;" in summary.body, b"<!channel>" in summary.body) == (True, False)
+
+
+def test_k7_an_endpoint_that_is_gone_is_disabled_with_an_alert_and_loses_nothing(
+    deployment, receiver, write, tenant, caplog
+):
+    path = write(*(hook(name, receiver.url, f"tenants: [{tenant}]") for name in ("gone", "alive")))
+    receiver.answer = lambda path, body: 410 if path.startswith("/gone") else 200
+    with replica(deployment.connection, path) as console:
+        deployment.propose(tenant, refund(5000), id="first")
+        wait_until(lambda: Api(console.url, console.token()).get("/status")["disabled_endpoints"] == ["gone"])
+        deployment.propose(tenant, refund(5000), id="second")
+        receiver.taken("/alive", 2)
+        assert "Notifications to gone are disabled." in Browser(console.url).open(console.link()).text
+    assert [one.status for one in receiver.attempts].count(410) == 1
+    assert any(record.levelname == "ERROR" and "gone answered 410" in record.message for record in caplog.records)
+
+    receiver.answer = lambda path, body: 200
+    with replica(deployment.connection, path):
+        assert sorted(receiver.ids("/gone", 2)) == ["first", "second"]
+
+
+@pytest.mark.parametrize("variables", ["[NEW_SECRET, HOOK_SECRET]", "BOTH"])
+def test_k7_while_a_secret_is_rotated_a_receiver_can_verify_with_either(receiver, write, monkeypatch, variables):
+    new, old = "whsec_" + base64.b64encode(SECRET[::-1]).decode(), os.environ["HOOK_SECRET"]
+    monkeypatch.setenv("NEW_SECRET", new)
+    monkeypatch.setenv("BOTH", f"{new} {old}\n")
+    (endpoint,) = load_endpoints(write(hook("a", receiver.url).replace("HOOK_SECRET", variables)))
+    show_state(console := new_console(), engine_with(refund(5000)))
+    (notice,) = notices_at(console.state, 0)[0].values()
+
+    body, headers = messages.webhook(console, notice, endpoint.secrets)
+
+    assert [Webhook(secret).verify(body, headers)["type"] for secret in (new, old)] == ["escalation.opened"] * 2
+
+
+def test_reminders_and_a_hand_over_reach_those_who_are_asked(deployment, receiver, write, tenant):
+    only = f"tenants: [{tenant}]"
+    path = write(
+        hook("all", receiver.url, only), hook("managers", receiver.url, f"reviewers: ['group:managers'], {only}")
+    )
+    escalation = deployment.escalate(tenant, action("nag"))
+    with replica(deployment.connection, path):
+        everything, (handed_over, *_) = receiver.taken("/all", 4), receiver.taken("/managers", 1)
+    deployment.api.review(escalation, "reject")
+
+    assert [one.json["type"].removeprefix("escalation.") for one in everything[:4]] == [
+        *("opened", "handed_over", "reminder", "reminder")
+    ]
+    assert len({one.headers["webhook-id"] for one in everything}) == len(everything)
+    assert handed_over.json["data"]["text"].startswith("Handed over to group:managers: review needed for nagging, by ")
+
+
+def test_only_the_latest_reminder_is_due_and_a_cursor_never_passes_one_that_is_undelivered(receiver, write):
+    show_state(console := new_console(), engine_with(action("nag"), refund(5000)))
+
+    def timed(now_ms):
+        notices, next_ms = notices_at(console.state, now_ms)
+        return [(one.kind, one.due_ms) for one in notices.values() if one.due_ms], next_ms
+
+    assert timed(999) == ([], 1_000)
+    assert timed(7_000) == ([("escalation.handed_over", 1_000), ("escalation.reminder", 6_000)], 8_000)
+
+    (endpoint,) = load_endpoints(write(hook("a", receiver.url)))
+    for stored, lacking_from in ((Cursor(1, 1_001), 6_000), (Cursor(1, 6_001), 6_001), (Cursor(1, 0), 1_000)):
+        (box,), notices = outboxes_of([endpoint]), notices_at(console.state, 7_000)[0]
+        box.resume(notices, {0: notifier._read(notifier._write({"a": stored}))["a"]})
+        box.update(notices, [0])
+        assert box.cursors({0: 1}) == {0: Cursor(1, lacking_from)}
+
+
+def test_the_cursors_of_the_most_endpoints_fit_beside_an_offset_and_earlier_ones_are_read():
+    assert len(notifier._write({f"{n:040}": Cursor(2**63, 2**42) for n in range(50)})) <= 4_096
+    assert notifier._read('{"v":1,"cursors":{"a":7}}') == {"a": Cursor(7, 0)}
+
+
 def test_what_a_killed_console_had_not_delivered_is_sent_by_the_next_and_the_rest_is_not(
     deployment, receiver, write, issuer, tenant, tmp_path
 ):
@@ -180,7 +282,8 @@ def ask_kafka(connection, question):
 
 def cursors(connection, partition):
     offsets = ask_kafka(connection, lambda admin, group: admin.list_consumer_group_offsets(group))
-    return next((notifier._read(at.metadata) for where, at in offsets.items() if where.partition == partition), {})
+    found = next((notifier._read(at.metadata) for where, at in offsets.items() if where.partition == partition), {})
+    return {name: cursor.offset for name, cursor in found.items()}
 
 
 def members(connection):

@@ -93,7 +93,7 @@ def test_one_agents_20_of_60_take_three_clicks_in_bulk(deployment, page, tenant)
     expect(page.locator(".chosen dd")).to_have_text(["21"] * 20)
     expect(page.locator("#total")).to_contain_text("These 420")
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    press(page, "Approve selected")
+    press(page, "Approve these")
 
     expect(page.locator("#answer")).to_contain_text("Approved 20 of 20.")
     assert deployment.granted(tenant) == [action("credit_note", amount=21)] * 20
@@ -153,7 +153,7 @@ def test_a_selection_answers_those_that_stand_and_names_the_rest(deployment, pag
     deployment.api_as("bo").review(ended, "reject")
 
     page.get_by_label("Comment").fill("As agreed")
-    press(page, "Approve selected")
+    press(page, "Approve these")
 
     expect(page.locator("#answer")).to_contain_text("Approved 2 of 4.")
     expect(page.locator("#answer li")).to_contain_text(["its state is blocked", "High risk is never approved in bulk"])

@@ -88,7 +88,7 @@ def test_a_bad_selection_is_named_and_never_sent(deployment, count, fields, comp
 def test_one_that_changed_under_a_selection_is_shown_afresh_and_not_ticked(deployment, tenant):
     plans = [[refund(2000), action("sign")], [refund(1500)]]
     changing, _ = deployment.escalate_many(tenant, plans)
-    page = follow(deployment.browser_as().open(f"/?tenant={tenant}"), "Select all that need me")
+    page = follow(deployment.browser_as().open(f"/?tenant={tenant}"), "All that need me")
     deployment.api_as("bo", ["legal"]).review(changing, actions=[refund(2500), action("sign")])
 
     after = page.press("Send back", {"comment": "Offer credit"})

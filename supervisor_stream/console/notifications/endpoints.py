@@ -2,6 +2,7 @@
 
 import base64
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +12,7 @@ from pydantic import Field
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from supervisor_stream.core.entries import ProposalEntry
+from supervisor_stream.console.notifications.notices import Notice
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.errors import SupervisorError, may_be_secret
 from supervisor_stream.protocol.globs import matches
@@ -20,6 +21,7 @@ from supervisor_stream.service.models import Body, Name, validate
 
 # Every endpoint's name and cursor must fit the 4,096 bytes that Kafka keeps beside an offset.
 _MAX_ENDPOINTS = 50
+_MAX_SECRETS = 5
 _EndpointName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,40}$")]
 _Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _Patterns = Annotated[list[Name], Field(min_length=1)]
@@ -33,9 +35,10 @@ class _ListedEndpoint(Body):
     type: Literal["slack", "webhook"]
     url: str | None = None
     url_env: _Variable | None = None
-    secret_env: _Variable | None = None
+    secret_env: _Variable | Annotated[list[_Variable], Field(min_length=1, max_length=_MAX_SECRETS)] | None = None
     events: Annotated[list[Literal["escalation", "unknown"]], Field(min_length=1)] | None = None
     queues: _Patterns | None = None
+    reviewers: _Patterns | None = None
     tenants: _Patterns | None = None
 
 
@@ -48,19 +51,25 @@ class _NotificationsFile(Body):
 class Endpoint:
     name: str
     url: str = field(repr=False)
-    secret: bytes | None = field(repr=False)
-    """None for Slack, whose address is its secret."""
+    secrets: list[bytes] = field(repr=False)
+    """Empty for Slack, whose address is its secret."""
     tenants: list[str]
     queues: list[str]
     """Empty if it takes no escalations."""
+    reviewers: list[str] | None
     unknown_steps: bool
 
-    def wants(self, entry: ProposalEntry) -> bool:
-        if not any(matches(pattern, entry.tenant) for pattern in self.tenants):
+    def wants(self, notice: Notice) -> bool:
+        if not _any_match(self.tenants, [notice.entry.tenant]):
             return False
-        if entry.escalation is None:
+        if notice.kind == "step.unknown":
             return self.unknown_steps
-        return any(matches(pattern, quorum.queue) for quorum in entry.escalation.quorums for pattern in self.queues)
+        asked = self.reviewers is None or _any_match(self.reviewers, [who.lower() for who in notice.reviewers])
+        return asked and _any_match(self.queues, notice.queues)
+
+
+def _any_match(patterns: list[str], names: Sequence[str]) -> bool:
+    return any(matches(pattern, name) for name in names for pattern in patterns)
 
 
 def load_endpoints(path: Path) -> list[Endpoint]:
@@ -89,11 +98,15 @@ def load_endpoints(path: Path) -> list[Endpoint]:
 
 
 def _endpoint(item: _ListedEndpoint) -> Endpoint:
-    events = item.events or (["escalation"] if item.queues else ["escalation", "unknown"])
-    if item.queues and "escalation" not in events:
-        raise SupervisorError("has `queues`, but takes no escalations", fix="add `escalation` to its `events`")
+    narrowed = "queues" if item.queues else "reviewers" if item.reviewers else None
+    events = item.events or (["escalation"] if narrowed else ["escalation", "unknown"])
+    if narrowed and "escalation" not in events:
+        raise SupervisorError(f"has `{narrowed}`, but takes no escalations", fix="add `escalation` to its `events`")
     queues = (item.queues or ["*"]) if "escalation" in events else []
-    return Endpoint(item.name, _url(item), _secret(item), item.tenants or ["*"], queues, "unknown" in events)
+    reviewers = item.reviewers and [who.lower() for who in item.reviewers]
+    return Endpoint(
+        item.name, _url(item), _secrets(item), item.tenants or ["*"], queues, reviewers, "unknown" in events
+    )
 
 
 def _url(item: _ListedEndpoint) -> str:
@@ -109,14 +122,18 @@ def _url(item: _ListedEndpoint) -> str:
     return text
 
 
-def _secret(item: _ListedEndpoint) -> bytes | None:
+def _secrets(item: _ListedEndpoint) -> list[bytes]:
     if item.type == "slack":
         if item.secret_env:
             raise SupervisorError("has a secret, which Slack does not use", fix="remove `secret_env`")
-        return None
+        return []
     if item.secret_env is None:
         raise SupervisorError("has no secret to sign with", fix=f"{_NEW_SECRET}, and name its variable in `secret_env`")
-    text = _from_environment(item.secret_env).removeprefix("whsec_")
+    variables = [item.secret_env] if isinstance(item.secret_env, str) else item.secret_env
+    return [_secret(text.removeprefix("whsec_")) for name in variables for text in _from_environment(name).split()]
+
+
+def _secret(text: str) -> bytes:
     try:
         secret = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except ValueError:

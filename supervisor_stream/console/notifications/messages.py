@@ -1,5 +1,6 @@
-"""What is sent about a proposal: a Standard Webhooks request, or a Slack message."""
+"""What is sent about a notice: a Standard Webhooks request, or a Slack message."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from html import escape
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 from standardwebhooks import Webhook
 
 from supervisor_stream.console.backend import Console
+from supervisor_stream.console.notifications.notices import Kind, Notice
 from supervisor_stream.console.proposals import shown_actions
-from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.protocol.times import from_ms
@@ -19,40 +20,78 @@ _JSON = {"Content-Type": "application/json"}
 _SLACK_BLOCK_LENGTH = 3_000
 _LINE_LENGTH = 500
 _LISTED_STEPS = 5
+_LISTED_GROUPS = 10
+_OPENINGS: dict[Kind, str] = {
+    "escalation.opened": "Review needed from {queues}",
+    "escalation.reminder": "Reminder: review still needed from {queues}",
+    "escalation.handed_over": "Handed over to {people}: review needed for {queues}",
+}
+_COUNTED: dict[Kind, str] = {
+    "escalation.opened": "New reviews needed from {queues}: {count:,}",
+    "escalation.reminder": "Reviews still needed from {queues}: {count:,}",
+    "escalation.handed_over": "Handed over to {people}: {count:,}",
+    "step.unknown": "Steps whose outcome is unknown: {count:,}",
+}
 
 
-def webhook(console: Console, entry: ProposalEntry, secret: bytes) -> tuple[bytes, dict[str, str]]:
-    data, now = _facts(console, entry), datetime.now(UTC)
-    data["text"] = "\n".join([_headline(data), *_lines(data), data["url"]])
-    kind = "escalation.opened" if entry.escalation else "step.unknown"
-    at = from_ms(entry.escalation.issued_ms) if entry.escalation else now
-    body = printable_json(encode({"type": kind, "timestamp": at, "data": data}))
+def webhook(console: Console, notice: Notice, secrets: list[bytes]) -> tuple[bytes, dict[str, str]]:
+    entry, data, now = notice.entry, _facts(console, notice), datetime.now(UTC)
+    data["text"] = "\n".join([_headline(notice, data), *_lines(data), data["url"]])
+    at = from_ms(notice.due_ms or entry.escalation.issued_ms) if entry.escalation else now
+    body = printable_json(encode({"type": notice.kind, "timestamp": at, "data": data}))
     identity = [console.settings.connection.prefix, entry.tenant, entry.id, entry.token, data.get("digest", entry.step)]
-    message_id = f"msg_{fingerprint(identity)}"
+    message_id = f"msg_{fingerprint([*identity, notice.kind, notice.due_ms] if notice.due_ms else identity)}"
     return body.encode(), _JSON | {
         "webhook-id": message_id,
         "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Webhook(secret).sign(message_id, now, body),
+        "webhook-signature": " ".join(Webhook(secret).sign(message_id, now, body) for secret in secrets),
     }
 
 
-def slack(console: Console, entry: ProposalEntry) -> tuple[bytes, dict[str, str]]:
+def slack(console: Console, notices: list[Notice]) -> tuple[bytes, dict[str, str]]:
     """An agent's text goes only in `plain_text` blocks, in which Slack reads no mention, link or style."""
-    data = _facts(console, entry)
-    headline = escape(_headline(data), quote=False)
-    link = f"<{escape(data['url'], quote=False)}|Open it in the console>"
+    if len(notices) == 1:
+        data = _facts(console, notices[0])
+        headline, lines, links = _headline(notices[0], data), _lines(data), {"Open it in the console": data["url"]}
+    else:
+        headline, lines, links = _summary(console, notices)
+    link = " · ".join(f"<{escape(url, quote=False)}|{label}>" for label, url in links.items())
     if len(link) > _SLACK_BLOCK_LENGTH:
         link = f"<{console.settings.url}|Open the console>"
     texts: list[dict[str, Any]] = [
-        {"type": "plain_text", "text": text, "emoji": False}
-        for text in (headline, *(escape(line, quote=False) for line in _lines(data)))
+        {"type": "plain_text", "text": escape(line, quote=False), "emoji": False} for line in (headline, *lines)
     ]
     texts.append({"type": "mrkdwn", "text": link, "verbatim": True})
     blocks = [{"type": "section", "text": text} for text in texts]
-    return encode({"text": headline, "blocks": blocks, "unfurl_links": False, "unfurl_media": False}), _JSON
+    return encode({"text": texts[0]["text"], "blocks": blocks, "unfurl_links": False, "unfurl_media": False}), _JSON
 
 
-def _facts(console: Console, entry: ProposalEntry) -> dict[str, Any]:
+def _summary(console: Console, notices: list[Notice]) -> tuple[str, list[str], dict[str, str]]:
+    """A burst's headline, which holds nothing that an agent wrote, its lines and its links."""
+    parts, links = [], {}
+    for kind in _COUNTED:
+        if some := [notice for notice in notices if notice.kind == kind]:
+            queues = ", ".join(dict.fromkeys(queue for notice in some for queue in notice.queues))
+            people = ", ".join(dict.fromkeys(who for notice in some for who in notice.reviewers))
+            parts.append(_COUNTED[kind].format(count=len(some), queues=queues, people=people))
+    entries = {notice.entry.key: notice.entry for notice in notices}.values()
+    if deadlines_ms := [entry.due_ms or 0 for entry in entries if entry.escalation]:
+        parts.append(f"The first is due by {when(from_ms(min(deadlines_ms)))}")
+        links["Open the inbox"] = f"{console.settings.url}/?by=agent,action,rule"
+    if len(deadlines_ms) < len(entries):
+        links["Open the unknown steps"] = f"{console.settings.url}/unknown"
+    alike = Counter(
+        f"{', '.join(dict.fromkeys(action.name for action in entry.actions))}, by {entry.agent}, for {entry.tenant}"
+        for entry in entries
+    )
+    listed = alike.most_common(_LISTED_GROUPS)
+    lines = [_line(f"{count:,} of {what}") for what, count in listed]
+    more = len(entries) - sum(count for _, count in listed)
+    return _line(". ".join(parts)), lines + [f"… and {more:,} more"] * bool(more), links
+
+
+def _facts(console: Console, notice: Notice) -> dict[str, Any]:
+    entry = notice.entry
     facts: dict[str, Any] = {
         name: getattr(entry, name) for name in ("tenant", "id", "agent", "run", "intent", "reason")
     }
@@ -64,14 +103,15 @@ def _facts(console: Console, entry: ProposalEntry) -> dict[str, Any]:
     if (escalation := entry.escalation) is None:
         key = entry.idempotency_key(entry.step)
         return facts | {"step": entry.step, "executor": entry.executor, "idempotency_key": key}
-    queues = [quorum.queue for quorum in escalation.quorums]
-    return facts | {"queues": queues, "digest": escalation.digest, "expires_at": from_ms(entry.due_ms or 0)}
+    facts |= {"queues": notice.queues, "reviewers": list(dict.fromkeys(notice.reviewers))}
+    return facts | {"digest": escalation.digest, "expires_at": from_ms(entry.due_ms or 0)}
 
 
-def _headline(facts: dict[str, Any]) -> str:
+def _headline(notice: Notice, facts: dict[str, Any]) -> str:
     """It holds nothing that an agent wrote."""
     if "queues" in facts:
-        return _line(f"Review needed from {', '.join(facts['queues'])}, by {when(facts['expires_at'])}")
+        opening = _OPENINGS[notice.kind].format(queues=", ".join(notice.queues), people=", ".join(facts["reviewers"]))
+        return _line(f"{opening}, by {when(facts['expires_at'])}")
     return _line(f"Did it happen? The outcome of step {facts['step']} is unknown, in the executor {facts['executor']}")
 
 

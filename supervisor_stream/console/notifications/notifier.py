@@ -2,7 +2,8 @@
 
 What to send comes from the console's view of the state. A consumer group on the state changelog, which reads nothing,
 gives each partition to one replica. Beside each committed offset it keeps a cursor for each endpoint, and
-what must stay true is this: whatever is not yet delivered has its latest record at or after that cursor.
+what must stay true is this: whatever is not yet delivered has its latest record at or after that cursor's offset or,
+if it is a reminder or a hand-over, fell due at or after that cursor's time.
 """
 
 import asyncio
@@ -16,7 +17,8 @@ import msgspec
 
 from supervisor_stream.console.backend import Console, Task
 from supervisor_stream.console.notifications.endpoints import Endpoint
-from supervisor_stream.console.notifications.outbox import Outbox, waiting_in
+from supervisor_stream.console.notifications.notices import notices_at
+from supervisor_stream.console.notifications.outbox import Cursor, Outbox, outboxes_of
 from supervisor_stream.console.state import StateView
 from supervisor_stream.kafka.errors import GroupNotAuthorized, KafkaFailure, NotOwner
 from supervisor_stream.kafka.groups import GroupReader
@@ -29,17 +31,21 @@ log = logging.getLogger(__name__)
 _FORMAT = 1
 _TICK_S = 0.25
 _RETRY_S = 2
+# Working out what is due takes a pass over all that waits, so time alone causes one only this often.
+_REMIND_STEP_MS = 1_000
 _KAFKA_TIMEOUT_S = 30
 _LAST_COMMIT_S = 2
 _MEMBERSHIP = {"session_timeout_ms": 10_000, "heartbeat_interval_ms": 1_000, "auto_offset_reset": "latest"}
 
-Cursors = dict[str, int]
+Cursors = dict[str, Cursor]
 """One partition's, by endpoint."""
 
 
 class _Stored(msgspec.Struct):
     v: int
-    cursors: Cursors
+    cursors: dict[str, int]
+    due_ms: list[int] = []
+    """In the same order."""
 
 
 def notifying(endpoints: Sequence[Endpoint]) -> list[Task]:
@@ -50,7 +56,7 @@ def notifying(endpoints: Sequence[Endpoint]) -> list[Task]:
         logging.getLogger("httpx").setLevel(logging.WARNING)
         while not console.ready:
             await asyncio.sleep(_TICK_S)
-        outboxes = [Outbox(endpoint) for endpoint in endpoints]
+        outboxes = outboxes_of(endpoints)
         async with httpx.AsyncClient(timeout=None) as http, asyncio.TaskGroup() as group:
             for outbox in outboxes:
                 group.create_task(outbox.deliver(console, http))
@@ -70,6 +76,7 @@ class _Notifier:
         """Those of them on which the view has read as far as their last owner's had."""
         self._assignments = 0
         self._looked_at: tuple[StateView, int] | None = None
+        self._look_again_ms = 0.0
 
     async def run(self) -> NoReturn:
         group, problem = self._connection.names.notifications_group, ""
@@ -132,22 +139,23 @@ class _Notifier:
             for place in new:
                 cursors = _read(stored[place][1]) if place in stored else {}
                 # A cursor past the end is from a log that is gone.
-                self._committed[place.partition] = {n: at for n, at in cursors.items() if at <= ends[place]}
+                self._committed[place.partition] = {n: at for n, at in cursors.items() if at.offset <= ends[place]}
 
     def _look(self) -> None:
-        state = self._console.state
+        state, now_ms = self._console.state, self._console.clock.now_ms()
         opening = {
             partition: cursors
             for partition, cursors in self._committed.items()
-            if partition not in self._open and state.read_to[partition] >= max(cursors.values(), default=0)
+            if partition not in self._open and all(state.read_to[partition] >= at.offset for at in cursors.values())
         }
-        if opening or self._looked_at != (state, state.revision):
+        if opening or self._looked_at != (state, state.revision) or now_ms >= self._look_again_ms:
             self._open |= opening.keys()
-            self._looked_at, waiting = (state, state.revision), waiting_in(state)
+            notices, next_ms = notices_at(state, now_ms)
+            self._looked_at, self._look_again_ms = (state, state.revision), max(next_ms, now_ms + _REMIND_STEP_MS)
             for outbox in self._outboxes:
                 if opening:
-                    outbox.resume(waiting, {p: cursors.get(outbox.endpoint.name, 0) for p, cursors in opening.items()})
-                outbox.update(waiting, self._open)
+                    outbox.resume(notices, {p: at.get(outbox.endpoint.name, Cursor()) for p, at in opening.items()})
+                outbox.update(notices, self._open)
 
     async def _commit(self) -> None:
         self._look()  # with no `await` before the cursors are taken, or they could pass something new
@@ -155,10 +163,7 @@ class _Notifier:
         reached = {outbox.endpoint.name: outbox.cursors(read_to) for outbox in self._outboxes}
         cursors = {partition: {name: at[partition] for name, at in reached.items()} for partition in self._open}
         moved = {partition: now for partition, now in cursors.items() if now != self._committed[partition]}
-        offsets = {
-            Place(topics.CHANGELOG, p): (min(now.values()), msgspec.json.encode(_Stored(_FORMAT, now)).decode())
-            for p, now in moved.items()
-        }
+        offsets = {Place(topics.CHANGELOG, p): (min(now.values()).offset, _write(now)) for p, now in moved.items()}
         assignment = self._assignments
         if offsets:
             # During a rebalance. The next owner starts from the commit before.
@@ -168,10 +173,16 @@ class _Notifier:
                     self._committed |= moved
 
 
+def _write(cursors: Cursors) -> str:
+    offsets, times_ms = {name: at.offset for name, at in cursors.items()}, [at.due_ms for at in cursors.values()]
+    return msgspec.json.encode(_Stored(_FORMAT, offsets, times_ms)).decode()
+
+
 def _read(metadata: str) -> Cursors:
     """With no cursors, everything that waits is sent again, which is the safe way to be wrong."""
     try:
         stored = msgspec.json.decode(metadata, type=_Stored)
     except msgspec.DecodeError:
         return {}
-    return stored.cursors if stored.v == _FORMAT else {}
+    times_ms = dict(zip(stored.cursors, stored.due_ms, strict=False))
+    return {n: Cursor(offset, times_ms.get(n, 0)) for n, offset in stored.cursors.items() if stored.v == _FORMAT}

@@ -37,7 +37,7 @@ def render(request: Request, template: str, status: int = 200, /, **values: Any)
     frame = {
         "person": person,
         "csrf": auth.form_token(identity) if identity else "",
-        "health": console.health(),
+        "health": console.health(person),
         "local": console.provider is None,
         "path": request.url.path,
         "posted": request.method == "POST",
