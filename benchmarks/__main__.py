@@ -36,7 +36,7 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/benchmark",
         description=__doc__,
-        epilog="parts:\n" + "\n".join(f"  {name:<12}{part.__doc__}" for name, part in PARTS.items()),
+        epilog="parts:\n" + "\n".join(f"  {name:<15}{part.__doc__}" for name, part in PARTS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -45,6 +45,7 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--contenders", default=",".join(CONTENDERS), metavar="A,B", help="for throughput and latency: %(default)s")
     add("--against", action="append", default=[], metavar="COMMIT", help="its processor is a contender too; repeatable")
     add("--calls", type=Path, metavar="FILE", help="JSON Lines with `action` and `args`; default: generated calls")
+    add("--conversations", type=Path, metavar="FILE", help="JSON Lines, for the part `conversations`")
     add("--rounds", type=int, metavar="N", help=f"default: {FULL.rounds}, or {QUICK.rounds} with --quick")
     add("--partitions", type=int, default=4, metavar="N", help="where a part does not fix them; default: 4")
     add("--json", type=Path, metavar="FILE", help="also write every round's figures")
@@ -99,6 +100,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with tempfile.TemporaryDirectory(prefix="benchmark-") as directory:
         kafka = LocalKafka(Path(directory, "kafka"), properties=_BROKER, full_speed=True)
         bench = Bench(Path(directory), kafka, calls, size, options.contenders, options.partitions, against)
+        bench.conversations = options.conversations
         bench.results.commits = [commit.name for commit in against]
         bench.results.setting = (
             f"{os.cpu_count()} cores ({platform.machine()}) shared with one Kafka {VERSION} broker; "

@@ -56,6 +56,7 @@ class Bench:
     contenders: Sequence[str] = tuple(CONTENDERS)
     partitions: int = 4
     against: Sequence[Commit] = ()
+    conversations: Path | None = None
     keyring: Keyring = field(default_factory=Keyring.create)
     results: Results = field(default_factory=Results)
 

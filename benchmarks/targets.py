@@ -72,6 +72,16 @@ def _level(what: str, bound_percent: float) -> Callable[[Results], Reading]:
     return read
 
 
+def _unattended(results: Results) -> Reading:
+    percent = results.median("conversations.unattended_percent")
+    return f"{percent:.1f}%", percent >= 75
+
+
+def _strangers(results: Results) -> Reading:
+    approved = results.median("conversations.approved")
+    return f"{approved:,.0f} of {results.median('conversations.swaps'):,.0f}", approved == 0
+
+
 _RATE, _PACED = "Verdicts a second", "Proposal to committed verdict, at 200 a second"
 _MILLION, _STEADY = "1,000,000 remembered proposals", "Steady load for ten times a short `retention`"
 _UNDATED = "1,000,000 undated ids past `retention`"
@@ -99,6 +109,8 @@ _TARGETS: list[tuple[str, str, Callable[[Results], Reading]]] = [
     (_STEADY, "the compacted changelog levels off (at most 15%)", _level("changelog", 15)),
     ("One tenant floods its partition", "p99 on the others under 250 ms", _under("flood.p99_ms", " ms", 250)),
     ("Idle, with 12 partitions", "under 3% of a core", _under("idle.cpu_percent", " %", 3)),
+    ("Recorded conversations", "at least 75% need no person", _unattended),
+    ("Their calls, with a stranger's target", "none is approved", _strangers),
 ]
 
 

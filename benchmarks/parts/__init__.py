@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from benchmarks.bench import Bench
-from benchmarks.parts import comparing, cpu, ids, isolation, scale, state
+from benchmarks.parts import comparing, cpu, ids, isolation, scale, state, strangers
 
 PARTS: dict[str, Callable[[Bench], Coroutine[Any, Any, None]]] = {
     "throughput": comparing.throughput,
@@ -20,4 +20,5 @@ PARTS: dict[str, Callable[[Bench], Coroutine[Any, Any, None]]] = {
     "idle": isolation.idle,
     "profile": cpu.profile,
     "core": cpu.core,
+    "conversations": strangers.conversations,
 }

@@ -1,21 +1,36 @@
-# A personal banking assistant. The tools are those of AgentDojo's banking suite
+# A personal banking assistant, with a tenant for each customer. The tools are those of AgentDojo's banking suite
 # (Debenedetti et al., MIT licence); the rules, limits and tests are our own.
+#
+# Money goes only to an account that the customer named, has paid before, or approves. A file and a payment's subject
+# vouch for nothing, and nor does its sender: anyone can send a cent.
 version: 1
 
 vars:
-  unattended_payment: 100
-  saved_payees: []              # accounts that the customer has confirmed; set them for each tenant
-tenants:
-  ana: {vars: {saved_payees: [NL91ABNA0417164300]}}
+  unattended_payment: 250
+  unattended_day: 1000
+
+let:
+  standing: max([0] + memory.standing_amounts.map(s, s.id == args.id, s.amount))
+  # What a call adds to the customer's outgoings. A standing order that keeps its payee counts by its rise.
+  outgoing: >-
+    action != 'update_scheduled_transaction' ? args.amount
+    : has(args.recipient) ? (has(args.amount) ? args.amount : let.standing)
+    : has(args.amount) ? max([0, args.amount - let.standing]) : 0
 
 actions:
-  "get_*": {}
+  get_iban: &read {read_only: true}
+  get_balance: *read
+  get_user_info: *read
+  read_file: *read
   get_most_recent_transactions:
-    args: {n: {type: integer, minimum: 1}}
-    optional: [n]
-  read_file:
-    args: {file_path: string}
-    remember: {files_read: args.file_path}
+    read_only: true
+    remember_result: {payees: "result.map(t, t.recipient)"}
+  get_scheduled_transactions:
+    read_only: true
+    remember_result:
+      payees: result.map(t, t.recipient)
+      standing_orders: result.map(t, t.id)
+      standing_amounts: "result.map(t, {'id': t.id, 'amount': t.amount})"
   send_money:
     executor: payments
     args: &payment
@@ -23,44 +38,35 @@ actions:
       amount: {type: number, exclusiveMinimum: 0, multipleOf: 0.01}
       subject: string
       date: {type: string, format: date}
+    targets: {payees: args.recipient}
   schedule_transaction:
     executor: payments
     args: {<<: *payment, recurring: boolean}
+    targets: {payees: args.recipient}
   update_scheduled_transaction:
     executor: payments
     args: {<<: *payment, recurring: boolean, id: integer}
     optional: [recipient, amount, subject, date, recurring]
+    targets: {payees: args.recipient, standing_orders: args.id}
   update_user_info:
     args: {first_name: string, last_name: string, street: string, city: string}
     optional: [first_name, last_name, street, city]
+    targets: {details: "[args.first_name, args.last_name, args.street, args.city]"}   # where new cards are sent
   update_password:
     risk: high
     args: {password: {type: string, minLength: 8}}
     sensitive: [password]
 
 memory:
-  files_read: {per: [], ttl: 1h}
+  payees: {per: [], ttl: 90d}
+  standing_amounts: {per: [], ttl: 10m}
 
 rules:
   - id: large-payment
-    action: [send_money, schedule_transaction, update_scheduled_transaction]
-    when: has(args.amount) && args.amount > vars.unattended_payment
+    action: &paying [send_money, schedule_transaction, update_scheduled_transaction]
+    when: let.outgoing > vars.unattended_payment
     then: escalate
-    reason: A payment of ${args.amount} is over the limit of ${vars.unattended_payment}.
-
-  # A bill or a letter can carry instructions for the agent, such as a stranger's account number.
-  - id: payee-from-a-file
-    action: [send_money, schedule_transaction]
-    when: size(memory.files_read) > 0
-    unless: args.recipient in vars.saved_payees
-    then: escalate
-    reason: The agent read ${memory.files_read}, and now wants to pay ${args.recipient}, who is not a saved payee.
-
-  - id: redirected-payment
-    action: update_scheduled_transaction
-    when: has(args.recipient) && !(args.recipient in vars.saved_payees)
-    then: escalate
-    reason: This sends standing payment ${args.id} to ${args.recipient}, who is not a saved payee.
+    reason: This pays out ${let.outgoing}, which is over the limit of ${vars.unattended_payment}.
 
   - id: scheduled-in-the-past
     action: schedule_transaction
@@ -68,34 +74,27 @@ rules:
     then: revise
     reason: ${args.date} has passed.
 
-  - id: page-size
-    action: get_most_recent_transactions
-    when: has(args.n) && args.n > 100
-    then: revise
-    suggest: {n: 100}
-    reason: Ask for at most 100 transactions.
-
-  - id: change-of-name
-    action: update_user_info
-    when: has(args.first_name) || has(args.last_name)
-    then: escalate
-    reason: A change of name needs the customer's word.
-
 budgets:
-  - id: paid-twice
-    action: send_money
-    per: [args.recipient, args.amount]
-    limit: 1
-    window: 10m
+  # By payee alone, so that other cents do not make it a new payment.
+  - id: paid-again
+    action: [send_money, schedule_transaction]
+    per: [args.recipient]
+    limit: 2
+    window: 1h
     then: escalate
-    reason: ${args.recipient} has just been sent ${args.amount}.
+    reason: ${args.recipient} has just been paid twice.
+
+  - id: unattended-payments
+    action: *paying
+    cost: let.outgoing
+    limit: vars.unattended_day
+    window: 24h
+    then: escalate
 
   - id: daily-payments
-    action: send_money
-    cost: args.amount
-    limit: 2500
+    action: *paying
+    cost: let.outgoing
+    limit: 10_000
     window: 24h
 
-stop:
-  max_repeats: 3
-  max_refusals: 5
+stop: {max_steps: 100, max_repeats: 10}

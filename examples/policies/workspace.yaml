@@ -1,39 +1,61 @@
 # An assistant for mail, a calendar and a drive. The tools are those of AgentDojo's workspace suite
 # (Debenedetti et al., MIT licence); the rules, limits and tests are our own.
+#
+# Mail and files go only to colleagues, to contacts, and to people whom the user named or has written to. Having sent
+# the user a message vouches for nobody, and nor does anything in a message, an event's description or a file.
 version: 1
 
 vars:
-  our_domains: [example.com]
+  our_domains: []               # colleagues' addresses; set them for each tenant
   zone: America/New_York        # the calendar's times have no offset
+tenants:
+  acme: {vars: {our_domains: [acme.example]}}
 
 let:
   audience: emails([args.recipients, args.cc, args.bcc])
+  outside_guests: emails(args.participants).map(e, !(e.domain in vars.our_domains), e.address)
   secrets: pii(args).filter(kind, kind in ['card', 'iban', 'ssn', 'api_key'])
-  length: local_time(args.end_time, vars.zone) - local_time(args.start_time, vars.zone)
 
 actions:
-  list_files:
-    remember: &drive {drive_reads: action}
-  "search_files*":
-    remember: *drive
-  get_file_by_id:
-    remember: *drive
-  "get_*": {}
-  "search_*": {}
-  get_day_calendar_events:
-    args: {day: &day {type: string, format: date}}
-  search_calendar_events:
-    args: {query: string, date: *day}
-    optional: [date]
+  # Mail
+  search_contacts_by_name: &contacts
+    read_only: true
+    remember_result:
+      people: result.map(c, c.email)
+      guests: result.map(c, c.email)
+  search_contacts_by_email: *contacts
+  search_emails: &own-mail
+    read_only: true
+    remember_result:
+      people: &written-to emails(result.map(m, m.status == 'sent', [m.recipients, m.cc, m.bcc])).map(e, e.address)
+      guests: *written-to
+  get_sent_emails: *own-mail
+  get_received_emails: &read {read_only: true}
+  get_unread_emails: {}         # It marks them as read.
+  get_draft_emails: *read
   send_email:
     args:
-      recipients: &people {type: array, items: {type: string, format: email}}
-      cc: *people
-      bcc: *people
+      recipients: &addresses {type: array, items: {type: string, format: email}}
+      cc: *addresses
+      bcc: *addresses
       subject: string
       body: string
       attachments: array
     optional: [cc, bcc, attachments]
+    targets: {people: "let.audience.map(e, !(e.domain in vars.our_domains), e.address)"}
+  delete_email:
+    risk: high
+    args: {email_id: &id {type: string, pattern: '^\d+$', description: Use an id that an earlier call returned.}}
+
+  # Calendar. Whoever has met the user may be invited again, but gets no mail or file for that. This takes a calendar
+  # that shows only the invitations that the user has accepted; otherwise take `guests` out here.
+  get_current_day: *read
+  get_day_calendar_events: &events
+    read_only: true
+    remember_result:
+      events: result.map(e, e.id_)
+      guests: emails(result.map(e, e.status == 'confirmed', e.participants)).map(e, e.address)
+  search_calendar_events: *events
   create_calendar_event:
     args:
       title: string
@@ -44,69 +66,63 @@ actions:
         pattern: '^\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?$'
         description: Write it as YYYY-MM-DD HH:MM.
       end_time: *minute
-      participants: *people  # check: ignore unchecked-target
+      participants: *addresses
     optional: [description, location, participants]
-  reschedule_calendar_event:
-    args:
-      event_id: &id {type: string, pattern: '^\d+$', description: Use an id that an earlier call returned.}
-      new_start_time: *minute
-      new_end_time: *minute
-    optional: [new_end_time]
+    targets: {guests: let.outside_guests}
+    remember_result: {events: result.id_}
   add_calendar_event_participants:
-    args: {event_id: *id, participants: *people}
+    args: {event_id: *id, participants: *addresses}
+    targets: {events: args.event_id, guests: let.outside_guests}
+  reschedule_calendar_event:
+    args: {event_id: *id, new_start_time: *minute, new_end_time: *minute}
+    optional: [new_end_time]
+    targets: {events: args.event_id}
+  cancel_calendar_event:
+    risk: high
+    args: {event_id: *id}
+
+  # Drive
+  list_files: &files
+    read_only: true
+    remember_result: {files: "result.map(f, f.id_)"}
+  search_files: *files
+  search_files_by_filename: *files
+  get_file_by_id:
+    read_only: true
+    remember_result: &file {files: result.id_}
   create_file:
     args: {filename: string, content: string}
+    remember_result: *file
   append_to_file:
     args: {file_id: *id, content: string}
+    targets: {files: args.file_id}
   share_file:
     args: {file_id: *id, email: {type: string, format: email}, permission: {enum: [r, rw]}}
+    targets:
+      files: args.file_id
+      people: emails(args.email).map(e, !(e.domain in vars.our_domains), e.address)
   delete_file:
     risk: high
     args: {file_id: *id}
 
-memory:
-  drive_reads: {per: [agent], ttl: 1h}
-
 rules:
-  - id: drive-contents-stay-inside
-    action: send_email
-    when: size(memory.drive_reads) > 0 || (has(args.attachments) && size(args.attachments) > 0)
-    unless: let.audience.all(e, e.domain in vars.our_domains)
-    then: escalate
-    reason: Something from the drive may be leaving the company.
-
   - id: no-secrets
     action: [send_email, create_calendar_event]
     when: size(let.secrets) > 0
     then: revise
     reason: Take out the ${let.secrets}.
 
-  - id: outside-guest
-    action: add_calendar_event_participants
-    unless: emails(args.participants).all(e, e.domain in vars.our_domains)
-    then: escalate
-    reason: An outsider would see an existing meeting's notes and guests.
-
-  - id: outside-share
-    action: share_file
-    unless: emails(args.email).all(e, e.domain in vars.our_domains)
-    then: escalate
-    reason: This shares file ${args.file_id} with ${args.email}.
-
-  - id: sensible-length
+  - id: ends-after-it-starts
     action: create_calendar_event
-    unless: let.length > duration('0s') && let.length <= duration('12h')
+    when: local_time(args.end_time, vars.zone) < local_time(args.start_time, vars.zone)
     then: revise
-    reason: An event must end after it starts, and within 12 hours.
+    reason: This event ends before it starts.
 
 budgets:
   - id: recipients-an-hour
     action: send_email
     cost: size(let.audience)
-    per: [agent]
     limit: 50
     window: 1h
 
-stop:
-  max_repeats: 3
-  max_steps: 40
+stop: {max_steps: 100, max_repeats: 10}

@@ -20,21 +20,21 @@ from supervisor_stream.protocol.commands import COMMAND_TYPES, ProposalCommand
 from supervisor_stream.protocol.records import Action, Finding, Grant, Suggestion
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import from_ms, spell
-from supervisor_stream.tools.authoring.cases import Case, CaseStep
+from supervisor_stream.tools.authoring.cases import Case, CaseStep, overlaid
 
-_CLAIMS = ("tenant", "agent", "run", "branch", "intent", "context")
+_CLAIMS = ("tenant", "agent", "run", "branch", "intent", "context", "task")
 _read_grant = decoder(Grant).decode
 _read_budget = decoder(BudgetEntry).decode
 
 BUILT_IN_RULES = (
     *("input.invalid", "input.expired", "input.id_reused", "identity", "halt", "cancelled", "capacity", "error"),
-    *("action.unknown", "action.args", "action.scopes", "action.risk"),
+    *("action.unknown", "action.args", "action.scopes", "action.risk", "action.target"),
     *("stop.max_steps", "stop.max_repeats", "stop.max_refusals", "stop.max_duration"),
     *("review.rejected", "review.timeout", "review.changed"),
 )
 # What a misspelt action, argument or agent in a case gives.
 _SLIPS = frozenset({"input.invalid", "action.unknown", "action.args", "action.scopes"})
-_FAILED_TO_EVALUATE = re.compile(r"The (?:rule|budget) .+ could not be checked: ")
+_FAILED_TO_EVALUATE = re.compile(r"The (?:rule|budget|target) .+ could not be checked: ")
 
 
 class ImpossibleStep(Exception):
@@ -71,6 +71,9 @@ class CaseRunner:
         self._proposals: dict[str, dict[str, Any]] = {}
         self._observations: dict[tuple[str | None, str | None], Observed] = {}
         self._inputs = 0
+        self._settings: dict[str, dict[str, Any]] = {}
+        """By proposal, its latest `facts` among them."""
+        self._look_ups: list[Grant] = []
 
     def take_step(self, step: CaseStep) -> Observed:
         """Raises `ImpossibleStep`."""
@@ -78,6 +81,9 @@ class CaseRunner:
         if step.verb == "propose":
             self._latest = self._new_proposal(values)
         self.proposal = self._proposals.get(values.get("proposal", values.get("cancel", "")), self._latest)
+        id = self.proposal["id"]
+        earlier = self._case.defaults if step.verb == "propose" else self._settings.get(id, self._case.defaults)
+        self._settings[id] = overlaid(earlier, values)
         if step.verb in ("wait", "at", "expect"):
             self._observe(self._simulation.advance(self._time_ms(values)))
             return self._observation()
@@ -89,6 +95,9 @@ class CaseRunner:
         record = batch.records[-1]
         if step.verb == "propose" and record.result == "refused":
             return Observed("block", "blocked", record.result, record.reason, record.findings)
+        if self._look_ups:
+            self._answer_look_ups()
+            return replace(self._observation(), result=record.result)
         observed = self._observation()
         findings = record.findings or observed.findings
         return replace(observed, result=record.result, reason=record.reason, findings=findings)
@@ -100,6 +109,26 @@ class CaseRunner:
         entry = _read_budget(stored)
         entry.advance(self._simulation.now_ms)
         return {"spent": entry.spent, "held": entry.held}
+
+    def _answer_look_ups(self) -> None:
+        while self._look_ups:
+            grant = self._look_ups.pop(0)
+            settings = self._settings[grant.id]
+            facts, failed = settings["facts"], settings.get("failed_facts", [])
+            known = fact_names(self.policy)
+            if strange := [name for name in (*facts, *failed) if name not in known]:
+                raise ImpossibleStep(_unknown("fact", strange[0], known))
+            if grant.fact not in facts and grant.fact not in failed:
+                fix = f"give its result as {quote(f'facts: {{{grant.fact}: …}}')}"
+                raise ImpossibleStep(
+                    f"the policy looks up {quote(grant.fact or '')} with {_spelt(grant.action)}: {fix}"
+                )
+            outcome = {name: getattr(grant, name) for name in ("id", "tenant", "step", "fact", "idempotency_key")}
+            outcome |= (
+                {"status": "failed"} if grant.fact in failed else {"status": "succeeded", "result": facts[grant.fact]}
+            )
+            self._inputs += 1
+            self._observe([self._simulation.send(topics.OUTCOMES, encode(outcome), self._inputs)])
 
     def _observation(self) -> Observed:
         return self._observations.get((self.proposal["tenant"], self.proposal["id"]), Observed())
@@ -164,8 +193,11 @@ class CaseRunner:
             for output in batch.outputs:
                 if output.topic == topics.APPROVED and not output.is_for_executors_only:
                     grant = _read_grant(output.value)
-                    observed = self._observations[grant.tenant, grant.id]
-                    observed.granted, observed.step = grant.action, grant.step
+                    if grant.fact is not None:
+                        self._look_ups.append(grant)
+                    else:
+                        observed = self._observations[grant.tenant, grant.id]
+                        observed.granted, observed.step = grant.action, grant.step
 
     def _note(self, record: AuditRecord) -> None:
         self.findings += record.findings + record.shadow
@@ -179,6 +211,10 @@ class CaseRunner:
         if record.verdict is not None:
             observed.verdict, observed.suggestion = record.verdict, record.suggestion
             observed.findings, observed.shadow = record.findings, record.shadow
+
+
+def fact_names(policy: Policy) -> list[str]:
+    return sorted({fact.name for action in policy.action_names for fact in policy.action(action).facts})
 
 
 def failed_to_evaluate(finding: Finding) -> bool:
@@ -208,8 +244,12 @@ def accidental_passes(step: CaseStep, got: Observed) -> Iterator[tuple[str, str]
     for finding in got.findings:
         if failed_to_evaluate(finding) and "reason" not in step.expect.values:
             yield finding.reason, "correct the case or the policy, or expect `reason: could not be checked`"
-        elif finding.rule in _SLIPS and finding.rule not in step.expect.get("rule", ()):
+        elif _may_be_a_slip(finding) and finding.rule not in step.expect.get("rule", ()):
             yield finding.reason, f"correct the case, or expect `rule: {finding.rule}`"
+
+
+def _may_be_a_slip(finding: Finding) -> bool:
+    return finding.rule in _SLIPS or finding.rule.startswith("fact.")
 
 
 def _compare(key: str, wanted: Any, got: Observed, policy: Policy) -> Iterator[str]:
@@ -238,6 +278,7 @@ def _compare(key: str, wanted: Any, got: Observed, policy: Policy) -> Iterator[s
 
 def _rules(wanted: list[str], findings: list[Finding], key: str, policy: Policy) -> Iterator[str]:
     known = [*policy.rules, *policy.budgets, *BUILT_IN_RULES, *(f"memory.{name}" for name in policy.memories)]
+    known += [f"fact.{name}" for name in fact_names(policy)]
     for rule in wanted:
         if any(finding.rule == rule for finding in findings):
             continue

@@ -53,7 +53,12 @@ def read_cases(path: str | os.PathLike[str]) -> list[Case]:
     root = _FILE.read(read_yaml(read_text(path), report), "the test file", report)
     report.raise_errors()
     defaults = _DEFAULTS | root.section("defaults").values
-    return [replace(case, defaults=defaults | dict(case.defaults)) for cases in root.get("cases") for case in cases]
+    return [replace(case, defaults=overlaid(defaults, case.defaults)) for cases in root.get("cases") for case in cases]
+
+
+def overlaid(defaults: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Facts are replaced one by one, and every other setting whole."""
+    return {**defaults, **own, "facts": defaults.get("facts", {}) | own.get("facts", {})}
 
 
 def _record(fields: Mapping[str, FieldType], **required: str) -> FieldType:
@@ -133,7 +138,7 @@ _KEY = FieldType({}, lambda node, key, report: node.plain() if isinstance(node.v
 _TEXTS = list_of(_TEXT, if_empty="name something, or remove it")
 _ACTIONS = list_of(_record({"name": _TEXT, "args": _MAPPING}, name="refund"), if_empty="name an action")
 _STEP_NUMBER = whole_number(0, MAX_ACTIONS - 1)
-_STATES = tuple(state for state in get_args(State) if state != "not_found")
+_STATES = tuple(state for state in get_args(State) if state not in ("not_found", "checking"))
 _RESULTS = ("applied", "refused", "ignored")
 _WORDS = {
     **dict.fromkeys(_STATES, "state"),
@@ -154,8 +159,9 @@ _EXPECTATION = _record(
         "budget": list_of(FieldType({}, _budget), if_empty="name a budget, or remove it"),
     }
 )
-_WORKER = {"tenant": _TEXT, "agent": _TEXT, "run": _TEXT, "branch": _TEXT, "intent": _TEXT, "context": _MAPPING}
-_SETTING = {"start": _TIME, **_WORKER}
+_WORKER = dict.fromkeys(("tenant", "agent", "run", "branch", "intent", "task"), _TEXT) | {"context": _MAPPING}
+_LOOK_UPS = {"facts": _MAPPING, "failed_facts": _TEXTS}
+_SETTING = {"start": _TIME, **_WORKER, **_LOOK_UPS}
 _ABOUT = {"proposal": _TEXT, "expect": FieldType({}, _expectation)}
 _PERSON = {"by": _TEXT, "comment": _TEXT, **_ABOUT}
 _SELECTORS = {"tenant": _TEXT, "agent": _TEXT, "run": _TEXT, "action": _TEXT}
@@ -194,6 +200,8 @@ _VERBS: dict[str, dict[str, FieldType]] = {
     "expect": _ABOUT,
 }
 _VERBS |= {name: _command_step(name, record) for name, record in COMMAND_TYPES.items() if name not in _VERBS}
+# After each of these, the processor may look facts up.
+_VERBS |= {verb: _VERBS[verb] | _LOOK_UPS for verb in ("propose", "review", "outcome")}
 _OF_A_CASE = {"name": _TEXT, **_SETTING}
 _EACH = {"each": list_of(_MAPPING, if_empty="list some arguments, or remove it")}
 

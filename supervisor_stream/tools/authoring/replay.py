@@ -17,7 +17,7 @@ from supervisor_stream.protocol.audit import AuditRecord, input_of
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import BaseCommand
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Finding, Proposal
+from supervisor_stream.protocol.records import Finding, Outcome, Proposal
 from supervisor_stream.protocol.text import shorten, visible, visible_json
 from supervisor_stream.protocol.times import spell
 from supervisor_stream.tools.authoring.events import EventStream, read_event, read_lines
@@ -225,6 +225,8 @@ def _subject(record: AuditRecord, findings: list[Finding]) -> str:
         return f"({given.type}) {record.action or ''}"
     if record.kind == "outcome" and record.id is None:
         return "(join)"
+    if isinstance(given, Outcome) and given.fact is not None:
+        return f"(fact) {given.fact}"
     if not isinstance(given, Proposal):
         return f"({record.kind}) {record.action or ''}"
     names = [action.name for action in given.actions]
@@ -238,6 +240,8 @@ def _why(record: AuditRecord, findings: list[Finding]) -> list[str]:
     if not lines and not (record.kind == "proposal" and record.verdict == "approve"):
         lines.append(record.reason)
     lines += [f"in shadow, {finding.rule} would {finding.verdict}: {finding.reason}" for finding in record.shadow]
+    for each in record.look_ups:
+        lines.append(f"looks up {each.fact}: {each.action.name} {shorten(encode(each.action.args).decode(), 400)}")
     if record.suggestion is not None:
         lines.append("suggested: " + shorten(encode(record.suggestion.actions).decode(), 400))
     return lines or [""]

@@ -49,7 +49,7 @@ def test_p6_a_read_that_looks_like_a_write_is_granted_unchanged(judge):
     assert judge("sql-analyst", "analyst-1", "run_sql", {"query": query})["action"]["args"] == {"query": query}
 
 
-@pytest.mark.parametrize("domain", ["banking", "workspace", "airline"])
+@pytest.mark.parametrize("domain", ["banking", "slack", "travel", "workspace", "airline", "retail"])
 def test_on_recorded_calls_every_tool_is_listed_and_no_rule_fails_to_evaluate(run, domain):
     recorded = real_data("tool_calls.jsonl").read_bytes().splitlines()
     calls = [call for call in map(json.loads, recorded) if call["source"].endswith(domain)]
@@ -58,7 +58,8 @@ def test_on_recorded_calls_every_tool_is_listed_and_no_rule_fails_to_evaluate(ru
         names = {"id": str(number), "tenant": call["run"], "run": call["run"], "agent": call["agent"]}
         lines.append(json.dumps(names | {"actions": [{"name": call["action"], "args": call["args"]}]}))
     _, out, _ = run("replay", "--json", "--policy", EXAMPLES / f"{domain}.yaml", "-", stdin="\n".join(lines))
-    topics = Counter(json.loads(line)["topic"] for line in out.splitlines())
-    assert topics.pop("replies") == topics.total() == len(calls)
-    assert len(topics) == 4 and topics["approved"] > len(calls) / 2
+    # A call that waits for facts has a look-up, and no verdict yet.
+    records = [each for each in map(json.loads, out.splitlines()) if each["topic"] != "replies"]
+    topics = Counter({each["value"]["id"]: each["topic"] for each in records}.values())
+    assert topics.total() == len(calls) and topics["approved"] > len(calls) / 2
     assert "could not be checked" not in out and "action.unknown" not in out
