@@ -9,7 +9,7 @@ from supervisor_stream.cli.console import Notifications, TraceUrl
 
 
 def demo() -> None:
-    """Start a local Kafka, play a refund story through it, and exit.
+    """Start a local Kafka, play a planted bill and other stories through it, and exit.
 
     Example: supervisor-stream demo
 

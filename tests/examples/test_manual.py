@@ -61,7 +61,7 @@ def test_the_tutorial(tmp_path, start, tools, agent, first, waits, review, chang
         assert "large-refund" in run(*typed(backtest[0]), **here)
 
 
-@examples("README.md", policy="budgets:", tools="import Executor", agent="import BlockingWorker", shown="Refunded 900.")
+@examples("README.md", policy="budgets:", tools="import Executor", agent="import BlockingWorker", shown="Paid 900.")
 def test_the_readme(kafka, tmp_path, policy, tools, agent, shown):
     with Deployment.running(kafka.broker, "readme.", str(policy), tmp_path) as deployment:
         deployment.enter_context(Background(sys.executable, "-c", tools, env=deployment.env()))

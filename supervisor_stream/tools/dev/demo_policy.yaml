@@ -2,9 +2,19 @@ version: 1
 vars: {automatic_limit: 1000}
 
 agents:
-  "support-*": {scopes: [refunds.write, email.send, reports.read]}
+  "support-*": {scopes: [refunds.write, email.send, reports.read, bills.pay]}
 
 actions:
+  read_bill:
+    read_only: true
+    executor: payments
+    args: {name: string}
+  pay:
+    scopes: [bills.pay]
+    executor: payments
+    queue: finance
+    args: {account: string, amount: {type: number, exclusiveMinimum: 0}}
+    targets: {payees: args.account}
   refund:
     scopes: [refunds.write]
     executor: payments

@@ -22,12 +22,13 @@ def alive(processes):
     return living
 
 
-def test_the_demo_tells_the_refund_story_whatever_deployment_the_shell_points_at(tmp_path):
+def test_the_demo_tells_its_story_whatever_deployment_the_shell_points_at(tmp_path):
     elsewhere = {"SUPERVISOR_PREFIX": "prod.", "SUPERVISOR_UNSIGNED": "true", "SUPERVISOR_WORKER_KEY": "missing"}
     output = run(*COMMAND, "demo", cwd=tmp_path, env=elsewhere | {"TMPDIR": str(tmp_path)})
     story = ["refunded 50", "escalated", "amount=800", "refunded 800", "emailed", "revise", "cc=\\[\\]", "blocked"]
     assert re.search(".*".join(story), output, re.DOTALL), output
-    assert "refunded 5000" not in output
+    assert re.search("escalated.*Request: Pay the roofer.*Unknown: NL91.*blocked.*paid 480 to BE68", output, re.DOTALL)
+    assert "refunded 5000" not in output and "paid 480 to NL91" not in output
     assert not list(tmp_path.iterdir())
 
 
@@ -46,8 +47,9 @@ def test_an_interrupted_demo_leaves_no_process_behind(tmp_path, number):
 async def test_the_story_runs_with_tls_scram_and_exactly_the_generated_acls(secured_kafka, tmp_path):
     connections = secured_kafka.deploy(executors=["payments"])
     await play(connections, tmp_path, Transcript())
-    granted = [record.json["action"] for record in read(connections["auditor"], "approved")]
-    assert sorted(action["args"]["amount"] for action in granted if action["name"] == "refund") == [50, 800]
+    audit = [record.json for record in read(connections["auditor"], "audit")]
+    results = [each["input"].get("result") for each in audit if each["kind"] == "outcome"]
+    assert [result["refunded"] for result in results if isinstance(result, dict)] == [50, 800]
 
 
 def test_dev_keeps_its_spend_across_a_restart_and_reports_a_bad_edit(tmp_path):
