@@ -43,7 +43,7 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("parts", nargs="*", metavar="PART", help="default: all")
     add("--quick", action="store_true", help="small sizes, for tuning")
     add("--contenders", default=",".join(CONTENDERS), metavar="A,B", help="for throughput and latency: %(default)s")
-    add("--against", action="append", default=[], metavar="COMMIT", help="its processor is a contender too; repeatable")
+    add("--against", action="append", default=[], metavar="COMMIT", help="it is a contender too; repeatable")
     add("--calls", type=Path, metavar="FILE", help="JSON Lines with `action` and `args`; default: generated calls")
     add("--conversations", type=Path, metavar="FILE", help="JSON Lines, for the part `conversations`")
     add("--rounds", type=int, metavar="N", help=f"default: {FULL.rounds}, or {QUICK.rounds} with --quick")
@@ -57,8 +57,8 @@ def _options(arguments: Sequence[str] | None) -> argparse.Namespace:
             parser.error(f"{unknown[0]!r} is not one of {', '.join(known)}")
     if options.against and "processor" not in options.contenders:
         parser.error("--against needs `processor` among --contenders")
-    if options.against and options.parts and not {"throughput", "latency"} & set(options.parts):
-        parser.error("--against needs the part `throughput` or `latency`")
+    if options.against and options.parts and not {"throughput", "latency", "calls", "fleet"} & set(options.parts):
+        parser.error("--against needs the part `throughput`, `latency`, `calls` or `fleet`")
     if options.partitions < 1 or (options.rounds is not None and options.rounds < 1):
         parser.error("--rounds and --partitions must be at least 1")
     for file in (options.json, options.chart):

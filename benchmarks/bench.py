@@ -36,13 +36,24 @@ class Size:
     remembered: int
     retention_s: int
     steady_per_s: int
+    fleet: int = 30
+    large_results: int = 200
 
     @property
     def few_rounds(self) -> int:
         return min(self.rounds, 3)
 
 
-FULL = Size(rounds=5, backlog=16_000, seconds=5, remembered=1_000_000, retention_s=8, steady_per_s=1_000)
+FULL = Size(
+    rounds=5,
+    backlog=16_000,
+    seconds=5,
+    remembered=1_000_000,
+    retention_s=8,
+    steady_per_s=1_000,
+    fleet=300,
+    large_results=2_000,
+)
 QUICK = Size(rounds=3, backlog=6_000, seconds=2, remembered=100_000, retention_s=3, steady_per_s=500)
 
 

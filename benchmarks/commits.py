@@ -1,4 +1,4 @@
-"""Other commits of this repository, each installed by its own `scripts/setup` and run only by its command line."""
+"""Other commits of this repository, each installed by its own `scripts/setup`."""
 
 import subprocess
 import sys
@@ -18,9 +18,12 @@ class Commit:
     name: str
     directory: Path
 
-    def command(self, *words: object) -> list[object]:
+    def python(self, *arguments: object) -> list[object]:
         # Without -E, the benchmark's own PYTHONPATH would make it run this checkout's code.
-        return [self.directory / ".venv/bin/python", "-E", "-P", "-m", "supervisor_stream", *words]
+        return [self.directory / ".venv/bin/python", "-E", "-P", *arguments]
+
+    def command(self, *words: object) -> list[object]:
+        return self.python("-m", "supervisor_stream", *words)
 
     def run(self, *words: object, env: Mapping[str, str]) -> None:
         _output(f"The commit {self.name} failed", *self.command(*words), env=env)

@@ -3,10 +3,10 @@
 import asyncio
 import gc
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -17,6 +17,7 @@ from benchmarks.referee import COPY, Answer, Wrong, answer_in, compare
 from benchmarks.workload import Sent, Workload, success
 from supervisor_stream.protocol import topics
 
+T = TypeVar("T")
 COPIED_TO = (topics.APPROVED, topics.REPLIES, topics.AUDIT, topics.CHANGELOG)
 """The processor writes a verdict, a reply, an audit record and a state entry for each proposal."""
 _POLL_S = 0.02
@@ -61,6 +62,14 @@ def undisturbed() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def turns(players: Mapping[str, T], rounds: int) -> Iterator[tuple[str, T]]:
+    """Each round starts one further on, so that nobody always has the same place."""
+    order = list(players.items())
+    for number in range(rounds if order else 0):
+        first = number % len(order)
+        yield from order[first:] + order[:first]
 
 
 async def schedule(how_many: int, per_s: float) -> AsyncIterator[tuple[int, float]]:

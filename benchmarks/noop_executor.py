@@ -1,4 +1,4 @@
-"""An executor that does nothing but name the grant it was given. Its settings come from the environment."""
+"""An executor that does nothing but name its grant, padded to `result_bytes`. It runs on any commit's SDK."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ async def serve() -> None:
 
     @executor.fallback
     async def nothing(grant: Grant) -> str:
-        return grant.id
+        return grant.id.ljust(grant.args.get("result_bytes", 0))
 
     async with executor:
         print("The executor is ready.", flush=True)

@@ -1,7 +1,5 @@
 """The results as Markdown and as JSON."""
 
-import statistics
-
 import msgspec
 
 from benchmarks.bench import CONTENDERS
@@ -57,10 +55,8 @@ def _beside(results: Results, commit: str) -> Table:
     rows = []
     for column, label in _COLUMNS.items():
         ours, theirs = f"processor.{column}", f"{commit}.{column}"
-        if theirs in results.figures and all(results.figures[theirs]):
-            ratios = results.ratios(ours, theirs)
-            ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-            rows.append([label, results.spread(ours), results.spread(theirs), ratio])
+        if theirs in results.figures:
+            rows.append([label, results.spread(ours), results.spread(theirs), results.ratio_spread(ours, theirs)])
     return Table(f"Beside {commit}", ["", "This checkout", commit, "Ratio, round by round"], rows)
 
 

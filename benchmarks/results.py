@@ -46,6 +46,12 @@ class Results(msgspec.Struct, kw_only=True):
         """Round by round, since the machine's speed drifts less within a round than between them."""
         return [mine / other for mine, other in zip(self.figures[ours], self.figures[theirs], strict=True)]
 
+    def ratio_spread(self, ours: str, theirs: str) -> str:
+        if not all(self.figures[theirs]):
+            return "-"
+        ratios = self.ratios(ours, theirs)
+        return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)

@@ -49,6 +49,15 @@ def _kept_up_with(commit: str) -> Callable[[Results], Reading]:
     return read
 
 
+def _share_of(commit: str, name: str, most: float) -> Callable[[Results], Reading]:
+    def read(results: Results) -> Reading:
+        part, _, measure = name.partition(".")
+        ratio = statistics.median(results.ratios(name, theirs := f"{part}.{commit}.{measure}"))
+        return f"{ratio:.3g} times: {spell(results.median(name))} to {spell(results.median(theirs))}", ratio <= most
+
+    return read
+
+
 def _added_by_http(results: Results) -> Reading:
     ours, plain = results.figures["http.p50_ms"], results.figures["http_plain.p50_ms"]
     added = statistics.median(mine - other for mine, other in zip(ours, plain, strict=True))
@@ -90,8 +99,8 @@ _TARGETS: list[tuple[str, str, Callable[[Results], Reading]]] = [
     (_RATE, "at least 0.15 of the limit", _ratio("processor.per_s", "limit.per_s", "", lambda r: r >= 0.15)),
     (
         _PACED,
-        "p50 at most 2.5 times the limit's",
-        _ratio("processor.p50_ms", "limit.p50_ms", " ms", lambda r: r <= 2.5),
+        "p50 at most 1.3 times the limit's",
+        _ratio("processor.p50_ms", "limit.p50_ms", " ms", lambda r: r <= 1.3),
     ),
     (_PACED, "p99 under Kafka Streams' p50", _ratio("processor.p99_ms", "streams.p50_ms", " ms", lambda r: r < 1)),
     (
@@ -100,8 +109,15 @@ _TARGETS: list[tuple[str, str, Callable[[Results], Reading]]] = [
         _ratio("roundtrip.p50_ms", "roundtrip.limit_p50_ms", " ms", lambda r: r <= 7),
     ),
     ("The same through the HTTP executor and a no-op service", "p50 at most 3 ms more", _added_by_http),
+    (
+        "The same with one fact",
+        "p50 at most 2.2 times",
+        _ratio("fact.p50_ms", "fact_plain.p50_ms", " ms", lambda r: r <= 2.2),
+    ),
+    ("Three targets against a task of 2 KB", "at most 15 µs", _under("targets.added_us", " µs", 15)),
+    ("After 2,000 results of 200 KB", "under 250 MB", _under("large.memory_mb", " MB", 250)),
     *((f"Ten times the {what.replace('_', ' ')}", "throughput falls by at most 20%", _grown(what)) for what in GROWN),
-    (_MILLION, "under 1 GB", _of_a_million("restore.memory_mb", " MB", 1_000)),
+    (_MILLION, "under 450 MB", _of_a_million("restore.memory_mb", " MB", 450)),
     (_MILLION, "restored in under 20 s", _of_a_million("restore.ready_s", " s", 20)),
     (_UNDATED, "under 250 MB", _of_a_million("ids.memory_mb", " MB", 250)),
     (_UNDATED, "under 250 MB, while and after it is restored", _of_a_million("ids.restored_mb", " MB", 250)),
@@ -117,7 +133,13 @@ _TARGETS: list[tuple[str, str, Callable[[Results], Reading]]] = [
 def scores(results: Results) -> list[Score]:
     """For the targets whose figures were measured."""
     found = []
-    beside = [(_RATE, f"at least 0.9 of {commit}'s", _kept_up_with(commit)) for commit in results.commits]
+    beside = []
+    for commit in results.commits:
+        beside += [
+            (_RATE, f"at least 0.9 of {commit}'s", _kept_up_with(commit)),
+            ("CPU µs of a whole call", f"at most 0.6 of {commit}'s", _share_of(commit, "calls.cpu_us", 0.6)),
+            ("MB that a fleet fetches", f"at most 0.05 of {commit}'s", _share_of(commit, "fleet.fetched_mb", 0.05)),
+        ]
     for subject, target, read in beside + _TARGETS:
         with suppress(KeyError):
             found.append(Score(subject, target, *read(results)))

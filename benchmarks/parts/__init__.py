@@ -4,13 +4,17 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from benchmarks.bench import Bench
-from benchmarks.parts import comparing, cpu, ids, isolation, scale, state, strangers
+from benchmarks.parts import calls, comparing, cpu, ids, isolation, results, scale, state, strangers
 
 PARTS: dict[str, Callable[[Bench], Coroutine[Any, Any, None]]] = {
     "throughput": comparing.throughput,
     "latency": comparing.latency,
-    "roundtrip": comparing.roundtrip,
-    "http": comparing.http,
+    "calls": calls.calls,
+    "roundtrip": calls.roundtrip,
+    "fact": calls.fact,
+    "http": calls.http,
+    "fleet": results.fleet,
+    "large": results.large,
     "growth": scale.growth,
     "scaling": scale.scaling,
     "restore": state.restore,
@@ -21,4 +25,5 @@ PARTS: dict[str, Callable[[Bench], Coroutine[Any, Any, None]]] = {
     "profile": cpu.profile,
     "core": cpu.core,
     "conversations": strangers.conversations,
+    "targets": cpu.targets,
 }

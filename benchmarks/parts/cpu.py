@@ -15,6 +15,7 @@ from types import FrameType
 from benchmarks import areas
 from benchmarks.areas import Stack
 from benchmarks.bench import Bench
+from benchmarks.contender import undisturbed
 from benchmarks.processor import TENANTS, processor
 from benchmarks.programs import PATIENCE_S, Missing
 from benchmarks.referee import Referee, Wrong, answer_in, compare, now_ms
@@ -22,6 +23,8 @@ from benchmarks.workload import POLICY, Workload, tenant_names
 from supervisor_stream.core import Engine, Input, Vault
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.records import Action, Proposal
 from supervisor_stream.protocol.signatures import Notary, sign_input
 
 _SPY_PER_S = 250
@@ -92,6 +95,29 @@ async def core(bench: Bench) -> None:
         f"The core alone takes {results.spread('core.cpu_us')} µs a proposal, "
         f"and writes {results.median('core.written_bytes'):,.0f} bytes."
     )
+
+
+async def targets(bench: Bench) -> None:
+    """What three targets add to a proposal's CPU in the core, if its task of 2 KB mentions each near its end."""
+    args = {"to": "ana.lima@example.com", "account": "DE89370400440532013000", "url": "https://example.com/bills/7"}
+    task = "Go through this month's bills, and tell me which are overdue. " * 31
+    task += "Pay {account} what {url} says, then write to {to}.".format(**args)
+    action = Action(name="pay", args=args)
+    proposals = (Proposal(id=f"p-{n}", agent="a", task=task, actions=[action]) for n in range(bench.size.backlog // 4))
+    inputs = [Input(topics.PROPOSALS, encode(proposal)) for proposal in proposals]
+    # A rule that names `task` has it stored too, so the difference is the targets' alone.
+    plain = "version: 1\nrules: [{id: r, when: \"task == ''\", then: block}]\nactions:\n  pay: "
+    policies = {"plain": plain + "{}", "three": plain + "{targets: {a: args.to, b: args.account, c: args.url}}"}
+    for _ in range(3 * bench.size.rounds):
+        took_us = {}
+        for name, text in policies.items():
+            (engine := Engine()).load(parse_policy(text), now_ms())
+            with undisturbed():
+                took_s, verdicts, _ = _run(engine, inputs)
+            if {answer_in(verdict)[1].verdict for verdict in verdicts} != {"approve"}:
+                raise Wrong("A target that the task mentions was not approved.")
+            took_us[name] = 1e6 * took_s / len(inputs)
+        bench.results.add("targets", added_us=took_us["three"] - took_us["plain"])
 
 
 def _run(engine: Engine, inputs: list[Input]) -> tuple[float, list[bytes], int]:

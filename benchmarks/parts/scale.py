@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks import seeding
 from benchmarks.bench import Bench
-from benchmarks.parts.comparing import turns
+from benchmarks.contender import turns
 from benchmarks.processor import TENANTS, processor
 from benchmarks.referee import Referee
 from benchmarks.results import Table, spell

@@ -1,5 +1,5 @@
 # For `promtool test rules`. In each case job `bad` has the fault, and job `good` comes close to it.
-rule_files: [../../helm/files/alerts.yaml]
+rule_files: [../../../helm/files/alerts.yaml]
 evaluation_interval: 1m
 tests:
   - name: every processor is gone, not just one
