@@ -21,6 +21,7 @@ from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.commands import Resolve
 from supervisor_stream.protocol.records import Action, Finding, Outcome, StepResult
 from supervisor_stream.protocol.text import shorten
+from supervisor_stream.protocol.wrapping import value_of
 
 _ENDINGS = {
     "failed": "Step {} failed, with no effect.",
@@ -141,7 +142,7 @@ def learn(ctx: Context, entry: ProposalEntry, result: Any, *, reported: bool) ->
     memory = Recollection(ctx, entry)
     scope: Scope = ctx.scope(entry, lambda name: memory.read(name, scope, entry.step + 1))
     enter(scope, action, spec, entry.hidden[entry.step] if entry.hidden else ())
-    scope.result = result
+    scope.result = result = value_of(result, entry.id)
     if entry.look_ups:
         scope.facts = {each.fact: ctx.secrets.restore(each.result) for each in entry.look_ups if not each.failure}
     for kind, expression in spec.remember_result:

@@ -1,6 +1,7 @@
 """Agent frameworks under supervision. Each framework's module needs the extra of the same name.
 
-`calls` is the agent's side of them all, `serving` the executor's, and `feedback` what the model is told.
+`calls` is the agent's side of them all, `serving` the executor's, and `results` what passes between the two.
+`feedback` is what the model is told, `tasks` what the person asked for, and `subagents` is for tools that run agents.
 """
 
 from collections.abc import Iterator

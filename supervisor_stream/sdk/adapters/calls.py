@@ -5,7 +5,7 @@ import contextvars
 import logging
 import secrets
 import threading
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,10 +18,13 @@ from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
-from supervisor_stream.protocol.records import Action, Name, Reply, Time
+from supervisor_stream.protocol.records import Action, Name, Proposal, Reply, Time
 from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.sdk import values
-from supervisor_stream.sdk.adapters.feedback import describe, describe_unavailable, describe_unsent
+from supervisor_stream.sdk.adapters import tasks
+from supervisor_stream.sdk.adapters.feedback import describe, describe_edit, describe_unavailable, describe_unsent
+from supervisor_stream.sdk.adapters.serving import tool_names
+from supervisor_stream.sdk.adapters.subagents import Parent, current_parent
 from supervisor_stream.sdk.errors import Unavailable
 from supervisor_stream.sdk.worker import BlockingWorker, Worker
 from supervisor_stream.sdk.worker.proposals import as_undated
@@ -30,6 +33,7 @@ KEY = "supervisor_stream"
 """Where a stamp is kept in a framework's metadata."""
 PAUSE_AFTER_S = 30.0
 TIMEOUT_S = 60.0
+_OTHER_FIELDS_BYTES = 512
 
 AnyWorker = Worker | BlockingWorker
 _Request = Callable[..., Awaitable[Reply]]
@@ -88,6 +92,8 @@ class AdapterOptions(TypedDict, total=False):
     """Seconds to wait for an approved call's outcome. None waits until the processor gives up on it."""
     unsupervised: Collection[str]
     """The names of tools that go on running as they did, unseen by the supervisor."""
+    task: tasks.TaskOption
+    """In place of the user's messages: a function of the framework's run context, or False to send nothing."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,7 @@ class ToolCall:
     stamp: Stamp
     name: str
     args: Any
+    task: str
 
 
 @dataclass(frozen=True)
@@ -108,6 +115,21 @@ class ToolAnswer:
     @property
     def ok(self) -> bool:
         return self.reply is not None and self.reply.ok
+
+    @property
+    def returned(self) -> Reply | None:
+        """The reply, if it holds what the tool returned."""
+        return self.reply if self.reply is not None and self.reply.ok and self.reply.results else None
+
+    @property
+    def edit(self) -> str | None:
+        """What must come before a result, if a reviewer changed the call."""
+        return describe_edit(self.reply) if self.reply is not None and self.reply.edited else None
+
+    def error_after(self, opening: str) -> str | None:
+        """The rest of the tool's error, if it begins so and the call ran as it was proposed."""
+        error = self.reply.results[-1].error if self.reply and self.reply.results and not self.reply.edited else None
+        return error.removeprefix(opening) if isinstance(error, str) and error.startswith(opening) else None
 
 
 @dataclass(frozen=True)
@@ -129,10 +151,10 @@ class Caller:
         if self._pause_after != 0:
             _check_seconds(self._pause_after, "pause_after")
         _check_seconds(self._timeout, "timeout")
-        names = options.get("unsupervised", ())
-        if isinstance(names, str) or not all(isinstance(name, str) for name in names):
-            raise SupervisorError("`unsupervised` must be a list of tool names.")
-        self.unsupervised = frozenset(names)
+        self.unsupervised = tool_names(options.get("unsupervised", ()))
+        self._task = options.get("task")
+        if not (self._task is None or self._task is False or callable(self._task)):
+            raise SupervisorError("`task` must be a function or False.", fix="for fixed text, pass `lambda _: text`")
 
     def refuse_unless_exempt(self, name: str, why: str) -> None:
         """For a tool whose calls would never reach the supervisor."""
@@ -142,6 +164,21 @@ class Caller:
                 f"`{shown}` cannot be supervised: {why}.",
                 fix=f"replace it with a function tool, or accept that with `unsupervised=[{shown!r}]`",
             )
+
+    def task(self, context: object, said: Callable[[], Iterable[str]]) -> str:
+        """`said` gives the person's messages. A sub-agent's are its parent's instructions, so it is not asked."""
+        if self._task is False:
+            return ""
+        if parent := current_parent():
+            return parent.task
+        return tasks.given(self._task(context)) if self._task else tasks.joined(said())
+
+    def as_parent(self, tool: str, run: str, task: str) -> Parent:
+        """For a tool that stays in the agent, and so may run a sub-agent."""
+        if (outer := current_parent()) and outer.in_executor:
+            outer.check(tool, supervised=False)
+            return outer
+        return Parent(tool=tool, unsupervised=self.unsupervised, run=run, task=task)
 
     def new_stamp(self, run: object) -> Stamp:
         return Stamp.new(run, self._worker._now())
@@ -174,13 +211,15 @@ class Caller:
 
     async def _call(self, request: _Request, call: ToolCall, can_pause: bool) -> ToolAnswer | Pause:
         try:
-            action = values.checked(Action(name=call.name, args=values.plain(call.args, "args")))[0]
+            action = self._sendable(call)
         except Unreadable as cause:
             return unsent(str(cause))
         try:
             # A run that can pause may come back for its answer long after `retention`.
             created_at = as_undated(call.stamp.created_at) if can_pause else call.stamp.created_at
-            reply = await request(self._worker.propose, [action], id=call.id, run=call.stamp.run, created_at=created_at)
+            reply = await request(
+                self._worker.propose, [action], id=call.id, run=call.stamp.run, task=call.task, created_at=created_at
+            )
             if reply.state == "escalated":
                 reply = await self._await_review(request, reply, self._pause_after if can_pause else None)
             if reply.state == "escalated":
@@ -188,6 +227,22 @@ class Caller:
             return await self._finish(request, reply)
         except Unavailable as error:
             return _undetermined(error)
+
+    def _sendable(self, call: ToolCall) -> Action:
+        """Tried in a proposal as large as the worker's, whose own refusal would end the run and not reach the model."""
+        action = Action(name=call.name, args=values.plain(call.args, "args"))
+        worker, other_fields = self._worker, " " * _OTHER_FIELDS_BYTES
+        trial = Proposal(
+            id=call.id,
+            tenant=worker.tenant,
+            agent=worker.agent,
+            run=call.stamp.run,
+            intent=other_fields,
+            task=call.task,
+            actions=[action],
+        )
+        checked: Action = values.checked(trial)[0].actions[0]
+        return checked
 
     async def _await_review(self, request: _Request, reply: Reply, limit_s: float | None) -> Reply:
         if limit_s == 0:
@@ -212,6 +267,11 @@ class Caller:
         work = partial(method, *args, **options)
         reply: Reply = await (work() if isinstance(self._worker, Worker) else _in_thread(work))
         return reply
+
+
+def inherited_run() -> str | None:
+    parent = current_parent()
+    return parent.run if parent else None
 
 
 def unsent(cause: str) -> ToolAnswer:

@@ -8,6 +8,7 @@ from typing import Any
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Action, Reply
+from supervisor_stream.protocol.wrapping import value_of
 from supervisor_stream.sdk.errors import Unavailable
 
 _NO_RETRY = "Do not try again, and do not do it another way. Tell the user that a person must check proposal {id}."
@@ -63,7 +64,8 @@ def _describe_state(reply: Reply) -> str:
         case "succeeded" if not reply.results:
             return _RESULT_NOT_KEPT
         case "succeeded":
-            return f"Result: {as_text(reply.result)}" if reply.edited else as_text(reply.result)
+            result = as_text(value_of(reply.result, reply.id))
+            return f"Result: {result}" if reply.edited else result
         case "revise":
             advice = "Change the call and try again."
             if reply.suggestion:

@@ -4,18 +4,15 @@ In the agent a tool call becomes a proposal, and the tool is never called. `serv
 """
 
 import asyncio
-import inspect
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Unpack, get_args, get_origin, get_type_hints
-
-from pydantic import PydanticUserError, create_model
+from functools import partial
+from typing import Any, Unpack
 
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Grant
-from supervisor_stream.sdk.adapters import needs_extra
+from supervisor_stream.sdk.adapters import needs_extra, subagents
 from supervisor_stream.sdk.adapters.calls import (
     KEY,
     AdapterOptions,
@@ -25,23 +22,31 @@ from supervisor_stream.sdk.adapters.calls import (
     Stamp,
     ToolAnswer,
     ToolCall,
+    inherited_run,
 )
-from supervisor_stream.sdk.adapters.serving import MakeContext, register, require_context, validated, with_floats
-from supervisor_stream.sdk.executor import Executor
+from supervisor_stream.sdk.adapters.serving import MISFIT, TOLD
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-    from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+    from langchain_core.messages import (
+        AIMessage,
+        BaseMessage,
+        ToolMessage,
+    )
     from langchain_core.runnables import RunnableConfig, ensure_config
-    from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, ToolException
-    from langchain_core.tools import tool as make_tool
-    from langchain_core.tools.base import get_all_basemodel_annotations
-    from langchain_core.utils.function_calling import convert_to_openai_function
-    from langgraph.prebuilt import ToolNode, ToolRuntime
-    from langgraph.prebuilt.tool_node import ToolCallRequest
+    from langchain_core.tools import BaseTool
+    from langchain_core.tools.base import _format_output
+    from langgraph.prebuilt import ToolNode
+    from langgraph.prebuilt.tool_node import ToolCallRequest, ToolInvocationError
     from langgraph.types import Command, interrupt
+    from pydantic import BaseModel, ValidationError
 
-__all__ = ["SupervisedToolNode", "SupervisorMiddleware", "serve"]
+    from supervisor_stream.sdk.adapters import results
+    from supervisor_stream.sdk.adapters.serving.langchain import MEDIA, describe, function_of, serve
+    from supervisor_stream.sdk.adapters.subagents.langchain import PROPOSED
+    from supervisor_stream.sdk.adapters.tasks.langchain import marked, said
+
+__all__ = ["SupervisedToolNode", "SupervisorMiddleware", "describe", "serve"]
 
 _NO_THREAD = "threadless"
 _AT_THE_PROVIDER = "the model's provider runs it"
@@ -56,7 +61,7 @@ class SupervisorMiddleware(AgentMiddleware[Any, Any]):
 
     def __init__(self, worker: AnyWorker, **options: Unpack[AdapterOptions]) -> None:
         super().__init__()
-        self._proposer = _Proposer(Caller(worker, **options), "messages")
+        self._proposer = _Proposer(Caller(worker, **options), "messages", _start_of_agents_loop)
 
     def stamp(self, message: AIMessage) -> AIMessage:
         """For a message with tool calls that does not come from the agent's model."""
@@ -102,7 +107,7 @@ class SupervisedToolNode(ToolNode):
         messages_key: str = "messages",
         **options: Unpack[AdapterOptions],
     ) -> None:
-        proposer = self._proposer = _Proposer(Caller(worker, **options), messages_key)
+        proposer = self._proposer = _Proposer(Caller(worker, **options), messages_key, _start_of_react_loop)
         super().__init__(
             tools,
             name=name,
@@ -118,8 +123,8 @@ class SupervisedToolNode(ToolNode):
 
 
 class _Proposer:
-    def __init__(self, caller: Caller, messages_key: str) -> None:
-        self.caller, self._messages_key = caller, messages_key
+    def __init__(self, caller: Caller, messages_key: str, start_of_loop: Callable[[list[str]], str | None]) -> None:
+        self.caller, self._messages_key, self._start_of_loop = caller, messages_key, start_of_loop
 
     def stamp(self, message: AIMessage) -> AIMessage:
         # Tools that were bound to the model directly show only here, once the provider has used them.
@@ -128,40 +133,73 @@ class _Proposer:
                 self.caller.refuse_unless_exempt(block["name"], _AT_THE_PROVIDER)
         if not message.tool_calls:
             return message
-        thread = ensure_config().get("configurable", {}).get("thread_id")
+        thread = inherited_run() or ensure_config().get("configurable", {}).get("thread_id")
         saved = self.caller.new_stamp(thread).save() | {_NO_THREAD: thread is None}
         return message.model_copy(update={"response_metadata": message.response_metadata | {KEY: saved}})
 
     def call(self, request: ToolCallRequest, run_here: Callable[[ToolCallRequest], Any]) -> Any:
-        if self._passes(request):
+        if request.tool is None:  # there is nothing to run, and the node tells the model which tools there are
             return run_here(request)
+        if request.tool.name in self.caller.unsupervised:
+            with subagents.running(self._parent(request)):
+                return marked(run_here(request), self._messages(request.state), self._messages_key)
         _wait_until_saved(request.runtime.config)
-        return self._proposed_call(request).invoke({**request.tool_call, "type": "tool_call"}, request.runtime.config)
-
-    async def acall(self, request: ToolCallRequest, run_here: Callable[[ToolCallRequest], Any]) -> Any:
-        if self._passes(request):
-            return await run_here(request)
-        await _await_saved(request.runtime.config)
-        return await self._proposed_call(request).ainvoke(
-            {**request.tool_call, "type": "tool_call"}, request.runtime.config
+        call = self._proposed_call(request, request.tool)
+        return self._routed(
+            request, call, call.invoke({**request.tool_call, "type": "tool_call"}, request.runtime.config)
         )
 
-    def _passes(self, request: ToolCallRequest) -> bool:
-        """With no such tool there is nothing to run, and the node tells the model which tools there are."""
-        return request.tool is None or request.tool.name in self.caller.unsupervised
+    async def acall(self, request: ToolCallRequest, run_here: Callable[[ToolCallRequest], Any]) -> Any:
+        if request.tool is None:
+            return await run_here(request)
+        if request.tool.name in self.caller.unsupervised:
+            with subagents.running(self._parent(request)):
+                return marked(await run_here(request), self._messages(request.state), self._messages_key)
+        await _await_saved(request.runtime.config)
+        call = self._proposed_call(request, request.tool)
+        message = await call.ainvoke({**request.tool_call, "type": "tool_call"}, request.runtime.config)
+        return self._routed(request, call, message)
 
-    def _proposed_call(self, request: ToolCallRequest) -> "_ProposedCall":
+    def _proposed_call(self, request: ToolCallRequest, tool: BaseTool) -> "_ProposedCall":
         call = request.tool_call
         stamp, position = _origin(self._messages(request.state), call)
+        id = stamp.proposal_id(call["id"], position)
         return _ProposedCall(
             name=call["name"],
-            description=request.tool.description if request.tool else "",
+            description=tool.description,
             args_schema={"type": "object"},
+            metadata={PROPOSED: True},
+            handle_validation_error=tool.handle_validation_error,
             caller=self.caller,
-            proposed=ToolCall(stamp.proposal_id(call["id"], position), stamp, call["name"], call["args"]),
+            tool=tool,
+            proposed=ToolCall(id, stamp, call["name"], call["args"], self._task(request)),
             call_id=call["id"] or "",
             can_pause=bool(_checkpointer_of(request.runtime.config)),
         )
+
+    def _parent(self, request: ToolCallRequest) -> subagents.Parent:
+        try:
+            stamp = _origin(self._messages(request.state), request.tool_call)[0]
+        except SupervisorError:  # this call is not proposed, so it needs no stamp
+            thread = request.runtime.config.get("configurable", {}).get("thread_id")
+            stamp = self.caller.new_stamp(inherited_run() or thread)
+        return self.caller.as_parent(request.tool_call["name"], stamp.run, self._task(request))
+
+    def _task(self, request: ToolCallRequest) -> str:
+        # Under the tools node of a graph that is not supervised, the messages are that agent's instructions.
+        outer_nodes = request.runtime.config.get("configurable", {}).get("checkpoint_ns", "").split("|")[:-1]
+        instructed = any(node.startswith("tools:") for node in outer_nodes)
+        return self.caller.task(request.runtime, partial(said, [] if instructed else self._messages(request.state)))
+
+    def _routed(self, request: ToolCallRequest, call: "_ProposedCall", message: ToolMessage) -> Any:
+        """After a tool with `return_direct` the graph ends, and a refusal would be its answer."""
+        read = request.runtime.config.get("configurable", {}).get("__pregel_read")
+        if not (call.tool.return_direct and call.refused and read):
+            return message
+        channels, managed = read.args[1:3]
+        nodes = [name.removeprefix("branch:to:") for name in channels if name.startswith("branch:to:")]
+        start = self._start_of_loop([*nodes, *managed])
+        return Command(update={self._messages_key: [message]}, goto=start) if start else message
 
     def _messages(self, state: Any) -> Sequence[BaseMessage]:
         if isinstance(state, list):
@@ -175,9 +213,12 @@ class _ProposedCall(BaseTool):
     """One call, shaped as a tool so that callbacks and event streams still see it start and end."""
 
     caller: Caller
+    tool: BaseTool
     proposed: Any
     call_id: str
     can_pause: bool
+    refused: bool = False
+    """The answer is the supervisor's, and not the tool's."""
 
     def _to_args_and_kwargs(self, *_: Any, **__: Any) -> tuple[tuple[str, ...], dict[str, Any]]:
         return (), {}
@@ -193,8 +234,44 @@ class _ProposedCall(BaseTool):
             # `interrupt` returns each earlier resume's value, then raises. None of them is a review.
             while isinstance(answer, Pause):
                 interrupt(answer.notice)
-        status = "success" if answer.ok else "error"
-        return ToolMessage(answer.text, tool_call_id=self.call_id, name=self.name, status=status)
+        if reply := answer.returned:
+            whole = results.unwrap(reply, function_of(self.tool), media=MEDIA)
+            message = _format_output(whole["value"], whole.get("artifact"), self.call_id, self.name, "success")
+            assert isinstance(message, ToolMessage)
+            if answer.edit and isinstance(message.content, str):
+                message.content = f"{answer.edit}\nResult: {message.content}"
+            elif answer.edit:
+                message.content = [{"type": "text", "text": answer.edit}, *message.content]
+            return message
+        own = self._misfit() if answer.error_after(MISFIT) else answer.error_after(TOLD)
+        self.refused = own is None
+        text, status = answer.text if own is None else own, "success" if answer.ok else "error"
+        return ToolMessage(text, tool_call_id=self.call_id, name=self.name, status=status)
+
+    def _misfit(self) -> str | None:
+        """LangChain's own words for the arguments that the executor has found not to fit."""
+        schema = self.tool.args_schema
+        try:
+            if isinstance(schema, type) and issubclass(schema, BaseModel):
+                schema.model_validate(self.proposed.args)
+        except ValidationError as error:
+            if self.handle_validation_error:
+                raise
+            errors = [each for each in error.errors() if not each["loc"] or each["loc"][0] in self.tool.args]
+            return ToolInvocationError(self.name, error, self.proposed.args, errors).message if errors else None
+        return None
+
+
+def _start_of_agents_loop(names: list[str]) -> str:
+    """The node that follows the tools in `create_agent`'s graph."""
+    return next((name for name in names if name.endswith(".before_model")), "model")
+
+
+def _start_of_react_loop(names: list[str]) -> str | None:
+    """The same in `create_react_agent`'s. Any other graph has edges of its author's, and is left to them."""
+    if "agent" not in names or "remaining_steps" not in names:
+        return None
+    return "pre_model_hook" if "pre_model_hook" in names else "agent"
 
 
 def _origin(messages: Sequence[BaseMessage], call: Mapping[str, Any]) -> tuple[Stamp, int]:
@@ -274,103 +351,3 @@ def _pauses() -> Iterator[float]:
         f"The model's response was not saved within {SAVE_TIMEOUT_S:g} s, so its tool call was not proposed.",
         fix='check the checkpointer; with `durability="sync"`, LangGraph reports its failure',
     )
-
-
-def describe(tool: BaseTool) -> tuple[str, str, dict[str, Any]]:
-    """For `init` and `check`: the name, description and schema of a tool that is served."""
-    schema: Any = tool.tool_call_schema
-    if tool.args_schema is None or not hasattr(schema, "model_json_schema"):
-        return tool.name, tool.description, convert_to_openai_function(tool).get("parameters", {"type": "object"})
-    for name, parameter in schema.model_fields.items():
-        try:
-            create_model(
-                "Alone", __config__=schema.model_config, value=(parameter.annotation, parameter)
-            ).model_json_schema()
-        except PydanticUserError:
-            message = f"The parameter `{name}` of `{tool.name}` has no JSON form."
-            raise SupervisorError(message, fix="give it a type that pydantic can read from JSON") from None
-    # The conversion would take every key named `title` out of a default, which a policy then sends.
-    return tool.name, tool.description, schema.model_json_schema()
-
-
-def serve(
-    executor: Executor, tools: Iterable[BaseTool | Callable[..., Any]], *, context: MakeContext | None = None
-) -> Executor:
-    """Make each tool the handler of the action with its name. `context` makes `runtime.context` from the grant."""
-    for tool in tools:
-        if isinstance(tool, dict):
-            raise SupervisorError("A provider's tool has no code for an executor to run.", fix="leave it out")
-        served = _ServedTool(tool if isinstance(tool, BaseTool) else make_tool(tool), context)
-        register(executor, served.tool.name, served.run, blocks=served.blocks, tool=served.tool)
-    return executor
-
-
-class _ServedTool:
-    def __init__(self, tool: BaseTool, context: MakeContext | None) -> None:
-        # A handled error would be reported as a success.
-        self.tool = tool.model_copy(update={"handle_tool_error": False, "handle_validation_error": False})
-        self._context = context
-        self.blocks = not getattr(tool, "coroutine", type(tool)._arun is not BaseTool._arun)
-        self._runtimes: list[str] = []
-        self._call_ids: list[str] = []
-        for name, hint in _hints(tool).items():
-            self._sort(name, hint)
-
-    async def run(self, grant: Grant) -> Any:
-        config: RunnableConfig = {"configurable": {"grant": grant}}
-        args = with_floats(grant.args) | dict.fromkeys(self._call_ids, grant.idempotency_key)
-        args |= {name: self._runtime(grant, config) for name in self._runtimes}
-        if isinstance(schema := self.tool.args_schema, type):
-            validate = getattr(schema, "model_validate", None) or schema.parse_obj
-            validated(self.tool.name, lambda: validate(args))
-        # Given a call id, LangChain turns the result into text, which a policy could not read.
-        call_id = grant.idempotency_key if self._call_ids else None
-        return _result(await self.tool.arun(args, config=config, tool_call_id=call_id))
-
-    def _sort(self, name: str, hint: Any) -> None:
-        extras = get_args(hint)[1:] if get_origin(hint) is Annotated else ()
-        kinds = [extra if isinstance(extra, type) else type(extra) for extra in extras]
-        if name == "return":
-            if _mentions(hint, Command):
-                raise self._needs_graph("returns a Command")
-        elif _mentions(hint, ToolRuntime):
-            require_context(self.tool.name, self._context)
-            self._runtimes.append(name)
-        elif any(issubclass(kind, InjectedToolCallId) for kind in kinds):
-            self._call_ids.append(name)
-        elif any(issubclass(kind, InjectedToolArg) for kind in kinds):
-            raise self._needs_graph(f"takes the injected argument `{name}`")
-
-    def _needs_graph(self, what: str) -> SupervisorError:
-        return SupervisorError(
-            f"`{self.tool.name}` {what}, but an executor has no graph.",
-            fix="use ordinary arguments and results, or keep the tool in the agent by naming it in `unsupervised`",
-        )
-
-    def _runtime(self, grant: Grant, config: RunnableConfig) -> ToolRuntime[Any, Any]:
-        return ToolRuntime(
-            state={},
-            context=self._context(grant) if self._context else None,
-            config=config,
-            stream_writer=lambda _: None,
-            tool_call_id=grant.idempotency_key,
-            store=None,
-        )
-
-
-def _hints(tool: BaseTool) -> dict[str, Any]:
-    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-    hints = get_type_hints(function, include_extras=True) if inspect.isroutine(function) else {}
-    return hints | (get_all_basemodel_annotations(tool.args_schema) if isinstance(tool.args_schema, type) else {})
-
-
-def _mentions(hint: Any, kind: type) -> bool:
-    return hint is kind or get_origin(hint) is kind or any(_mentions(part, kind) for part in get_args(hint))
-
-
-def _result(output: Any) -> Any:
-    if isinstance(output, Command):
-        return {"omitted": "The result was left out, because a Command cannot reach the graph from an executor."}
-    if isinstance(output, ToolMessage) and output.status == "error":
-        raise ToolException("the tool returned an error")
-    return output.content if isinstance(output, ToolMessage) else output

@@ -3,52 +3,81 @@
 In the agent a toolset wrapper proposes each call and passes none on. `serve` makes the tools an executor's.
 """
 
-import asyncio
 import copy
-import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, Unpack, get_args
+from typing import Any, Self, Unpack, get_args
 
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import Grant
-from supervisor_stream.sdk.adapters import needs_extra
-from supervisor_stream.sdk.adapters.calls import KEY, AdapterOptions, AnyWorker, Caller, Pause, Stamp, ToolCall
-from supervisor_stream.sdk.adapters.serving import MakeContext, register, require_context, validated, with_floats
-from supervisor_stream.sdk.executor import Executor
+from supervisor_stream.sdk.adapters import needs_extra, subagents
+from supervisor_stream.sdk.adapters.calls import (
+    KEY,
+    AdapterOptions,
+    AnyWorker,
+    Caller,
+    Pause,
+    Stamp,
+    ToolAnswer,
+    ToolCall,
+    inherited_run,
+)
+from supervisor_stream.sdk.adapters.serving import ASKED_AGAIN, TOLD
 
 with needs_extra("pydantic-ai"):
-    from pydantic_ai import (
-        ApprovalRequired,
-        DeferredToolRequests,
-        FunctionToolset,
-        RunContext,
-        RunUsage,
-        Tool,
-        ToolDefinition,
-        ToolReturn,
-    )
-    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai import ApprovalRequired, DeferredToolRequests, ModelRetry, RunContext, ToolDefinition, ToolReturn
+    from pydantic_ai._run_context import get_current_run_context
+    from pydantic_ai.capabilities import CapabilityOrdering
     from pydantic_ai.exceptions import ToolFailed
-    from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart
+    from pydantic_ai.messages import (
+        ModelMessage,
+        ModelResponse,
+        ToolCallPart,
+        ToolReturnPart,
+    )
     from pydantic_ai.models import ModelRequestContext
-    from pydantic_ai.models.test import TestModel
     from pydantic_ai.toolsets import AbstractToolset, ApprovalRequiredToolset, ToolsetTool, WrapperToolset
 
-__all__ = ["Supervision", "serve"]
+    from supervisor_stream.sdk.adapters import results
+    from supervisor_stream.sdk.adapters.serving.pydantic_ai import MEDIA, describe, serve
+    from supervisor_stream.sdk.adapters.subagents.pydantic_ai import SupervisingCapability, supervising
+    from supervisor_stream.sdk.adapters.tasks.pydantic_ai import SAID, digest, said
 
-_executing: ContextVar[tuple[ToolCallPart, dict[str, Any]]] = ContextVar("supervisor_stream_executing")
-"""The model's call and its arguments as first validated, neither of which a toolset is given."""
-Tools = Iterable[Tool[Any] | Callable[..., Any] | AbstractToolset[Any]]
+__all__ = ["Supervision", "describe", "serve"]
+
+_executing: ContextVar[tuple["_Run", ToolCallPart, dict[str, Any]]] = ContextVar("supervisor_stream_executing")
+"""The run, the model's call and its arguments as first validated, none of which a toolset is given."""
 
 
-class Supervision(AbstractCapability[Any]):
+@dataclass
+class _Run:
+    name: str | None
+    said: list[str]
+    """The person's messages, read before any tool or history processor could add one."""
+    new: list[str]
+    """The digests of those that no response had answered."""
+    response: ModelResponse | None = None
+
+
+class Supervision(SupervisingCapability):
     """Supervises every tool of the agent or run that has it among its `capabilities`."""
 
     def __init__(self, worker: AnyWorker, **options: Unpack[AdapterOptions]) -> None:
         super().__init__()
         self._caller = Caller(worker, **options)
+        self._run = _Run(None, [], [])
+
+    async def for_run(self, ctx: RunContext[Any]) -> Self:
+        own, outer = copy.copy(self), get_current_run_context()
+        if outer is not None and outer.run_id != ctx.run_id:  # so its prompt is another agent's instruction
+            # An output function is no tool, so the agent that it runs has no `Parent`.
+            above = supervising(outer, Supervision)
+            name = inherited_run() or (above and above._run.name) or outer.conversation_id
+            own._run = _Run(name, [above._caller.task(outer, lambda: above._run.said)] if above else [], [])
+        else:
+            earlier, new = said(ctx.messages, ctx.prompt)
+            own._run = _Run(inherited_run(), earlier + new, [digest(text) for text in new])
+        return own
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -86,15 +115,14 @@ class Supervision(AbstractCapability[Any]):
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        if not response.tool_calls:
-            return response
-        stamp = self._caller.new_stamp(ctx.conversation_id)
-        return replace(response, metadata=(response.metadata or {}) | {KEY: stamp.save()})
+        saved = self._caller.new_stamp(self._run.name or ctx.conversation_id).save() | {SAID: self._run.new}
+        self._run.response = replace(response, metadata=(response.metadata or {}) | {KEY: saved})
+        return self._run.response
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: dict[str, Any], handler: Any
     ) -> Any:
-        token = _executing.set((call, copy.deepcopy(args)))
+        token = _executing.set((self._run, call, copy.deepcopy(args)))
         try:
             return await handler(args)
         finally:
@@ -125,30 +153,63 @@ class _Proposing(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
+        if (executing := _executing.get(None)) is None:
+            raise _unseen(name)
+        run, call, first = executing
+        task = self.caller.task(ctx, lambda: run.said)
         if name in self.caller.unsupervised:
-            return await self.wrapped.call_tool(name, tool_args, ctx, tool)
-        can_pause = ctx.agent is not None and _allows_deferral(ctx.agent.output_type)
-        answer = await self.caller.call(_tool_call(name, tool_args, ctx), can_pause=can_pause)
+            run_name = self.caller.new_stamp(run.name or ctx.conversation_id).run
+            with subagents.running(self.caller.as_parent(name, run_name, task)):
+                return await self.wrapped.call_tool(name, tool_args, ctx, tool)
+        # `run_stream` makes the calls of its final response before that is in the history, and can no longer pause.
+        is_final = run.response is not None and not (ctx.messages and isinstance(ctx.messages[-1], ModelResponse))
+        response = run.response if is_final else _last_response(ctx.messages)
+        same_id = [each for each in response.tool_calls if each.tool_call_id == ctx.tool_call_id] if response else []
+        if response is None or not same_id:
+            raise _unseen(name)
+        stamp = _stamp(response)
+        id = stamp.proposal_id(call.tool_call_id, same_id.index(call) if call in same_id else 0)
+        can_pause = not is_final and ctx.agent is not None and _allows_deferral(ctx.agent.output_type)
+        proposed = ToolCall(id, stamp, name, _arguments(call, first, tool_args), task)
+        answer = await self.caller.call(proposed, can_pause=can_pause)
         if isinstance(answer, Pause):
             raise ApprovalRequired(answer.notice)
-        if answer.reply is None or not answer.ok:
-            # Not ModelRetry, which ends the run after a few refusals and tells the model to try again.
-            raise ToolFailed(answer.text)
-        return with_floats(answer.reply.result) if answer.reply.results and not answer.reply.edited else answer.text
+        return _returned(answer, _function_of(tool))
 
 
-def _tool_call(name: str, tool_args: dict[str, Any], ctx: RunContext[Any]) -> ToolCall:
-    call, first = _executing.get((None, {}))
-    response = _last_response(ctx.messages)
-    same_id = [each for each in response.tool_calls if each.tool_call_id == ctx.tool_call_id] if response else []
-    if call is None or response is None or not same_id:
-        raise SupervisorError(f"The call of `{name}` is not in the model's last response, so it cannot be supervised.")
+def _function_of(tool: ToolsetTool[Any]) -> Any:
+    """The tool's code, if it is a function toolset's."""
+    while (source := getattr(tool, "source_tool", None)) is not None:
+        tool = source
+    return getattr(getattr(getattr(tool, "call_func", None), "__self__", None), "function", None)
+
+
+def _returned(answer: ToolAnswer, function: Any) -> Any:
+    if reply := answer.returned:
+        whole = results.unwrap(reply, function, media=MEDIA)
+        value = whole["value"]
+        if answer.edit:
+            items = value if isinstance(value, list) else [value]
+            has_media = any(isinstance(item, MEDIA) for item in items)
+            value = [answer.edit, *items] if has_media else answer.text
+        others = {name: whole[name] for name in ("content", "metadata", "tools") if name in whole}
+        return ToolReturn(value, **others) if others else value
+    if answer.ok:
+        return answer.text
+    if (text := answer.error_after(ASKED_AGAIN)) is not None:
+        raise ModelRetry(text)
+    # Not ModelRetry, which ends the run after a few refusals and tells the model to try again.
+    raise ToolFailed(answer.error_after(TOLD) or answer.text)
+
+
+def _unseen(name: str) -> SupervisorError:
+    return SupervisorError(f"The call of `{name}` is not in the model's last response, so it cannot be supervised.")
+
+
+def _arguments(call: ToolCallPart, first: dict[str, Any], tool_args: dict[str, Any]) -> dict[str, Any]:
     # The executor validates again, so it gets the model's own arguments, with only what hooks have changed since.
     args = {key: value for key, value in call.args_as_dict().items() if key in tool_args or key not in first}
-    args |= {key: value for key, value in tool_args.items() if key not in first or first[key] != value}
-    stamp = _stamp(response)
-    position = same_id.index(call) if call in same_id else 0
-    return ToolCall(stamp.proposal_id(call.tool_call_id, position), stamp, name, args)
+    return args | {key: value for key, value in tool_args.items() if key not in first or first[key] != value}
 
 
 def _stamp(response: ModelResponse) -> Stamp:
@@ -173,54 +234,3 @@ def _layers(toolset: AbstractToolset[Any]) -> Iterator[AbstractToolset[Any]]:
     yield toolset
     for inner in [toolset.wrapped] if isinstance(toolset, WrapperToolset) else getattr(toolset, "toolsets", ()):
         yield from _layers(inner)
-
-
-def describe(tool: Tool[Any]) -> tuple[str, str, dict[str, Any]]:
-    """For `init` and `check`: the name, description and schema of a tool that is served."""
-    return tool.name, tool.description or "", tool.function_schema.json_schema
-
-
-def serve(executor: Executor, tools: Tools, *, context: MakeContext | None = None) -> Executor:
-    """Make each tool the handler of the action with its name. `context` makes `ctx.deps` from the grant.
-
-    `tools` may hold function toolsets, so `agent.toolsets` serves what `@agent.tool` has registered.
-    """
-    for tool in _each(tools):
-        _register(executor, tool, context)
-    return executor
-
-
-def _each(tools: Tools) -> Iterator[Tool[Any]]:
-    for tool in tools:
-        if isinstance(tool, FunctionToolset):
-            yield from tool.tools.values()
-        elif isinstance(tool, AbstractToolset):
-            raise SupervisorError(
-                f"A {type(tool).__name__} cannot be served, because its tools are known only during a run.",
-                fix="serve its functions as `Tool(function, name=...)`, or an MCP server with the MCP executor",
-            )
-        else:
-            yield tool if isinstance(tool, Tool) else Tool(tool)
-
-
-def _register(executor: Executor, tool: Tool[Any], context: MakeContext | None) -> None:
-    if tool.takes_ctx:
-        require_context(tool.name, context)
-    schema = tool.function_schema
-
-    async def run(grant: Grant) -> Any:
-        args = validated(tool.name, lambda: schema.validator.validate_json(json.dumps(with_floats(grant.args))))
-        stand_in = RunContext(
-            deps=context(grant) if context else None,
-            model=TestModel(),
-            usage=RunUsage(),
-            tool_name=tool.name,
-            tool_call_id=grant.idempotency_key,
-            tool_call_approved=True,
-            conversation_id=grant.run,
-        )
-        async with asyncio.timeout(tool.timeout):
-            result = await schema.call(args, stand_in)
-        return result.return_value if isinstance(result, ToolReturn) else result
-
-    register(executor, tool.name, run, blocks=not schema.is_async, tool=tool)

@@ -52,7 +52,10 @@ class Framework:
 
 class ChatModel(BaseChatModel):
     respond: Any
-    _llm_type: str = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **_):
         return self
@@ -63,6 +66,8 @@ class ChatModel(BaseChatModel):
 
 class LangChain(Framework):
     prefix = "lc_"
+    shown = staticmethod(json.dumps)
+    """A result as the framework shows it to a model."""
 
     @classmethod
     def tools(cls, functions=tools.ALL):
@@ -113,6 +118,7 @@ def graph_of(model, node, saver=None):
 
 class OpenAIAgents(Framework):
     prefix = "oa_"
+    shown = staticmethod(str)
 
     @classmethod
     def tools(cls, functions=tools.ALL, **options):
@@ -156,13 +162,17 @@ class OpenAIAgents(Framework):
 class PydanticAI(Framework):
     prefix = "pa_"
 
+    @staticmethod
+    def shown(value):
+        return json.dumps(value, separators=(",", ":"), default=str)
+
     @classmethod
     def tools(cls, functions=tools.ALL, **options):
         return [pydantic_ai.Tool(function, name=cls.prefix + function.__name__, **options) for function in functions]
 
     def respond(self, messages, _):
         answers = [p for m in messages for p in m.parts if p.part_kind in ("tool-return", "retry-prompt")]
-        self.told = [p.content if isinstance(p.content, str) else _compact(p.content) for p in answers]
+        self.told = [p.content if isinstance(p.content, str) else self.shown(p.content) for p in answers]
         turn = self.turn(sum(isinstance(message, ModelResponse) for message in messages))
         return ModelResponse([ToolCallPart(name, args, id) for id, name, args in turn] or [TextPart("Done.")])
 
@@ -191,10 +201,6 @@ class PydanticAI(Framework):
         paused = result.output if isinstance(result.output, pydantic_ai.DeferredToolRequests) else None
         ids = [call.tool_call_id for call in paused.approvals] if paused else []
         return Ending(self.told, [paused.metadata.get(id) for id in ids], (result.all_messages_json(), ids))
-
-
-def _compact(value):
-    return json.dumps(value, separators=(",", ":"), default=str)
 
 
 FRAMEWORKS = [LangChain, LangGraph, OpenAIAgents, PydanticAI]

@@ -1,6 +1,7 @@
 """The examples, run as their readers would, with a review in the middle."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -37,7 +38,9 @@ def test_an_example_pauses_for_a_review_and_is_told_of_the_edit(amount, names, d
     with Background(*words(serve, names[0]), env=env, cwd=ROOT):
         for asked, name in enumerate(names, amount):
             told = converse(words(ask.replace("5000", str(asked)), name), asked, deployment, env)
-            assert '"amount":800}' in told and "over the automatic limit" in told and '{"refunded":800' in told
+            assert (
+                '"amount":800}' in told and "over the automatic limit" in told and re.search(r"refunded.: ?800", told)
+            )
 
 
 @examples(
@@ -68,7 +71,7 @@ def test_the_manuals_agents_are_told_what_its_executor_did(
         for program, model, refund in shops:
             monkeypatch.setitem(sys.modules, "shop", SimpleNamespace(model=model, refund=refund))
             exec(program.replace("Refund order 7.", "19.99"), {})  # a scripted model reads only an amount
-            assert capsys.readouterr().out == '{"refunded":19.99}\n'
+            assert re.fullmatch(r"{.refunded.: ?19.99}\n", capsys.readouterr().out)
 
 
 def converse(command, amount, deployment, env):

@@ -73,6 +73,14 @@ def test_a_tool_that_is_added_after_supervise_is_refused(worker):
         framework.run(agent, "Go.")
 
 
+def test_a_tool_that_one_agent_exempts_is_supervised_in_another_that_takes_its_tools(worker, ran):
+    first = OpenAIAgents([], worker, unsupervised=["oa_refund"]).build()
+    framework = OpenAIAgents(SCRIPT, worker)
+    second = agents.Agent(name="Billing", model=framework.model(), tools=first.tools)
+    framework.run(openai_agents.supervise(second, worker), "Go.")
+    assert ran == [("refund", 5)]
+
+
 def test_a_toolsets_own_approval_is_not_skipped_in_silence(worker, ran):
     framework = PydanticAI(SCRIPT, worker)
     guarded = pydantic_ai.FunctionToolset(framework.tools()).approval_required()

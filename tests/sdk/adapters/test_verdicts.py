@@ -25,6 +25,10 @@ def refund(amount, customer="c-9"):
     return ("refund", {"customer": customer, "amount": amount})
 
 
+def refunded(framework, amount):
+    return framework.shown({"refunded": float(amount)})
+
+
 @each_loop
 @each_framework
 def test_all_four_verdicts_reach_the_model(framework, asynchronous, deployment, worker, ran):
@@ -35,7 +39,7 @@ def test_all_four_verdicts_reach_the_model(framework, asynchronous, deployment, 
 
     paused = agent().start()
     approved, revised, blocked = paused.told
-    assert approved == '{"refunded":19.99}'
+    assert approved == refunded(framework, 19.99)
     assert revised.startswith("NOT RUN") and "New customers get at most 100." in revised
     assert f'This would be approved: {framework.prefix}refund({{"customer":"new","amount":100}})' in revised
     assert blocked.startswith("REFUSED") and "That account is frozen." in blocked
@@ -47,7 +51,7 @@ def test_all_four_verdicts_reach_the_model(framework, asynchronous, deployment, 
     assert deployment.review(notice["proposal"], amount=800).result == "applied"
     edited = agent().resume(paused.checkpoint).told[-1]
     assert edited.startswith("A reviewer changed this call.") and '"amount":800}' in edited
-    assert '{"refunded":800' in edited
+    assert refunded(framework, 800) in edited
     assert ran == [("refund", 19.99), ("refund", 800)]
 
 
@@ -70,7 +74,7 @@ def test_approving_in_the_framework_only_asks_again(framework, deployment, worke
         assert ending.notices == first.notices and ran == []
 
     deployment.review(first.notices[0]["proposal"])
-    assert agent.resume(ending.checkpoint, approve=True).told == ['{"refunded":5000.0}']
+    assert agent.resume(ending.checkpoint, approve=True).told == [refunded(framework, 5000)]
 
 
 def test_approving_in_openai_agents_waits_for_the_real_review(deployment, worker, ran):
@@ -111,7 +115,7 @@ def test_a_checkpoint_that_is_resumed_twice_repeats_nothing(framework, asynchron
 
     for _ in range(2):
         ending = framework(script, worker, asynchronous=asynchronous).resume(paused.checkpoint)
-        assert ending.told == ['{"refunded":10.0}', '{"refunded":5000.0}', '{"refunded":6000.0}']
+        assert ending.told == [refunded(framework, amount) for amount in (10, 5000, 6000)]
     assert sorted(ran) == [("refund", 10), ("refund", 5000), ("refund", 6000)]
 
 
@@ -154,7 +158,7 @@ def test_a_call_is_not_proposed_until_a_crash_could_no_longer_lose_it(
 @each_framework
 def test_the_same_call_id_in_another_turn_or_run_is_another_call(framework, worker, ran):
     for _ in range(2):
-        assert framework([[refund(7)], [refund(7)]], worker).start().told == ['{"refunded":7.0}'] * 2
+        assert framework([[refund(7)], [refund(7)]], worker).start().told == [refunded(framework, 7)] * 2
     assert ran == [("refund", 7)] * 4
 
 
@@ -168,7 +172,7 @@ def test_what_goes_wrong_in_the_executor_reaches_the_model(framework, worker, ra
     assert declined == "FAILED, with no effect. The card was declined."
     assert "it is of type object, which is not JSON" in unreadable
     assert unserved.startswith("FAILED") and f"has no handler for `{framework.prefix}unserved`" in unserved
-    assert exact == '{"total":0.3}' and ("tally", Decimal("0.1")) in ran
+    assert "total" in exact and "0.3" in exact and "0.30" not in exact and ("tally", Decimal("0.1")) in ran
 
 
 @pytest.mark.parametrize("framework", [LangChain, OpenAIAgents, PydanticAI])
@@ -212,4 +216,4 @@ async def test_async_agents_share_an_async_worker(deployment, executor, ran):
             Runner.run(each[2].build(), "Go."),
             each[3].build().run("Go."),
         )
-    assert [agent.told for agent in each] == [[f'{{"refunded":{number}.0}}'] for number in (1, 2, 3, 4)]
+    assert [agent.told for agent in each] == [[refunded(agent, n)] for n, agent in enumerate(each, 1)]
