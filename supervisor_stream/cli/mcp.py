@@ -55,9 +55,14 @@ def gateway(
         str | None, typer.Option(metavar="FILE", help="Keeps open calls. Default: in ~/.local/state.")
     ] = None,
     wait: Annotated[
-        float,
-        typer.Option(min=0.01, max=86_400, metavar="SECONDS", help="Until a review or a slow tool is told as PENDING."),
-    ] = 30,
+        float | None,
+        typer.Option(
+            min=0.01,
+            max=86_400,
+            metavar="SECONDS",
+            help="Until a call is told as PENDING. Default: 4 for a review, 30 for a slow tool.",
+        ),
+    ] = None,
     http_port: Annotated[
         int | None, typer.Option(min=0, max=65_535, help="Serve streamable HTTP on 127.0.0.1, in place of stdio.")
     ] = None,

@@ -3,9 +3,11 @@
 import asyncio
 import json
 import logging
+import time
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
 from typing import Any
@@ -26,8 +28,8 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from supervisor_stream.gateways.mcp.catalogue import RESULT_TOOL, Catalogue, action_prefix
-from supervisor_stream.gateways.mcp.journal import ID_PREFIX, Journal
-from supervisor_stream.protocol import codec
+from supervisor_stream.gateways.mcp.journal import ID_PREFIX, Journal, OpenCall
+from supervisor_stream.protocol import codec, parts
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_NAME_LENGTH
@@ -52,6 +54,10 @@ from supervisor_stream.service.signals import on_stop_signal
 
 # With the worker's 20 s of patience, this stays under the minute after which many clients give up.
 WAIT_S = 30.0
+# The OpenAI Agents SDK's client gives up after 5 s. That is enough for its tools, but never for a review.
+REVIEW_WAIT_S = 4.0
+TOGETHER_S = 1.0
+"""Identical calls that arrive within this on one session are a model's parallel calls: no retry is that quick."""
 
 _RESULT_TOOL = Tool(
     name=RESULT_TOOL,
@@ -66,15 +72,38 @@ _RESULT_TOOL = Tool(
 
 log = logging.getLogger(__name__)
 _DRAIN_S = 5
+_LEAST_WAIT_S = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class _Arrival:
+    session: str | None
+    """None on stdio, which has one, and in the protocol's versions that have none."""
+    request: object
+    fingerprint: str
+    at_s: float
+
+    def came_with(self, earlier: "_Arrival") -> bool:
+        same_call = (self.session, self.fingerprint) == (earlier.session, earlier.fingerprint)
+        # A client never has two requests open under one id, so that would be another client or a copy.
+        return same_call and self.request != earlier.request and self.at_s - earlier.at_s < TOGETHER_S
 
 
 class Gateway:
     def __init__(
-        self, catalogue: Catalogue, worker: Worker, journal: Journal, *, run: str | None = None, wait_s: float = WAIT_S
+        self,
+        catalogue: Catalogue,
+        worker: Worker,
+        journal: Journal,
+        *,
+        run: str | None = None,
+        wait_s: float | None = None,
     ) -> None:
-        if not wait_s > 0:  # the worker would object to NaN only once a call had been proposed
+        if wait_s is not None and not wait_s > 0:  # the worker would object to NaN only once a call had been proposed
             raise SupervisorError("--wait must be a number of seconds.")
-        self.worker, self._journal, self._wait_s = worker, journal, wait_s
+        self.worker, self._journal = worker, journal
+        self._wait_s, self._review_wait_s = wait_s or WAIT_S, wait_s or REVIEW_WAIT_S
+        self._waiting: dict[_Arrival, OpenCall] = {}
         self._run = checked_name(run or f"mcp-run-{uuid.uuid4().hex}", "run", "give --run a shorter, plain name")
         self._prefix = action_prefix(catalogue.server)
         self._tools = {tool.name: _offered(tool) for tool in catalogue.checked()} | {RESULT_TOOL: _RESULT_TOOL}
@@ -89,7 +118,7 @@ class Gateway:
     async def _list_tools(self, *_: object) -> ListToolsResult:
         return ListToolsResult(tools=list(self._tools.values()))
 
-    async def _call_tool(self, _: ServerRequestContext[Any], params: CallToolRequestParams) -> CallToolResult:
+    async def _call_tool(self, context: ServerRequestContext[Any], params: CallToolRequestParams) -> CallToolResult:
         if params.name not in self._tools:
             raise MCPError(INVALID_PARAMS, f"There is no tool named {shorten(params.name, 140)!r}.")
         if params.name == RESULT_TOOL:
@@ -99,12 +128,16 @@ class Gateway:
             action = values.checked(Action(name=self._prefix + params.name, args=args))[0]
         except Unreadable as cause:
             return _refusal(unsent(str(cause)).text)
-        return await self._propose(action)
-
-    async def _propose(self, action: Action) -> CallToolResult:
+        session = context.request.headers.get("mcp-session-id") if context.request is not None else None
         fingerprint = codec.fingerprint([self.worker.tenant, self.worker.agent, action.name, action.args])
+        return await self._propose(action, _Arrival(session, context.request_id, fingerprint, time.monotonic()))
+
+    async def _propose(self, action: Action, arrival: _Arrival) -> CallToolResult:
+        beside = [entry for earlier, entry in self._waiting.items() if arrival.came_with(earlier)]
         try:
-            entry = self._journal.enter(fingerprint, self._run, self.worker._now())
+            entry = self._waiting[arrival] = self._journal.enter(
+                arrival.fingerprint, self._run, self.worker._now(), beside
+            )
         except SupervisorError as error:
             log.error("%s", visible(error.message))
             return _refusal("NOT RUN. The gateway cannot keep track of this call. Tell the user to look at its log.")
@@ -112,12 +145,17 @@ class Gateway:
             # The journal keeps a call for longer than `retention`, and the processor must still know its ending.
             created_at = as_undated(datetime.fromisoformat(entry.created_at))
             reply = await self.worker.propose([action], id=entry.id, run=entry.run, created_at=created_at)
-            result = await self._await_ending(reply)
+            is_slow_tool = reply.state == "approved" and not entry.repeated
+            result = await self._await_ending(
+                reply, arrival.at_s, self._wait_s if is_slow_tool else self._review_wait_s
+            )
         except Unavailable as error:
             result = self._undetermined(error)
         except SupervisorError as error:  # with its other fields, the proposal is too large or too deep
             self._forget(entry.id)
             return _refusal(describe_unsent(error))
+        finally:
+            del self._waiting[arrival]
         if entry.repeated:
             return _noted(f"This repeats the call made at {entry.created_at}, and was taken as that same call.", result)
         return result
@@ -126,27 +164,29 @@ class Gateway:
         plain = isinstance(id, str) and id.isascii() and id.isprintable() and len(id) <= MAX_NAME_LENGTH
         if not (plain and isinstance(id, str) and id.startswith(ID_PREFIX)):
             return _refusal(f"`proposal` must be the id in an earlier answer, which begins with `{ID_PREFIX}`.")
+        arrived_s = time.monotonic()
         try:
             reply = await self.worker.status(id)
             if reply.state == "not_found":
                 # It may also be still on its way, so the journal keeps it.
                 return _answer(reply, self._prefix)
-            return await self._await_ending(reply)
+            return await self._await_ending(reply, arrived_s, self._review_wait_s)
         except Unavailable as error:
             return self._undetermined(error)
 
-    async def _await_ending(self, reply: Reply) -> CallToolResult:
+    async def _await_ending(self, reply: Reply, arrived_s: float, wait_s: float) -> CallToolResult:
         """If the client cancels, the call stays in the journal: a timeout cancels too, and a retry follows it."""
         if not reply.final:
             self._keep(reply.id, reply.expires_at or self.worker._now())
             try:
-                reply = await self.worker.wait(reply.id, timeout=self._wait_s)
+                left_s = arrived_s + wait_s - time.monotonic()
+                reply = await self.worker.wait(reply.id, timeout=max(left_s, min(wait_s, _LEAST_WAIT_S)))
             except Unavailable as error:
                 if error.forgotten:
                     raise
                 reply = error.reply or reply
         if reply.state == "approved":
-            log.warning("No outcome for %s after %g s. Is its executor running?", reply.id, self._wait_s)
+            log.warning("No outcome for %s after %g s. Is its executor running?", reply.id, wait_s)
         if reply.state == "unknown":
             self._keep(reply.id, self.worker._now())
         elif reply.final:
@@ -209,6 +249,8 @@ def _answer(reply: Reply, action_prefix: str) -> CallToolResult:
         state = f"is waiting for a person's review, and will run if they approve it. {reply.reason}"
         if reply.state == "approved":
             state = "was approved, but no executor has reported on it. It may have run, or may yet run."
+        elif reply.state == "checking":
+            state = "is still being checked, and will run if it passes."
         return _refusal(f"PENDING. This call {state}\nDo not make it again, or another way. {_how_to_ask(reply.id)}")
     if not reply.ok:
         return _refusal(describe(reply))
@@ -226,8 +268,9 @@ def _spells(block: object, value: Any) -> bool:
 
 
 def _result(value: Any) -> CallToolResult:
-    if isinstance(value, dict) and value.keys() == {"omitted"}:
+    if parts.is_note(value):
         text = f"The call ran and succeeded, so do not make it again. {as_text(value['omitted'])}"
+        text += f" It begins:\n{as_text(value['beginning'])}" if "beginning" in value else ""
         return CallToolResult(content=[TextContent(text=text)])
     if isinstance(value, dict) and value.keys() <= {"content", "structuredContent"}:
         try:
@@ -249,7 +292,13 @@ def _with_tool_names(reply: Reply, action_prefix: str) -> Reply:
 
 
 def serve(
-    catalogue: Catalogue, worker: Worker, journal_path: str, *, run: str | None, wait_s: float, http_port: int | None
+    catalogue: Catalogue,
+    worker: Worker,
+    journal_path: str,
+    *,
+    run: str | None,
+    wait_s: float | None,
+    http_port: int | None,
 ) -> None:
     """On standard input and output until the client leaves, or on streamable HTTP until a stop signal."""
     with closing(Journal(journal_path)) as journal:
@@ -265,7 +314,9 @@ async def _serve_stdio(gateway: Gateway) -> None:
 async def _serve_http(gateway: Gateway, port: int) -> None:
     # Whoever reaches the gateway speaks as its agent, so it is never offered to the network.
     # Given a loopback host, the app refuses other Host and Origin headers, which keeps web pages out.
-    server = HttpServer(gateway.server.streamable_http_app(host=LOOPBACK), drain_s=_DRAIN_S, lifespan=True)
+    # Answers are JSON, since clients limit an event in a stream to as little as 1 MiB.
+    app = gateway.server.streamable_http_app(host=LOOPBACK, json_response=True, json_cancel_on_disconnect=True)
+    server = HttpServer(app, drain_s=_DRAIN_S, lifespan=True)
     with listen(LOOPBACK, port, "--http-port") as listener, on_stop_signal(server.interrupt):
         async with _connecting(gateway.worker):
             log.info("The gateway is at http://%s:%d/mcp", *listener.getsockname())

@@ -2,12 +2,13 @@
 
 MCP gives a call no identity: a client that timed out, or a model that grew impatient, simply sends another. So
 until a call's definite ending has been handed over, the same tool with the same arguments is the same proposal.
+Only calls that a model makes side by side are told apart: a *twin* is kept under `FINGERPRINT/ID`.
 """
 
 import os
 import sqlite3
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -63,17 +64,29 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
-    def enter(self, fingerprint: str, run: str, now: datetime) -> OpenCall:
-        """The open call with this fingerprint, or else a new one. It is on disk before it is proposed."""
+    def enter(self, fingerprint: str, run: str, now: datetime, beside: Collection[OpenCall] = ()) -> OpenCall:
+        """The oldest open call with this fingerprint, or else a new one. It is on disk before it is proposed.
+
+        `beside` has what the identical calls that arrived with this one were taken as. Beside new calls, it is new.
+        """
         with self._errors(), self._db:
             self._db.execute("delete from calls where until_s <= ?", [now.timestamp()])  # takes the write lock
-            query = "select id, run, created_at from calls where fingerprint = ?"
-            if row := self._db.execute(query, [fingerprint]).fetchone():
-                return OpenCall(row[0], row[1], row[2], repeated=True)
+            query = "select id, run, created_at from calls where fingerprint between ? and ? order by rowid"
+            rows = self._db.execute(query, [fingerprint, f"{fingerprint}/~"])
+            same = [OpenCall(id, its_run, created_at, repeated=True) for id, its_run, created_at in rows]
+            free = [call for call in same if call.id not in {each.id for each in beside}]
+            if free or (same and any(each.repeated for each in beside)):
+                return (free or same)[0]
             if self._db.execute("select count(*) from calls").fetchone()[0] >= MAX_CALLS:
                 raise SupervisorError(f"The gateway already has {MAX_CALLS:,} calls with no known ending.")
             entry = OpenCall(f"{ID_PREFIX}{uuid.uuid4().hex}", run, now.isoformat(), repeated=False)
-            values = [fingerprint, entry.id, run, entry.created_at, (now + KEPT).timestamp()]
+            values = [
+                f"{fingerprint}/{entry.id}" if same else fingerprint,
+                entry.id,
+                run,
+                entry.created_at,
+                (now + KEPT).timestamp(),
+            ]
             self._db.execute("insert into calls values (?, ?, ?, ?, ?)", values)
             return entry
 

@@ -17,12 +17,15 @@ from mcp.types import INVALID_PARAMS, Tool
 from supervisor_stream.gateways.endpoints import check_url, read_token
 from supervisor_stream.gateways.mcp.catalogue import MAX_TOOLS, Catalogue
 from supervisor_stream.protocol.errors import SupervisorError, shown
+from supervisor_stream.protocol.limits import MAX_RESULT_BYTES
 from supervisor_stream.protocol.text import shorten
 
 # `npx` and `uvx` download a server the first time that they start it.
 CONNECT_S = 120.0
 LIST_S = 60.0
 _CLOSE_S = 15.0
+# Well past a result's limit, so that a call that returns too much is still known to have succeeded.
+_MAX_EVENT_BYTES = 4 * MAX_RESULT_BYTES
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,9 @@ class Address:
             return
         # Each request has a time limit of its own.
         async with httpx2.AsyncClient(auth=self._authorize, timeout=httpx2.Timeout(30, read=None)) as http:
-            transport = streamable_http_client(self.url, http_client=http, keep_open_on_network_error=True)
+            transport = streamable_http_client(
+                self.url, http_client=http, max_sse_event_size=_MAX_EVENT_BYTES, keep_open_on_network_error=True
+            )
             async with Client(transport, cache=None, validate_tool_results=False) as client:
                 yield client
 

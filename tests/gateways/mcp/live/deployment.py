@@ -25,6 +25,8 @@ actions:
   web.refund: {executor: web, args: {customer: string, amount: number}}
   orphan.refund: {executor: nobody, args: {customer: string, amount: number}}
   slow.misbehave: {executor: slow}
+  till.read_file: {executor: till, read_only: true}
+  web.screenshot: {executor: web}
   "till.*": {executor: till}
 rules:
   - {id: review, action: till.refund, when: args.amount > 1000, then: escalate, reason: Over the limit.}

@@ -118,16 +118,27 @@ async def test_an_error_had_no_effect_only_where_the_operator_says_so(site, till
             assert told.startswith("FAILED, with no effect.") and cause in told
 
 
-@pytest.mark.parametrize("how", ["huge", "nul"])
-async def test_a_result_that_cannot_be_carried_still_counts_as_done(site, till, customer, how):
+async def test_a_read_that_fails_can_be_made_again_if_the_policy_says_that_it_only_reads(site, till, customer):
     async with site.client(till) as client:
-        told = await client.call_tool("misbehave", {"how": how, "customer": customer})
-    assert not told.is_error and "ran and succeeded" in text(told) and "left out" in text(told)
+        told = text(await client.call_tool("read_file", {"name": customer}))
+        assert told.startswith("FAILED") and "no such file" in told
+
+        (site.folder / customer).write_text(content := "A line of the file, é.\n" * 6_000)
+        read = await client.call_tool("read_file", {"name": customer})
+    assert text(read) == content and read.structured_content == {"result": content}
+
+
+async def test_a_result_that_cannot_be_carried_whole_still_counts_as_done(site, till, customer):
+    async with site.client(till) as client:
+        huge, nul = [await client.call_tool("misbehave", {"how": how, "customer": customer}) for how in ("huge", "nul")]
+    assert not huge.is_error and "ran and succeeded" in text(huge) and "16,777,216 bytes" in text(huge)
+    assert "It begins" in text(huge) and "x" * 1_000 in text(huge)
+    assert text(nul) == "a\ufffdb"
 
 
 async def test_arguments_that_cannot_be_carried_are_not_sent(site, till, customer):
     async with site.client(till) as client:
-        for value, cause in [("a\0b", "NUL"), ("x" * 300_000, "over the limit")]:
+        for value, cause in [("a\0b", "NUL"), ("x" * 700_000, "over the limit")]:
             told = text(await client.call_tool("misbehave", {"how": value, "customer": customer}))
             assert told.startswith("NOT RUN") and cause in told
         with pytest.raises(MCPError, match="There is no tool named 'sudo'"):

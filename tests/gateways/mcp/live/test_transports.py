@@ -1,6 +1,7 @@
 """The real commands, between the official client and unchanged servers, on both transports."""
 
 import asyncio
+import base64
 import os
 import re
 import shlex
@@ -11,8 +12,9 @@ import httpx
 import pytest
 from mcp import Client
 
+from supervisor_stream.gateways.mcp.journal import default_path
 from tests.gateways.mcp.live.deployment import TILL, text
-from tests.gateways.mcp.live.till import TOKEN
+from tests.gateways.mcp.live.till import SCREENSHOT, TOKEN
 from tests.support.kafka import free_port
 from tests.support.manual import ACTIVATED, examples
 from tests.support.programs import COMMAND, Background, run
@@ -92,6 +94,13 @@ async def test_streamable_http_on_both_sides_through_a_restart_of_the_server(sit
                 assert (await refund(url, 1.1)).structured_content == {"refunded": 1.1}
                 assert (await refund(url, 2, mode="legacy")).structured_content == {"refunded": 2}
 
+                for mode in ("auto", "legacy"):
+                    async with Client(url, mode=mode) as client:
+                        [image] = (await client.call_tool("screenshot")).content
+                        assert base64.b64decode(image.data) == SCREENSHOT
+                        twice = [client.call_tool("refund", {"customer": customer, "amount": 9}) for _ in range(2)]
+                        await asyncio.gather(*twice)
+
                 # A web page that the agent's user has open cannot call tools.
                 page = httpx.post(url, json={}, headers={"Origin": "https://example.com"}, trust_env=False)
                 assert page.status_code == 403
@@ -110,11 +119,15 @@ async def test_streamable_http_on_both_sides_through_a_restart_of_the_server(sit
                     assert await asyncio.to_thread(gateway.process.wait, 60) == 0
                 assert "timeout graceful shutdown" not in gateway.output
                 assert "Traceback" not in gateway.output + executor.output
+                assert customer not in gateway.output + executor.output
 
-    assert site.effects(customer) == [f"refund {customer} {amount}" for amount in (1.1, 2, 4)]
+    assert site.effects(customer) == [f"refund {customer} {amount}" for amount in (1.1, 2, 9, 9, 9, 9, 4)]
 
 
-async def test_an_older_client_on_stdio_and_a_journal_that_outlives_the_gateway_unasked(site, till, customer):
+async def test_an_older_client_on_stdio_and_a_journal_that_outlives_the_gateway_unasked(
+    site, till, customer, monkeypatch
+):
+    monkeypatch.setenv("XDG_STATE_HOME", str(site.folder))
     call = ("refund", {"customer": customer, "amount": 5000})
     async with site.stdio_client(till, "--wait", 0.1, mode="legacy") as client:
         assert client.instructions == "Amounts are in USD."
@@ -124,5 +137,5 @@ async def test_an_older_client_on_stdio_and_a_journal_that_outlives_the_gateway_
     async with site.stdio_client(till, "--wait", 60) as client:
         assert '"refunded":5000' in text(await client.call_tool(*call))
     assert site.effects(customer) == [f"refund {customer} 5000"]
-    (journal,) = (site.folder / "supervisor-stream").iterdir()
+    journal = Path(default_path(site.connection, "default", "coder"))
     assert journal.stat().st_mode & 0o077 == 0 and customer.encode() not in journal.read_bytes()

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import random
 import sys
+from pathlib import Path
 
 import uvicorn
 from mcp.server.mcpserver import Image, MCPServer
@@ -11,6 +13,7 @@ from mcp.types import ToolAnnotations
 from starlette.responses import Response
 
 TOKEN = "till-token"
+SCREENSHOT = random.Random(7).randbytes(2_000_000)
 server = MCPServer("till", instructions="Amounts are in USD.", log_level="ERROR")
 
 
@@ -36,7 +39,20 @@ async def misbehave(how: str, customer: str) -> str:
         os._exit(1)
     if how == "hang":
         await asyncio.sleep(3600)
-    return {"huge": "x" * 300_000, "nul": "a\0b"}[how]
+    return {"huge": "x" * 9_000_000, "nul": "a\0b"}[how]  # it is sent twice: as content, and as structured content
+
+
+@server.tool()
+def read_file(name: str) -> str:
+    path = Path(sys.argv[1]).with_name(name)
+    if not path.exists():
+        raise ToolError("no such file")
+    return path.read_text()
+
+
+@server.tool()
+def screenshot() -> Image:
+    return Image(data=SCREENSHOT, format="png")
 
 
 @server.tool(annotations=ToolAnnotations(read_only_hint=True))
