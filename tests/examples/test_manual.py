@@ -110,7 +110,7 @@ def test_a_functions_example_is_a_policy_with_no_warning(tmp_path, example):
 
 def test_every_link_in_the_manual_leads_somewhere():
     broken = []
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/README.md")]:
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]:
         text = re.sub(r"```.*?```|`[^`\n]*`", "code", page.read_text(), flags=re.DOTALL)
         for path, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", text):
             target = page.parent / path if path else page

@@ -37,6 +37,8 @@ class ProposalRequest(AgentRequest):
     """Why, for reviewers and the audit log."""
     context: dict[str, Any] | None = None
     """Anything else that the policy reads."""
+    task: str | None = None
+    """What the person asked for, in their own words, up to 32 KiB. Never text that a model or a tool wrote."""
 
 
 class Call(ProposalRequest):
@@ -111,7 +113,7 @@ SidecarReply = msgspec.defstruct(
     [
         *_REPLY_FIELDS.items(),
         ("ok", Annotated[bool, Meta(description="Every step ran and succeeded.")]),
-        ("final", Annotated[bool, Meta(description="False while `state` is `escalated` or `approved`.")]),
+        ("final", Annotated[bool, Meta(description="False while `state` is `checking`, `escalated` or `approved`.")]),
         ("created_at", _CreatedAt),
     ],
     namespace={"__doc__": "Where a proposal stands."},

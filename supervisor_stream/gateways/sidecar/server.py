@@ -112,6 +112,7 @@ def _options(request: ProposalRequest) -> Options:
         branch=request.branch,
         intent=request.intent,
         context=request.context,
+        task=request.task,
         created_at=request.created_at,
         timeout=request.timeout,
     )

@@ -23,6 +23,8 @@ def ran(processor):
         grants.append(grant)
         return grant.args
 
+    executor.action("export")(lambda grant: grant.args["line"] * grant.args["count"])
+
     thread = LoopThread()
     thread.submit(executor.start()).result()
     yield grants

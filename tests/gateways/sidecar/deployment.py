@@ -16,6 +16,8 @@ version: 1
 actions:
   refund: {executor: payments, args: {amount: number, customer: string}, optional: [customer]}
   send_email: {executor: payments}
+  pay: {executor: payments, targets: {payees: args.to}}
+  export: {executor: payments}
 rules:
   - {id: limit, action: refund, when: args.amount > 1000, then: escalate, reason: Over the limit.}
 """

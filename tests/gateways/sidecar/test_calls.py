@@ -201,3 +201,20 @@ def test_the_manuals_requests_get_the_answers_that_it_shows(
         answers = [ask(call), ask(propose), wait_until(given_up_on)]
     for answer, shown in zip(answers, map(json.loads, (called, proposed, undetermined)), strict=True):
         assert {name: answer[name] for name in shown} | {"created_at": None} == shown | {"created_at": None}
+
+
+def test_the_task_vouches_for_a_payee_and_one_that_is_too_long_is_refused(sidecar):
+    def pay(id, to, task="Pay ana@example.com, please."):
+        return sidecar.post("propose", id, actions=[{"name": "pay", "args": {"to": to}}], task=task)
+
+    assert pay("named", "ana@example.com").json()["state"] in ("approved", "succeeded")
+    assert pay("stranger", "bo@example.com").json()["state"] == "escalated"
+    too_long = pay("long", "ana@example.com", "é" * 16_385)
+    assert too_long.status_code == 400 and "32,768" in too_long.json()["error"]["message"]
+
+
+def test_large_arguments_and_a_large_result_arrive_whole_and_are_not_logged(sidecar):
+    line = "A private line. " * 35_000
+    reply = sidecar.reply("call", "export", action="export", args={"line": line, "count": 4})
+    assert reply["results"] == [{"step": 0, "status": "succeeded", "result": line * 4, "error": None}]
+    assert "private" not in sidecar.output
