@@ -27,7 +27,7 @@ _READ_BY_NONE = frozenset({"--help", "--openapi"})
 _TAKE_SECRETS = _KEYS | {"--public-keys", "--token", "--oidc-client-secret", "--session-secret", "command", "--set"}
 # Options, by their name or their metavar, that may rightly be given random text: ids, and other people's names.
 _TAKE_IDS = frozenset(
-    {"NAME", "GLOB", "ID", "[ID]", "DIGEST", "VALUE", "WORDS", "TOOL", "BUDGET", "ROLE=USER", "HOST", "key"}
+    {"NAME", "GLOB", "ID", "[ID]", "[ID]...", "DIGEST", "VALUE", "WORDS", "TOOL", "BUDGET", "ROLE=USER", "HOST", "key"}
     | {"--prefix", "--host", "--by", "--tenants", "--names", "--comment", "--reason", "--match", "--strimzi-cluster"}
     | {"--oidc-client-id", "--oidc-audience", "--oidc-scopes", "--oidc-name-claim", "--oidc-groups-claim"}
 )
