@@ -11,6 +11,7 @@ import typer
 from supervisor_stream.cli.output import print_json
 from supervisor_stream.console.client import ApiClient
 from supervisor_stream.console.responses import (
+    Adjustment,
     Detail,
     EscalationGroup,
     HaltInForce,
@@ -147,16 +148,20 @@ def unknown_steps(console: ApiClient, filters: Mapping[str, Any], limit: int, as
 def budgets(console: ApiClient, filters: Mapping[str, Any], limit: int, as_json: bool) -> None:
     def row(b: ShownBudget) -> list[str]:
         figures = ["-" if figure is None else amount(figure) for figure in (b.spent, b.held, b.free, b.limit)]
-        adjusted = ", ".join(
-            f"{'+' * (a.amount > 0)}{amount(a.amount)} for {_time_left(a.until)}" for a in b.adjustments
-        )
+        adjusted = ", ".join(map(adjustment, b.adjustments))
         return [b.tenant, b.budget, " ".join(key_texts(b.key)), b.window or "", *figures, adjusted]
 
-    page = console.listing("/budgets", ShownBudget, filters, limit)
+    page = console.budgets(filters, limit)
     if as_json:
-        return print_json({"budgets": page.items, "total": page.total})
+        return print_json({"budgets": page.items, "total": page.total, "declared": page.declared})
     heads = "TENANT BUDGET KEY WINDOW SPENT HELD FREE LIMIT ADJUSTED"
-    return _say_page(page, heads, row, "No budget has been drawn on.", left=4)
+    _say_page(page, heads, row, "No budget has been drawn on.", left=4)
+    unused = [f"{one.budget} (per {', '.join(one.per) or 'tenant'})" for one in page.declared if not one.keys]
+    return say([f"Nothing is spent or held in: {'; '.join(unused)}."] if unused else [])
+
+
+def adjustment(one: Adjustment) -> str:
+    return f"{'+' * (one.amount > 0)}{amount(one.amount)} for {_time_left(one.until)}" + f" ({one.id})" * bool(one.id)
 
 
 def halts(console: ApiClient, tenant: str | None, as_json: bool) -> None:

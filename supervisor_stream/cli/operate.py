@@ -27,6 +27,7 @@ Tenant = Annotated[str | None, text("Default: every tenant. In all four, `*` is 
 Agent = Annotated[str | None, text("Default: every agent.")]
 Run = Annotated[str | None, text("Default: every run.")]
 Action = Annotated[str | None, text("Default: every action.")]
+KeyJson = Annotated[str | None, text("The whole key as a JSON list, if a value is not text.", "VALUE")]
 Everything = Annotated[bool, typer.Option("--all", help="Everything, in every tenant.")]
 Listing = Annotated[bool, typer.Option("--list", help="Only list the halts in force and the stopped runs.")]
 
@@ -131,10 +132,12 @@ def budgets(
 
 def adjust(
     budget: Annotated[str, typer.Argument(metavar="BUDGET", help="The budget's id.", show_default=False)],
-    amount: Annotated[str, text("Added to the limit. A negative one lowers it.", "NUMBER")],
+    amount: Annotated[str | None, text("Added to the limit. A negative one lowers it.", "NUMBER")] = None,
     key: Annotated[list[str] | None, text("One for each of the budget's `per` values, in order.", "VALUE")] = None,
+    key_json: KeyJson = None,
     length: Annotated[str | None, typer.Option("--for", metavar="DURATION", help="How long, such as 4h.")] = None,
     until: Annotated[str | None, text("Or until when, such as 2027-01-05T18:00:00Z.", "TIME")] = None,
+    remove: Annotated[str | None, text("Take back this adjustment. `budgets` lists their ids.", "ID")] = None,
     tenant: FoundTenant = None,
     comment: Comment = None,
     command_id: CommandId = None,
@@ -143,7 +146,7 @@ def adjust(
     token: Token = None,
     token_file: TokenFile = None,
 ) -> None:
-    """Raise or lower the limit of one key of a budget, for a while.
+    """Raise or lower the limit of one key of a budget, for a while, or take that back.
 
     Example: supervisor-stream adjust daily-refunds --key support-7 --amount 5000 --for 4h
 
@@ -152,14 +155,20 @@ def adjust(
     from supervisor_stream.cli import console_output as output
     from supervisor_stream.console import client, terminal
 
-    number, end = terminal.adjustment_amount(amount), terminal.adjustment_end(length, until)
+    if (amount is None) == (remove is None) or (remove is not None and (length or until)):
+        raise SupervisorError("Say how to adjust it.", fix="give either --amount with --for or --until, or --remove")
+    change = None if amount is None else (terminal.adjustment_amount(amount), terminal.adjustment_end(length, until))
     with client.connect(console_url, token, token_file) as console:
-        tenant, values, in_use = terminal.budget_key(console, budget, key or [], tenant)
-        if not in_use:
+        tenant, values, row = terminal.budget_key(console, budget, key or [], key_json, tenant)
+        about = {"type": "adjust", "tenant": tenant, "budget": budget, "key": values, "comment": comment}
+        if change is None:
+            output.send(console, about | {"remove": remove}, command_id, as_json)
+        if row is None:
             output.say(["note: nothing has drawn on this key yet, so check its spelling"], aside=True)
-        end, command_id = terminal.end_time(console, end), terminal.command_id(command_id)
-        about = {"id": command_id, "type": "adjust", "tenant": tenant, "budget": budget, "key": values}
-        answer = console.command(about | {"amount": number, "until": end, "comment": comment})
+        else:
+            output.say([f"note: this adds to {output.adjustment(one)}" for one in row.adjustments], aside=True)
+        end, command_id = terminal.end_time(console, change[1]), terminal.command_id(command_id)
+        answer = console.command(about | {"id": command_id, "amount": change[0], "until": end})
     retry = shlex.join(["--command-id", command_id, "--until", end.isoformat()])
     output.finish(answer, f"{retry}, and no --for", as_json)
 
@@ -213,7 +222,7 @@ def forget(
     memory: Annotated[str, typer.Argument(metavar="NAME", help="The memory's name.", show_default=False)],
     tenant: Annotated[str, text("Whose memory.")],
     key: Annotated[list[str] | None, text("One for each of its `per` values, in order; or the run.", "VALUE")] = None,
-    key_json: Annotated[str | None, text("The whole key as a JSON list, if a value is not text.", "VALUE")] = None,
+    key_json: KeyJson = None,
     comment: Comment = None,
     command_id: CommandId = None,
     as_json: Json = False,
@@ -230,7 +239,7 @@ def forget(
     from supervisor_stream.cli import console_output as output
     from supervisor_stream.console import client, terminal
 
-    values, command_id = terminal.memory_key(key or [], key_json), terminal.command_id(command_id)
+    values, command_id = terminal.typed_key(key or [], key_json), terminal.command_id(command_id)
     with client.connect(console_url, token, token_file) as console:
         about = {"id": command_id, "type": "forget", "tenant": tenant, "memory": memory, "key": values}
         answer = console.command(about | {"comment": comment})

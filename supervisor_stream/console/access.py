@@ -1,17 +1,17 @@
-"""Who may do what, and for which tenants."""
+"""Who may do what, for which tenants and agents."""
 
 import logging
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
 
 from pydantic import AfterValidator, Field
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from supervisor_stream.console.service_accounts import NAME_PREFIX, ServiceAccount, check_distinct, hash_of
-from supervisor_stream.protocol.commands import Command, Review, Selection
+from supervisor_stream.protocol.commands import Command, Resume, Review, Selection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import is_glob, matches
 from supervisor_stream.protocol.records import EVERY_TENANT
@@ -42,6 +42,7 @@ class Assignment(Body):
     """People, `group:NAME`, `service:NAME`, `*@DOMAIN`, or `*` for every person who can sign in."""
     role: Role
     tenants: Annotated[list[Name], Field(min_length=1)]
+    agents: Annotated[list[Name], Field(min_length=1)] = ["*"]
 
     def includes(self, by: str, groups: list[str], *, public: bool) -> bool:
         def named(who: str) -> bool:
@@ -60,44 +61,77 @@ class _AccessFile(Body):
     service_accounts: Annotated[list[ServiceAccount], AfterValidator(check_distinct)] = []
 
 
+class Reach(NamedTuple):
+    """The agents that match one pattern, in the tenants that match another."""
+
+    tenant: str
+    agent: str
+
+
 @dataclass(frozen=True, slots=True)
 class Person:
     by: str
     groups: list[str]
-    tenants: dict[Role, list[str]]
-    """For each role, patterns of the tenants on which the person has it or a higher one."""
+    reach: dict[Role, tuple[Reach, ...]]
+    """For each role, where the person has it or a higher one."""
     groups_missing: str | None = None
     """Why the provider named no groups, if it did not."""
     commands: list[str] | None = None
     """For a service account, the only ones that it may send."""
 
-    def may(self, role: Role, tenant: str | None) -> bool:
-        """What belongs to every tenant, or to none, takes the role on `*`."""
-        return any(matches(pattern, tenant or EVERY_TENANT) for pattern in self.tenants[role])
+    @property
+    def tenants(self) -> dict[Role, list[str]]:
+        """For each role, patterns of the tenants in which the person has it for some agent."""
+        return {role: sorted({one.tenant for one in reach}) for role, reach in self.reach.items()}
 
-    def may_throughout(self, role: Role, glob: str) -> bool:
-        """Whether the person has the role on every tenant that a halt's glob can match."""
+    def may(self, role: Role, tenant: str | None, agent: str | None = None) -> bool:
+        """What belongs to every tenant or agent, or to none, takes the role on `*`."""
+        return any(matches(t, tenant or EVERY_TENANT) and matches(a, agent or "*") for t, a in self.reach[role])
+
+    def may_some(self, role: Role, tenant: str) -> bool:
+        """Whether the person has the role for any of a tenant's agents."""
+        return any(matches(one.tenant, tenant) for one in self.reach[role])
+
+    def may_throughout(self, role: Role, glob: str, agent_glob: str | None = None) -> bool:
+        """Whether the person has the role on every tenant and agent that a halt's globs can match."""
         # Only a pattern's own `*` can stand for what a `?` might be.
-        return self.may(role, glob.replace("?", "*"))
+        return self.may(role, glob.replace("?", "*"), agent_glob and agent_glob.replace("?", "*"))
 
-    def sees_some(self, glob: str) -> bool:
-        """Whether a halt's glob can match a tenant that the person may view."""
-        return any(overlap(pattern, glob) for pattern in self.tenants["viewer"])
+    def sees_some(self, glob: str, agent_glob: str | None = None) -> bool:
+        """Whether a halt's globs can match a tenant and an agent that the person may view."""
+        return any(overlap(t, glob) and overlap(a, agent_glob or "*") for t, a in self.reach["viewer"])
 
-    def require(self, role: Role, tenant: str) -> None:
-        if not self.may(role, tenant):
+    def require_some(self, role: Role, tenant: str) -> None:
+        if not self.may_some(role, tenant):
             raise self._lacks(role, "every tenant" if tenant == EVERY_TENANT else f"the tenant {tenant}")
 
-    def require_role_for(self, command: Command) -> None:
+    def require(self, role: Role, tenant: str, agent: str | None = None) -> None:
+        self.require_some(role, tenant)
+        if not self.may(role, tenant, agent):
+            raise self._narrowed(role, tenant)
+
+    def require_role_for(self, command: Command, agent: str | None = None) -> None:
+        """`agent` is whose proposal, key or stopped run it is about."""
         if self.commands is not None and command.type not in self.commands:
             raise Denied(403, f"{self.by} may not send `{command.type}`, only: {', '.join(self.commands) or 'none'}.")
-        require = self.require_throughout if isinstance(command, Selection) else self.require
-        require(_COMMAND_ROLES.get(type(command), "operator"), command.tenant)
+        role = _COMMAND_ROLES.get(type(command), "operator")
+        if not isinstance(command, Selection):
+            return self.require(role, command.tenant, agent)
+        restarts = isinstance(command, Resume) and command.only == "run"
+        return self.require_throughout(role, command.tenant, agent if restarts else command.agent)
 
-    def require_throughout(self, role: Role, glob: str) -> None:
-        if glob != EVERY_TENANT and is_glob(glob) and not self.may_throughout(role, glob):
+    def require_throughout(self, role: Role, glob: str, agent_glob: str | None = None) -> None:
+        if glob != EVERY_TENANT and is_glob(glob) and not self.may_some(role, glob.replace("?", "*")):
             raise self._lacks(role, f"every tenant that {glob} can match")
-        self.require(role, glob)
+        self.require_some(role, glob)
+        if not self.may_throughout(role, glob, agent_glob):
+            raise self._narrowed(role, glob)
+
+    def _narrowed(self, role: Role, tenant: str) -> Denied:
+        """It does not say whose the thing is, nor whether it exists."""
+        own = ", ".join(dict.fromkeys(one.agent for one in self.reach[role] if matches(one.tenant, tenant)))
+        refusal = f"In {tenant}, {self.by} has the {role} role only for the agents {own}, and this is not theirs alone."
+        return Denied(403, self.explain(refusal))
 
     def _lacks(self, role: Role, where: str) -> Denied:
         return Denied(403, self.explain(f"This takes the {role} role on {where}, which {self.by} does not have."))
@@ -153,12 +187,14 @@ class Access:
     def person(self, by: str, groups: list[str], groups_missing: str | None = None, *, public: bool = False) -> Person:
         """With a `public` provider `*` would be the whole world, so it is nobody."""
         own = [assignment for assignment in self._assignments if assignment.includes(by, groups, public=public)]
-        tenants = {
-            role: sorted({tenant for a in own if a.role in ROLES[rank:] for tenant in a.tenants})
+        reach = {
+            role: tuple(
+                sorted({Reach(t, g) for a in own if a.role in ROLES[rank:] for t in a.tenants for g in a.agents})
+            )
             for rank, role in enumerate(ROLES)
         }
         commands = next((service.commands for service in self._services if service.by == by), None)
-        return Person(by, groups, tenants, groups_missing, commands)
+        return Person(by, groups, reach, groups_missing, commands)
 
 
 @lru_cache(maxsize=10_000)

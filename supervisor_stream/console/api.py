@@ -1,6 +1,7 @@
 """The JSON API, under /api/v1."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from starlette.requests import Request
@@ -57,9 +58,16 @@ def _budgets(console: Console, person: Person, query: ListQuery) -> Any:
     return budgets.in_use(console.state, person, query, console.clock.now_ms())
 
 
+def _holds(console: Console, person: Person, query: ListQuery) -> Any:
+    if not (query.tenant and query.budget):
+        raise Denied(400, "Name the key with `tenant`, `budget` and `key`, which is a JSON list.")
+    return budgets.holds(console.state, person, query, query.tenant, query.budget, query.key_values())
+
+
 async def _me(request: Request) -> Response:
     _, person = await _caller(request)
-    return json_response(person)
+    reach = {role: [one._asdict() for one in reach] for role, reach in person.reach.items()}
+    return json_response(asdict(person) | {"tenants": person.tenants, "reach": reach})
 
 
 async def _status(request: Request) -> Response:
@@ -75,7 +83,7 @@ async def _proposal(request: Request) -> Response:
     tenant = request.query_params.get("tenant") or proposals.only_tenant_with(console, person, proposal_id)
     found = await proposals.settled_detail(console, person, tenant, proposal_id)
     if ListQuery.read(request.query_params).whole:
-        await proposals.add_whole_timeline(console, found)
+        await proposals.add_whole_timeline(console, person, found)
     return _view(console, found)
 
 
@@ -123,6 +131,7 @@ ROUTES = [
     _listing("/unknown-steps", inbox.unknown_steps),
     _listing("/decisions", _decisions),
     _listing("/budgets", _budgets),
+    _listing("/holds", _holds),
     _listing("/halts", lambda console, person, query: queries.halts(console.state, person, query)),
     _listing("/stopped-runs", lambda console, person, query: queries.stopped_runs(console.state, person, query)),
 ]

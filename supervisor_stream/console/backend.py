@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlencode
 from uuid import uuid4
 
+from supervisor_stream.console import ownership
 from supervisor_stream.console.access import Access, Denied, Person
 from supervisor_stream.console.follower import TopicFollower
 from supervisor_stream.console.health import Health, ProcessorWatch
@@ -65,6 +66,11 @@ class ConsoleSettings:
 def proposal_path(tenant: str, proposal_id: str) -> str:
     """A proposal's stable address. Names go in the query, where `/` and `..` mean nothing."""
     return "/proposal?" + urlencode({"tenant": tenant, "id": proposal_id})
+
+
+def command_id(person: Person, chosen: str) -> str:
+    """Scoped to the person, so that nobody can use up, or collect the answer to, another's id."""
+    return hashlib.sha256(codec.encode([person.by, chosen])).hexdigest()[:32]
 
 
 class Console:
@@ -136,20 +142,18 @@ class Console:
         chosen = fields.get("id", uuid4().hex)
         if not isinstance(chosen, str) or not chosen:
             raise Denied(400, "`id` must be text.")
-        # Scoped to the person, so that nobody can use up, or collect the answer to, another's id.
-        command_id = hashlib.sha256(codec.encode([person.by, chosen])).hexdigest()[:32]
         try:
-            value, _ = codec.parse(codec.encode(fields | {"id": command_id, "by": person.by}))
+            value, _ = codec.parse(codec.encode(fields | {"id": command_id(person, chosen), "by": person.by}))
             command: Command = codec.convert(value, Command)
         except codec.Unreadable as cause:
             raise Denied(400, f"The command is invalid: {cause}.") from None
         command.created_at = from_ms(self.clock.now_ms())
-        person.require_role_for(command)
+        ownership.authorize(self.state, self.history, person, command)
         if isinstance(command, Review):
             if command.digest is None:
                 raise Denied(400, "A review must give the `digest` of the escalation that was shown.")
             command.groups = person.groups
-        if isinstance(command, Adjust) and (isinstance(command.amount, bool | str | list | dict | None)):
+        if isinstance(command, Adjust) and isinstance(command.amount, bool | str | list | dict):
             raise Denied(400, "`amount` must be a number.")
         return command
 

@@ -13,6 +13,7 @@ from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import Console
 from supervisor_stream.console.budgets import drawn_on
 from supervisor_stream.console.history import HistoryEvent
+from supervisor_stream.console.ownership import agent_of_proposal
 from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.console.responses import Missing, Selected, VoteAnswer
 from supervisor_stream.console.sending import Answer
@@ -58,7 +59,7 @@ def named(console: Console, person: Person, picks: Sequence[str]) -> Selected:
     for tenant, proposal_id in map(picked, dict.fromkeys(picks)):
         try:
             tenant = tenant or proposals.only_tenant_with(console, person, proposal_id)
-            person.require("viewer", tenant)
+            person.require("viewer", tenant, agent_of_proposal(console.state, console.history, tenant, proposal_id))
             if (entry := _open(console, tenant, proposal_id)) is None:
                 raise _not_waiting(console.history.of_proposal(tenant, proposal_id))
             found[entry.key] = entry
@@ -71,7 +72,7 @@ def _selection(
     console: Console, person: Person, entries: list[ProposalEntry], total: int, missing: list[Missing]
 ) -> Selected:
     items = [proposals.summary(console, person, entry) for entry in entries]
-    return Selected(items, total, drawn_on(console.state, entries, console.clock.now_ms()), missing)
+    return Selected(items, total, drawn_on(console.state, person, entries, console.clock.now_ms()), missing)
 
 
 async def answer(console: Console, person: Person, votes: Votes) -> list[VoteAnswer]:

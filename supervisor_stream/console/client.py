@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from supervisor_stream.console.responses import Detail, Page, Selected, VoteAnswer, VoteAnswers
+from supervisor_stream.console.responses import Budgets, Detail, Page, Selected, ShownBudget, VoteAnswer, VoteAnswers
 from supervisor_stream.console.sending import Answer
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.errors import SupervisorError, shown_secret_file
@@ -54,6 +54,11 @@ class ApiClient:
             if not page.items or len(found.items) >= page.total:
                 break
         return found
+
+    def budgets(self, filters: Mapping[str, Any], limit: int) -> Budgets:
+        page = self.listing("/budgets", ShownBudget, filters, limit)
+        declared = self._get("/budgets", {**filters, "limit": 1}, Budgets).declared
+        return Budgets(page.items, page.total, 0, limit, declared)
 
     def command(self, fields: Mapping[str, Any]) -> Answer:
         """Raises `SupervisorError` only if the command was certainly not sent."""

@@ -13,7 +13,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from supervisor_stream.kafka.clock import steady_ms
+from supervisor_stream.protocol.audit import AuditInput, input_of
 from supervisor_stream.protocol.codec import decoder
+from supervisor_stream.protocol.commands import BaseCommand, Review
 from supervisor_stream.protocol.records import Time
 from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.protocol.topics import home_partition
@@ -25,6 +27,7 @@ MAX_BYTES = 96 * 1024 * 1024
 _MAX_KEPT_INPUT_BYTES = 32 * 1024
 _MAX_KEPT_RECORD_BYTES = 48 * 1024
 _EVENT_OVERHEAD_BYTES = 400
+_MAX_COMMENTS = 2_000
 # After this long the clock takes a later record's time in any case, since the broker's may have been set back.
 _CLOCK_KEPT_MS = 600_000
 
@@ -51,6 +54,8 @@ class _Record(Struct, gc=False):
     state: str | None = None
     action: str | None = None
     findings: list[_Rule] = []
+    shadow: list[_Rule] = []
+    command: str | None = None
 
 
 class HistoryEvent(Struct, gc=False):
@@ -66,6 +71,7 @@ class HistoryEvent(Struct, gc=False):
     state: str | None
     action: str | None
     rules: tuple[str, ...]
+    shadow_rules: tuple[str, ...]
     input: bytes
     """A proposal or command. Empty if it is large, or of another kind."""
     record: bytes
@@ -87,6 +93,8 @@ class AuditHistory:
         self.next_seq: dict[int, int] = defaultdict(int)
         self.last_ms: int | None = None
         """The time on the record that was read last."""
+        self.comments: dict[str, str | None] = {}
+        """Of operators' latest commands, by id."""
         self._max_events = max_events
         self._events: dict[int, deque[HistoryEvent]] = defaultdict(deque)
         self._sizes_bytes: dict[int, int] = defaultdict(int)
@@ -112,10 +120,18 @@ class AuditHistory:
                 log.warning("The audit record at %d/%d is unreadable: %s", partition, message.offset, error)
                 continue
             self.next_seq[partition], self.last_ms = record.seq + 1, to_ms(record.at)
+            if record.command:
+                self._note_comment(record.command, input_of(record))
             if (record.id or record.verdict) and record.kind != "status" and not record.repeated:
                 events.append(event := _event(record, message.value))
                 self._sizes_bytes[partition] += event.size_bytes
         self._trim()
+
+    def _note_comment(self, command_id: str, command: AuditInput | None) -> None:
+        if isinstance(command, BaseCommand) and not isinstance(command, Review):
+            self.comments.setdefault(command_id, command.comment)
+            if len(self.comments) > _MAX_COMMENTS:
+                del self.comments[next(iter(self.comments))]
 
     def _trim(self) -> None:
         sizes = self._sizes_bytes
@@ -168,6 +184,7 @@ def _event(record: _Record, whole: bytes) -> HistoryEvent:
         record.state and intern(record.state),
         record.action,
         tuple(finding.rule for finding in record.findings),
+        tuple(finding.rule for finding in record.shadow),
         bytes(record.input) if kept else b"",
         whole if len(whole) <= _MAX_KEPT_RECORD_BYTES else b"",
     )

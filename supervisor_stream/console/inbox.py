@@ -80,7 +80,11 @@ def needing(console: Console, person: Person) -> Callable[[ProposalEntry], bool]
     def test(entry: ProposalEntry) -> bool:
         if entry.escalation is None or entry.escalation.votes:
             return needs(console, person, entry)
-        kind = (entry.tenant, *[(quorum.queue, *quorum.reviewers) for quorum in console.state.quorums(entry)])
+        kind = (
+            entry.tenant,
+            entry.agent,
+            *[(quorum.queue, *quorum.reviewers) for quorum in console.state.quorums(entry)],
+        )
         if kind not in known:
             known[kind] = needs(console, person, entry)
         return known[kind]
@@ -118,7 +122,7 @@ def _matching(
     return [
         entry
         for entry in entries
-        if visible(entry.tenant)
+        if visible(entry.tenant, entry.agent)
         and query.agent in (None, entry.agent)
         and query.run in (None, entry.run)
         and (query.action is None or any(action.name == query.action for action in entry.actions))

@@ -7,6 +7,7 @@ from itertools import chain
 
 from msgspec.structs import asdict, replace
 
+from supervisor_stream.console import ownership
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import TRACE_ID, Console
 from supervisor_stream.console.budgets import drawn_on
@@ -35,7 +36,9 @@ _SEARCH_TIMEOUT_S = 45
 
 
 def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> Detail:
-    person.require("viewer", tenant)
+    person.require_some("viewer", tenant)
+    if not _sees(console, person, tenant, proposal_id):
+        raise _not_found(f"{proposal_id} of {tenant}")
     entry = console.state.proposal(tenant, proposal_id)
     events = _latest_use(console.history.of_proposal(tenant, proposal_id))
     if entry is not None:
@@ -44,7 +47,7 @@ def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> D
         found.results, found.reviews = entry.results, entry.reviews
         if entry.escalation is not None:
             found.reviews = [Approval(by=vote.by, comment=vote.comment) for vote in entry.escalation.votes]
-            found.budgets = drawn_on(console.state, [entry], console.clock.now_ms())
+            found.budgets = drawn_on(console.state, person, [entry], console.clock.now_ms())
     elif events:
         found = _recalled(console, events)
     else:
@@ -52,7 +55,14 @@ def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> D
     found.events = [shown_event(event) for event in events[-_MAX_EVENTS:]]
     _add_recent_timeline(console, found, events, entry.traceparent if entry else None)
     found.run_so_far = _run_so_far(console, tenant, found.run) if found.run else []
+    ownership.keep_own(console.state, person, found)
     return found
+
+
+def _sees(console: Console, person: Person, tenant: str, proposal_id: str) -> bool:
+    return person.may("viewer", tenant) or person.may(
+        "viewer", tenant, ownership.agent_of_proposal(console.state, console.history, tenant, proposal_id)
+    )
 
 
 async def settled_detail(console: Console, person: Person, tenant: str, proposal_id: str) -> Detail:
@@ -72,7 +82,7 @@ def only_tenant_with(console: Console, person: Person, proposal_id: str) -> str:
     """Recent ones count too, or an answer meant for one that just closed would go to another tenant's."""
     waiting = chain(console.state.escalations.values(), console.state.unknown.values())
     tenants = {entry.tenant for entry in waiting if entry.id == proposal_id} | console.history.tenants_with(proposal_id)
-    found = sorted(tenant for tenant in tenants if person.may("viewer", tenant))
+    found = sorted(tenant for tenant in tenants if _sees(console, person, tenant, proposal_id))
     if not found:
         raise _not_found(proposal_id)
     if len(found) > 1:
@@ -133,7 +143,7 @@ def needs(console: Console, person: Person, entry: ProposalEntry) -> bool:
 
 
 def _queues_of(person: Person, entry: ProposalEntry, quorums: list[Quorum]) -> list[str]:
-    if not person.may("reviewer", entry.tenant):
+    if not person.may("reviewer", entry.tenant, entry.agent):
         return []
     return [quorum.queue for quorum in quorums if may_review(quorum, person.by, person.groups)]
 
@@ -211,7 +221,7 @@ def _add_recent_timeline(console: Console, found: Detail, events: list[HistoryEv
     found.trace_url = _trace_url(console, [traceparent, *(r.traceparent or r.parent for r in records)])
 
 
-async def add_whole_timeline(console: Console, found: Detail) -> None:
+async def add_whole_timeline(console: Console, person: Person, found: Detail) -> None:
     """From the audit topic. That reads all of a partition, so searches take turns."""
     try:
         async with asyncio.timeout(_SEARCH_TIMEOUT_S), console.audit_search:
@@ -222,6 +232,7 @@ async def add_whole_timeline(console: Console, found: Detail) -> None:
     except SupervisorError as error:
         raise Denied(503, error.message) from None
     _add_timeline(console, found, timelines[-1])
+    ownership.keep_own(console.state, person, found)
 
 
 def _add_timeline(console: Console, found: Detail, story: timeline.Timeline) -> None:

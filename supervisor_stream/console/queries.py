@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
-from typing import Annotated, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, Field
 
@@ -21,7 +22,7 @@ from supervisor_stream.console.state import StateView
 from supervisor_stream.core.entries import RunEntry
 from supervisor_stream.policy import parse_duration
 from supervisor_stream.protocol.audit import input_of
-from supervisor_stream.protocol.codec import Unreadable
+from supervisor_stream.protocol.codec import Unreadable, parse
 from supervisor_stream.protocol.commands import BaseCommand
 from supervisor_stream.protocol.globs import is_glob, selects
 from supervisor_stream.protocol.records import EVERY_TENANT, Verdict
@@ -50,8 +51,9 @@ class ListQuery(BaseModel):
     group: str | None = None
     """The id of one such group."""
     budget: str | None = None
+    key: str = "[]"
     verdict: Verdict | None = None
-    period: Literal["15m", "1h", "6h", "24h", "7d"] | None = None
+    period: Literal["15m", "1h", "6h", "24h", "7d", "30d"] | None = None
     mine: bool = False
     whole: bool = False
     q: Annotated[str, Field(max_length=500)] = ""
@@ -65,11 +67,17 @@ class ListQuery(BaseModel):
         except Unreadable as error:
             raise Denied(400, f"The query is not valid: {error}.") from None
 
-    def tenants(self, person: Person) -> Callable[[str | None], bool]:
-        """The test of whether a tenant is both asked for and visible."""
+    def tenants(self, person: Person) -> Callable[..., bool]:
+        """The test of a tenant and an agent: whether the tenant is asked for, and both are visible."""
         if self.tenant is not None:
-            person.require("viewer", self.tenant)
-        return cache(lambda tenant: self.tenant in (None, tenant) and person.may("viewer", tenant))
+            person.require_some("viewer", self.tenant)
+        return cache(lambda tenant, agent=None: self.tenant in (None, tenant) and person.may("viewer", tenant, agent))
+
+    def key_values(self) -> list[Any]:
+        with suppress(Unreadable):
+            if isinstance(values := parse(self.key.encode())[0], list):
+                return values
+        raise Denied(400, """`key` must be a JSON list, such as ["support-7"].""")
 
     def found_in(self, texts: Iterable[str | None]) -> bool:
         text = " ".join(filter(None, texts)).lower()
@@ -96,6 +104,7 @@ def shown_event(event: HistoryEvent) -> ShownEvent:
         state=event.state,
         reason=event.reason,
         rules=list(event.rules),
+        shadow_rules=list(event.shadow_rules),
         by=by,
         comment=comment,
     )
@@ -109,11 +118,12 @@ def decisions(history: AuditHistory, person: Person, query: ListQuery, now_ms: i
         for e in history.newest_first(query.tenant)
         if e.verdict
         and e.at_ms >= since_ms
-        and visible(e.tenant)
+        and visible(e.tenant, e.agent)
         and query.verdict in (None, e.verdict)
         and query.agent in (None, e.agent)
         and query.run in (None, e.run)
         and query.action in (None, e.action)
+        and (query.rule is None or query.rule in e.rules or query.rule in e.shadow_rules)
         and (not query.q or query.found_in((e.id, e.tenant, e.agent, e.run, e.action, e.reason, *e.rules)))
     ]
     complete_ms = history.complete_since_ms(query.tenant)
@@ -147,7 +157,7 @@ def halts(state: StateView, person: Person, query: ListQuery) -> Page[HaltInForc
     for (stored_under, _), stored in sorted(state.halts.items()):
         for halt in stored:
             tenant = halt.tenant or stored_under
-            if not person.sees_some(tenant) or not overlap(query.tenant or EVERY_TENANT, tenant):
+            if not person.sees_some(tenant, halt.agent) or not overlap(query.tenant or EVERY_TENANT, tenant):
                 continue
             selector = tenant, halt.agent, halt.run, halt.action
             # A glob that is stored under its own spelling halts nothing, and has to be sent again.
@@ -170,24 +180,25 @@ def stopped_runs(state: StateView, person: Person, query: ListQuery) -> Page[Sto
     found = [
         run
         for run in state.stopped_runs.values()
-        if person.may("viewer", run.tenant)
+        if person.may("viewer", run.tenant, run.stopped_agent)
         and selects(query.tenant or EVERY_TENANT, run.tenant)
         and (not query.q or query.found_in((run.tenant, run.run)))
     ]
     found.sort(key=lambda run: (-run.started_ms, run.tenant, run.run))
-    return query.page(found, _shown_run)
+    return query.page(found, shown_run)
 
 
 def _require_asked(person: Person, query: ListQuery) -> None:
     """Here the tenant asked for may be a glob, as in the halt itself."""
     if query.tenant is not None and not is_glob(query.tenant):
-        person.require("viewer", query.tenant)
+        person.require_some("viewer", query.tenant)
 
 
-def _shown_run(run: RunEntry) -> StoppedRun:
+def shown_run(run: RunEntry) -> StoppedRun:
     return StoppedRun(
         tenant=run.tenant,
         run=run.run,
+        agent=run.stopped_agent,
         setting=run.stopped or "",
         reason=run.stop_reason,
         steps=run.steps,

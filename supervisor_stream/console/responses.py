@@ -49,6 +49,10 @@ class ShownBudget(Struct, kw_only=True):
     free: Amount | None
     """Negative if overspent."""
     adjustments: list["Adjustment"] = []
+    agent: str | None = None
+    """Whose key it is, if `per` has `agent`."""
+    warns: bool = False
+    """It has reached its `warn_at`."""
     cost: Amount = 0
     """On an escalation: what approving it would hold."""
 
@@ -56,6 +60,35 @@ class ShownBudget(Struct, kw_only=True):
 class Adjustment(Struct):
     amount: Amount
     until: datetime
+    id: str | None = None
+    """Of the command that made it, which `remove` takes. Null if an earlier release stored it."""
+
+
+class DeclaredBudget(Struct, kw_only=True):
+    budget: str
+    per: list[str]
+    window: str
+    limit: str
+    """The policy's expression."""
+    shadow: bool
+    keys: int = 0
+    """How many of those that match are its own."""
+
+
+class Budgets(Page[ShownBudget]):
+    declared: list[DeclaredBudget] = []
+
+
+class ShownHold(Struct, kw_only=True):
+    """What one proposal holds in one key of a budget."""
+
+    tenant: str
+    id: str
+    agent: str
+    run: str
+    actions: list[str]
+    held: Amount
+    received_at: datetime
 
 
 class Summary(Struct, kw_only=True):
@@ -142,6 +175,7 @@ class ShownEvent(Struct, kw_only=True):
     state: str | None
     reason: str
     rules: list[str]
+    shadow_rules: list[str] = []
     by: str | None = None
     comment: str | None = None
 
@@ -187,6 +221,8 @@ class HaltInForce(Struct, kw_only=True):
 class StoppedRun(Struct, kw_only=True):
     tenant: str
     run: str
+    agent: str | None = None
+    """Whose proposal stopped it."""
     setting: str
     reason: str
     steps: int

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from supervisor_stream.core import entries
 from supervisor_stream.core.entries import (
+    ActionName,
     ActiveHalt,
     BudgetEntry,
     Entry,
     HaltsEntry,
+    Hold,
     PartitionEntry,
     PolicyEntry,
     ProposalEntry,
@@ -32,6 +35,22 @@ _PROPOSAL, _BUDGET, _RUN, _HALTS = (
 _DECODE = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 
 
+class Holder(Struct, gc=False):
+    """As much of a proposal as tells what it holds."""
+
+    state: str
+    tenant: str
+    id: str
+    agent: str
+    run: str
+    received_ms: int
+    actions: list[ActionName] = []
+    holds: list[Hold] = []
+
+
+_decode_holder = decoder(Holder).decode
+
+
 class StateView:
     """Everything here is bounded by the policy's `capacity`. Closed proposals are not kept."""
 
@@ -41,6 +60,7 @@ class StateView:
         self.stopped_runs: dict[bytes, RunEntry] = {}
         self.budgets: dict[bytes, bytes] = {}
         """Undecoded, since they change with every approval and are seldom looked at."""
+        self.holders: dict[bytes, Holder] = {}
         self.halts: dict[tuple[str, int], list[ActiveHalt]] = {}
         """By tenant and partition: each partition has its own copy of those for every tenant."""
         self.partitions = 1
@@ -63,6 +83,10 @@ class StateView:
         for message in messages:
             key, value = message.key or b"", message.value
             if key.startswith(_PROPOSAL):
+                if value and b'"holds"' in value:
+                    self._holder(key, value)
+                else:
+                    self.holders.pop(key, None)
                 # Nearly all are closed, and a search of the bytes says so without decoding them.
                 if (
                     key in escalations
@@ -85,6 +109,14 @@ class StateView:
                 self.revision += 1
         if messages:
             self.read_to[partition] = messages[-1].offset + 1
+
+    def _holder(self, key: bytes, value: bytes) -> None:
+        try:
+            holder = _decode_holder(value)
+        except msgspec.DecodeError:
+            holder = None
+        # What an `unknown` step lists has been charged.
+        _store(self.holders, key, holder if holder and holder.holds and holder.state != "unknown" else None)
 
     def _proposal(self, key: bytes, value: bytes | None, place: tuple[int, int]) -> None:
         entry = _read(ProposalEntry, key, value)

@@ -10,6 +10,7 @@ from typing import Any, Literal, cast
 from uuid import uuid4
 
 from supervisor_stream.console.client import ApiClient
+from supervisor_stream.console.numbers import Ambiguous, typed_amount
 from supervisor_stream.console.responses import Detail, Selected, ShownAction, ShownBudget, VoteAnswer
 from supervisor_stream.console.sending import Answer, send_command
 from supervisor_stream.console.wording import key_texts, literal, pick
@@ -135,7 +136,7 @@ def _typed_like(before: Any, name: str, text: str) -> Any:
     wanted = _KINDS.get(type(before))
     complaint = f"`{name}` must be {wanted or 'JSON, with text in double quotes'}"
     try:
-        after = codec.parse(text.encode(errors="surrogateescape"))[0]
+        after = typed_amount(text) if wanted == "a number" else codec.parse(text.encode(errors="surrogateescape"))[0]
     except codec.Unreadable as cause:
         detail = f"{text!r} is not" if "not JSON" in str(cause) else cause
         raise SupervisorError(f"{complaint}, but {detail}.") from None
@@ -192,12 +193,12 @@ def selector(verb: str, everything: bool, **typed: str | None) -> dict[str, str]
 
 def adjustment_amount(text: str) -> Amount:
     try:
-        number = codec.parse(text.removeprefix("+").encode(errors="replace"))[0]
+        return typed_amount(text)
+    except Ambiguous as doubt:
+        raise SupervisorError(f"--amount {doubt}.") from None
     except codec.Unreadable:
-        number = None
-    if isinstance(number, bool) or not isinstance(number, int | Decimal):
-        raise SupervisorError(f"--amount is {text!r}.", fix="give a number of up to 15 digits, such as 5000 or -12.50")
-    return number
+        fix = "give a number of up to 15 digits, such as 5000 or -12.50"
+        raise SupervisorError(f"--amount is {text!r}.", fix=fix) from None
 
 
 def adjustment_end(length: str | None, until: str | None) -> datetime | timedelta:
@@ -222,23 +223,27 @@ def end_time(console: ApiClient, end: datetime | timedelta) -> datetime:
         raise SupervisorError("--for reaches past the year 9999.", fix="give a shorter length") from None
 
 
-def budget_key(console: ApiClient, budget: str, key: list[str], tenant: str | None) -> tuple[str, list[Any], bool]:
-    """The tenant, the key, and whether it is in use. One in use says whose it is, and if `7` is a number or text."""
+def budget_key(
+    console: ApiClient, budget: str, key: list[str], as_json: str | None, tenant: str | None
+) -> tuple[str, list[Any], ShownBudget | None]:
+    """The tenant, the key, and how it stands. One in use says whose it is, and if `7` is a number or text."""
+    values = typed_key(key, as_json)
+    key = key_texts(values)
     words = " ".join(part for part in key if literal(part) == f'"{part}"')[:500]
     in_use = console.listing("/budgets", ShownBudget, {"tenant": tenant, "budget": budget, "q": words}, _MAX_CANDIDATES)
-    found = [one for one in in_use.items if key_texts(one.key) == key]
+    found = [one for one in in_use.items if (one.key == values if as_json else key_texts(one.key) == key)]
     if len(found) == 1 and (tenant or in_use.total == len(in_use.items)):
-        return found[0].tenant, found[0].key, True
+        return found[0].tenant, found[0].key, found[0]
     if tenant is None:
         who = "Several tenants may have" if found else "No tenant has"
         raise SupervisorError(
             f"{who} drawn on {' '.join([budget, *key])}.",
             fix="check the budget and --key against `supervisor-stream budgets`, or give --tenant",
         )
-    return tenant, list(key), bool(found)
+    return tenant, values, next((one for one in found if one.key == values), None)
 
 
-def memory_key(texts: list[str], as_json: str | None) -> list[Any]:
+def typed_key(texts: list[str], as_json: str | None) -> list[Any]:
     if as_json is None:
         return list(texts)
     if texts:

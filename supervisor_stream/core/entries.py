@@ -337,6 +337,8 @@ class RunEntry(Entry, kw_only=True):
     stopped: str | None = None
     """The setting that stopped it."""
     stop_reason: str = ""
+    stopped_agent: str | None = None
+    """Whose proposal stopped it."""
     open: int = 0
     waiting: int = 0
     """Its open escalations."""

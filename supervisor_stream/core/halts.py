@@ -122,7 +122,7 @@ def halt(ctx: Context, command: Halt) -> str:
         run=command.run,
         action=command.action,
         by=command.by,
-        comment=command.comment and shorten(command.comment, 200),
+        comment=command.comment,
         since_ms=ctx.now_ms,
     )
     if not any(_same(halt, owner, command) for halt in halts):
@@ -209,7 +209,8 @@ def _overlap(one: str | None, other: str | None) -> bool:
 
 
 def _reason(halt: ActiveHalt) -> str:
-    return _HALTED_BY + halt.by + (f": {halt.comment}" if halt.comment else ".")
+    """Every blocked step carries it, so it has only the beginning of a long comment."""
+    return _HALTED_BY + halt.by + (f": {shorten(halt.comment, 200)}" if halt.comment else ".")
 
 
 def _grants_out(entry: ProposalEntry) -> list[_Out]:

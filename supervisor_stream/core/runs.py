@@ -48,6 +48,7 @@ def count_proposal(ctx: Context, entry: ProposalEntry, actions: list[Action], *,
         return None
     if passed := _limit_passed(ctx, run, actions):
         run.stopped, run.stop_reason = passed
+        run.stopped_agent = entry.agent
         return None
     run.steps += 1
     if _max_repeats(ctx, actions) is not None and not _count_plan(ctx, run, _plan_id(actions)):
@@ -94,6 +95,7 @@ def count_refusal(ctx: Context, entry: ProposalEntry) -> bool:
     run.refusals += 1
     if run.refusals > most:
         run.stopped, run.stop_reason = "max_refusals", f"it was refused more than {most} times"
+        run.stopped_agent = entry.agent
     _save(ctx, run)
     return run.stopped is not None
 
@@ -102,7 +104,7 @@ def stop(ctx: Context, entry: ProposalEntry, recorded: Finding) -> None:
     """Stop a run as audit says that it was."""
     if (run := find(ctx, entry.tenant, entry.run)) is not None and not run.stopped:
         run.stopped = recorded.rule.removeprefix("stop.")
-        run.stop_reason = f"it passed its `{run.stopped}`"
+        run.stop_reason, run.stopped_agent = f"it passed its `{run.stopped}`", entry.agent
         _save(ctx, run)
 
 
@@ -147,7 +149,7 @@ def restart(ctx: Context, tenant: str, name: str) -> bool:
     if run is None or not run.stopped:
         return False
     _forget_plans(ctx, run)
-    run.stopped, run.stop_reason, run.halted_on = None, "", None
+    run.stopped, run.stop_reason, run.stopped_agent, run.halted_on = None, "", None, None
     run.steps = run.refusals = run.waited_ms = run.halted_ms = 0
     run.started_ms = ctx.now_ms
     run.waiting_since_ms = ctx.now_ms if run.waiting else 0

@@ -173,6 +173,11 @@ class Forget(BaseCommand, kw_only=True, tag="forget"):
     key: list[Any] = []
     """The values of its `per`, or `[run]` for a run's memory."""
 
+    @property
+    def confirmation(self) -> Confirmation:
+        effect = "Rules then read it as empty, so they may allow what it was holding back. This cannot be undone."
+        return Confirmation("Empty this memory?", effect, "Empty it")
+
 
 Command = Review | Withdraw | Halt | Resume | Adjust | Resolve | Forget
 COMMAND_TYPES: dict[str, type[BaseCommand]] = {kind.__struct_config__.tag: kind for kind in get_args(Command)}

@@ -57,7 +57,7 @@ def test_an_edit_keeps_every_untouched_value_exactly(deployment, browser, tenant
     assert "hunter2" not in str(escalation)
 
 
-@pytest.mark.parametrize("typed", ["eight hundred", "1,000", '"800"', "", "0.12345678901234567890"])
+@pytest.mark.parametrize("typed", ["eight hundred", "1,00", '"800"', "", "0.12345678901234567890"])
 def test_an_edit_of_the_wrong_type_is_explained_and_kept(deployment, browser, tenant, typed):
     form = browser.open(deployment.escalate(tenant, refund(5000))["url"]).press("Edit")
 

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
+from supervisor_stream.console.numbers import typed_amount
 from supervisor_stream.console.responses import ShownAction
 from supervisor_stream.console.wording import as_json, literal
 from supervisor_stream.policy import Policy
@@ -206,7 +207,10 @@ def _leaf(found: Field, schema: Any, typed: Mapping[str, str]) -> None:
 def _read(found: Field) -> None:
     kinds, wanted = ((), "one of the choices") if found.choices else _WANTED.get(type(found.before), ((), "JSON"))
     try:
-        after = found.text if found.control in ("line", "text") else codec.parse(found.text.encode())[0]
+        if found.control == "number":
+            after: Any = typed_amount(found.text)
+        else:
+            after = found.text if found.control in ("line", "text") else codec.parse(found.text.encode())[0]
     except codec.Unreadable as cause:
         detail = "" if "not JSON" in str(cause) and found.control != "json" else f", but {cause}"
         found.error = f"This must be {wanted}{detail}."

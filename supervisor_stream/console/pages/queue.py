@@ -136,7 +136,7 @@ async def last_answer(console: Console, person: Person, parameters: Mapping[str,
         _, (by, records, tenant, proposal_id, reason) = console.sessions.open("answer", parameters.get("last", ""))
     except Denied:
         return None
-    if by != person.by or not person.may("viewer", tenant):
+    if by != person.by or not person.may_some("viewer", tenant):
         return None
     await console.catch_up(records)  # another replica may have sent it
     return LastAnswer(tenant, proposal_id, reason, console.still_waiting(tenant, proposal_id))

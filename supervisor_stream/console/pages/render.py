@@ -15,6 +15,7 @@ from starlette.responses import HTMLResponse, Response
 from supervisor_stream.console import auth, queries, wording
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import Console, proposal_path
+from supervisor_stream.console.pages.typed_keys import ALWAYS_TEXT
 from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.console.responses import Bucket, ShownBudget
 from supervisor_stream.protocol import codec
@@ -73,8 +74,8 @@ def form_command_id(form: Mapping[str, str], fields: dict[str, Any]) -> str:
 def _overview(console: Console, person: Person) -> dict[str, Any]:
     state, sees = console.state, ListQuery().tenants(person)
     counts = {
-        "/": sum(sees(entry.tenant) for entry in state.escalations.values()),
-        "/unknown": sum(sees(entry.tenant) for entry in state.unknown.values()),
+        "/": sum(sees(entry.tenant, entry.agent) for entry in state.escalations.values()),
+        "/unknown": sum(sees(entry.tenant, entry.agent) for entry in state.unknown.values()),
         "/halts": queries.halts(state, person, ListQuery()).total,
     }
     return {"counts": counts if console.ready else {}}
@@ -177,5 +178,6 @@ TEMPLATES.globals |= {
     "pick": wording.pick,
     "proposal_path": proposal_path,
     "bar": _bar,
+    "always_text": ALWAYS_TEXT,
     "columns": _columns,
 }

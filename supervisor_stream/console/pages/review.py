@@ -42,7 +42,7 @@ async def proposal(request: Request) -> Response:
     tenant, proposal_id = api.proposal_named(request)
     draft, last = ReviewForm(), await queue.last_answer(console, person, request.query_params)
     if form is not None:
-        person.require("reviewer", tenant)
+        person.require_some("reviewer", tenant)
         draft = _draft(form, stale)
         # No change is sent before it was shown, and none is silently dropped.
         if form.get("do") in _DECISIONS and (form.get("plan") or not draft.typed):
@@ -59,7 +59,7 @@ async def proposal(request: Request) -> Response:
         state = draft.answer.state if draft.answer else None
         shown = Detail(tenant=tenant, id=proposal_id, agent=None, run=None, state=state, reason="", url="")
     if whole := form is None and ListQuery.read(request.query_params).whole:
-        await proposals.add_whole_timeline(console, shown)
+        await proposals.add_whole_timeline(console, person, shown)
     edit = _edit(console, shown, form, draft)
     around = queue.around(console, person, request.query_params)
     here = address("/proposal", {"tenant": tenant, "id": proposal_id} | (around.parameters if around else {}))

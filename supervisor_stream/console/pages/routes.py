@@ -41,7 +41,7 @@ class MenuPage:
 
 def _inbox(console: Console, person: Person, query: ListQuery) -> Values:
     sees = ListQuery().tenants(person)
-    waiting = [entry for entry in console.state.escalations.values() if sees(entry.tenant)]
+    waiting = [entry for entry in console.state.escalations.values() if sees(entry.tenant, entry.agent)]
     queues = {quorum.queue for entry in waiting if entry.escalation for quorum in entry.escalation.quorums}
     tenants = {entry.tenant for entry in waiting}
     agents = [agent for agent in {entry.agent for entry in waiting} if visible(agent) == agent]
@@ -61,6 +61,15 @@ def _decisions(console: Console, person: Person, query: ListQuery) -> Values:
 def _budgets(console: Console, person: Person, query: ListQuery) -> Values:
     page = budgets.in_use(console.state, person, query, console.clock.now_ms())
     return {"page": page, "capped": page.total >= budgets.MAX_RANKED}
+
+
+async def _budget_key(request: Request) -> Response:
+    console, person = visitor(request)
+    console.require_ready()
+    target, query = operations.target_of(request.query_params), ListQuery.read(request.query_params)
+    holds = budgets.holds(console.state, person, query, **target)
+    row = budgets.one_key(console.state, person, now_ms=console.clock.now_ms(), **target)
+    return render(request, "budget.html", b=row, holds=holds)
 
 
 def _unknown_steps(console: Console, person: Person, query: ListQuery) -> Values:
@@ -88,7 +97,9 @@ ROUTES = [
     Route("/queue", queue.start),
     Route("/selection", selection.selection, methods=_FORM),
     Route("/halt", operations.halt),
+    Route("/budget", _budget_key),
     Route("/adjust", operations.adjust),
+    Route("/forget", operations.forget),
     Route("/confirm", operations.confirm, methods=_FORM),
     Route("/account", signin.account, methods=_FORM),
     Route("/auth/login", signin.login),

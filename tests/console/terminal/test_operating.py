@@ -85,7 +85,7 @@ def test_a_budget_is_shown_and_raised_for_a_while(deployment, ana, tenant):
     assert (budget["held"], budget["limit"]) == (Decimal("12.5"), Decimal("10500.25"))
     assert "12.50  10,487.75  10,500.25  +500.25 for 3h 59m" in ana("budgets", "--tenant", tenant).out
     assert ana("adjust", "daily-refunds", "--key", "misspelt", "--amount", 1, "--for", "4h").status == 2
-    assert ana("adjust", "no-such-budget", "--tenant", tenant, "--amount", 1, "--for", "4h").status == 1
+    assert "no budget `nope`" in ana("adjust", "nope", "--tenant", tenant, "--amount", 1, "--for", "4h").err
 
 
 def test_an_unknown_step_is_listed_and_resolved(deployment, ana, tenant):

@@ -148,7 +148,7 @@ def test_an_agents_text_stays_text_and_a_sensitive_argument_is_kept_unseen(deplo
         (["1.amount=800"], [], "no argument `amount` in step 1"),
         (["amount=800"], [0], "no argument `amount`"),
         (["amount"], [], "NAME=VALUE"),
-        (["amount=1,000"], [], "must be a number"),
+        (["amount=1,00"], [], "1,00 is ambiguous"),
         (["amount=true"], [], "must be a number"),
         (["amount=0.12345678901234567891"], [], "would change when parsed"),
         (["note=x"], [], "write 0.note or 1.note"),
