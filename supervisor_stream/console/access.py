@@ -61,7 +61,7 @@ class _AccessFile(Body):
     service_accounts: Annotated[list[ServiceAccount], AfterValidator(check_distinct)] = []
 
 
-class Reach(NamedTuple):
+class RoleReach(NamedTuple):
     """The agents that match one pattern, in the tenants that match another."""
 
     tenant: str
@@ -72,7 +72,7 @@ class Reach(NamedTuple):
 class Person:
     by: str
     groups: list[str]
-    reach: dict[Role, tuple[Reach, ...]]
+    reach: dict[Role, tuple[RoleReach, ...]]
     """For each role, where the person has it or a higher one."""
     groups_missing: str | None = None
     """Why the provider named no groups, if it did not."""
@@ -189,7 +189,7 @@ class Access:
         own = [assignment for assignment in self._assignments if assignment.includes(by, groups, public=public)]
         reach = {
             role: tuple(
-                sorted({Reach(t, g) for a in own if a.role in ROLES[rank:] for t in a.tenants for g in a.agents})
+                sorted({RoleReach(t, g) for a in own if a.role in ROLES[rank:] for t in a.tenants for g in a.agents})
             )
             for rank, role in enumerate(ROLES)
         }

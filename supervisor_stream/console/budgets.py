@@ -13,7 +13,7 @@ from supervisor_stream.console.ownership import agent_in, agent_of_key
 from supervisor_stream.console.policy_text import text_for
 from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.console.responses import Adjustment, Budgets, DeclaredBudget, Page, ShownBudget, ShownHold
-from supervisor_stream.console.state import Holder, StateView
+from supervisor_stream.console.state import HoldingProposal, StateView
 from supervisor_stream.console.wording import duration, literal
 from supervisor_stream.core.budgets import EXACT, amount_of, key_for
 from supervisor_stream.core.check import enter
@@ -134,7 +134,7 @@ def holds(
         return query.page(found, lambda pair: _shown_hold(*pair))
 
 
-def _shown_hold(holder: Holder, own: list[Hold]) -> ShownHold:
+def _shown_hold(holder: HoldingProposal, own: list[Hold]) -> ShownHold:
     return ShownHold(
         tenant=holder.tenant,
         id=holder.id,

@@ -12,7 +12,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from supervisor_stream.console.access import Reach, overlap
+from supervisor_stream.console.access import RoleReach, overlap
 from supervisor_stream.policy.diagnostics import PolicyError, Report
 from supervisor_stream.policy.yaml_reader import read_yaml
 from supervisor_stream.protocol.globs import matches
@@ -27,21 +27,21 @@ _PLACEHOLDER = re.compile(r"\$\{(.*?)\}", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
-class PolicyText:
+class ReadableText:
     text: str
     lines: dict[tuple[str, str], range]
     """By section and name, such as `rules` and an id: the lines of its entry, counted from 1."""
 
 
 @lru_cache(maxsize=32)
-def text_for(text: str, reach: tuple[Reach, ...]) -> PolicyText:
+def text_for(text: str, reach: tuple[RoleReach, ...]) -> ReadableText:
     """Whole for someone who sees everything. For anyone else it is written afresh, so no comment or anchor is in it."""
-    whole = Reach("*", "*") in reach
+    whole = RoleReach("*", "*") in reach
     try:
         shown = text if whole else _written(_Narrowing(read_yaml(text, Report("policy")).plain(), reach).document())
-        return PolicyText(shown, dict(_entries(shown)))
+        return ReadableText(shown, dict(_entries(shown)))
     except PolicyError:  # too large once its anchors are written out, or only a newer release can read it
-        return PolicyText(text if whole else "", {})
+        return ReadableText(text if whole else "", {})
 
 
 def _entries(text: str) -> Iterator[tuple[tuple[str, str], range]]:
@@ -63,7 +63,7 @@ def _entries(text: str) -> Iterator[tuple[tuple[str, str], range]]:
 class _Narrowing:
     """Others' settings are under `tenants` and `agents`, and wherever an expression picks by one of those names."""
 
-    def __init__(self, document: dict[str, Any], reach: tuple[Reach, ...]) -> None:
+    def __init__(self, document: dict[str, Any], reach: tuple[RoleReach, ...]) -> None:
         self._document = document
         self._tenants, self._agents = {one.tenant for one in reach}, {one.agent for one in reach}
         narrowed = [name for name, own in (("tenant", self._tenants), ("agent", self._agents)) if "*" not in own]

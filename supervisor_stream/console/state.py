@@ -35,7 +35,7 @@ _PROPOSAL, _BUDGET, _RUN, _HALTS = (
 _DECODE = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 
 
-class Holder(Struct, gc=False):
+class HoldingProposal(Struct, gc=False):
     """As much of a proposal as tells what it holds."""
 
     state: str
@@ -48,7 +48,7 @@ class Holder(Struct, gc=False):
     holds: list[Hold] = []
 
 
-_decode_holder = decoder(Holder).decode
+_decode_holder = decoder(HoldingProposal).decode
 
 
 class StateView:
@@ -60,7 +60,7 @@ class StateView:
         self.stopped_runs: dict[bytes, RunEntry] = {}
         self.budgets: dict[bytes, bytes] = {}
         """Undecoded, since they change with every approval and are seldom looked at."""
-        self.holders: dict[bytes, Holder] = {}
+        self.holders: dict[bytes, HoldingProposal] = {}
         self.halts: dict[tuple[str, int], list[ActiveHalt]] = {}
         """By tenant and partition: each partition has its own copy of those for every tenant."""
         self.partitions = 1
