@@ -62,3 +62,10 @@ def test_a_reviewer_that_fails_ends_the_call_and_fails_the_test(supervisor, work
         worker.call("refund", {"amount": 5000})
     with pytest.raises(SupervisorError, match="cannot overrule"):
         supervisor.close()
+
+
+def test_a_result_that_travels_in_parts_arrives_whole(tmp_path):
+    (policy := tmp_path / "policy.yaml").write_text("version: 1\nactions: {export: {}}\n")
+    with MemorySupervisor(policy) as supervisor, supervisor.blocking_worker("support") as worker:
+        supervisor.executor().action("export")(lambda grant: "row\n" * 500_000)
+        assert worker.call("export", timeout=20).result.count("row\n") == 500_000

@@ -121,7 +121,7 @@ class MemorySupervisor:
     def command(self, type: str, *, tenant: str = DEFAULT_TENANT, by: str = _REVIEWER, **fields: Any) -> None:
         """Any command of the protocol, as in `command("halt", agent="support-7")`."""
         command = {"id": f"command-{next(self._ids)}", "type": type, "tenant": tenant, "by": by} | fields
-        record = self._transport.send(topics.COMMANDS, encode(command))
+        record = self._transport.send(topics.COMMANDS, encode(command))[-1]
         if record.result != "applied":
             raise SupervisorError(f"The {type} was refused: {record.reason}")
 

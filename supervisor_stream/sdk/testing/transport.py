@@ -1,6 +1,7 @@
 """Topics in memory, with the real core between them. Any thread and any event loop may use them."""
 
 import asyncio
+import itertools
 import json
 import threading
 from collections import defaultdict
@@ -38,6 +39,7 @@ class MemoryTransport:
         self.links: list[_Link] = []
         self._simulation = Simulation(policy, start_ms)
         self._on_escalation = on_escalation
+        self._offsets = itertools.count()
 
     def now_ms(self) -> int:
         return self._simulation.now_ms
@@ -48,13 +50,14 @@ class MemoryTransport:
     async def open_executor(self, name: str, on_failure: OnFailure) -> "_Link":
         return self._open(_Link(self, asyncio.get_running_loop()))
 
-    def send(self, topic: str, value: bytes) -> AuditRecord:
+    def send(self, topic: str, value: bytes) -> list[AuditRecord]:
+        """What it left on audit, which for a part of a result is nothing."""
         with self.changed:
-            batch = self._simulation.send(topic, value, len(self.audit))
+            batch = self._simulation.send(topic, value, next(self._offsets))
             escalations = self._publish([batch])
         for escalation in escalations:
             self._on_escalation(escalation)
-        return batch.records[-1]
+        return batch.records
 
     def advance(self, by_ms: int) -> None:
         with self.changed:
