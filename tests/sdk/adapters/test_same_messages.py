@@ -17,6 +17,7 @@ from langchain.agents.middleware import before_model
 from langchain_core.documents import Document
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import InjectedToolCallId, ToolException
+from langgraph.config import get_stream_writer
 from langgraph.prebuilt import create_react_agent
 
 from supervisor_stream import Failed
@@ -100,6 +101,21 @@ def reporting_an_error(id: Annotated[str, InjectedToolCallId]):
     return ToolMessage("No such city.", status="error", tool_call_id=id, name=reporting_an_error.__name__)
 
 
+def writing_progress():
+    get_stream_writer()("Half way.")
+    return "Finished."
+
+
+@dataclass(kw_only=True)
+class Progress(pydantic_ai.messages.CustomEvent):
+    share: float
+
+
+async def emitting_progress(ctx: pydantic_ai.RunContext):
+    await ctx.emit(Progress(share=0.5))
+    return "Finished."
+
+
 def counting(count: int):
     return count
 
@@ -115,6 +131,7 @@ OF_LANGCHAIN = [
     (returning(("One page.", [Document("Text.", metadata={"page": 1})])), PAIR),
     (returning(Table()), {}),
     (with_call_id, {}),
+    (writing_progress, {}),
     (reporting_an_error, {}),
     (raising(ToolException("No such city.")), {"handle_tool_error": True}),
     (raising(ToolException("No such city.")), {"handle_tool_error": lambda error: f"Try another: {error}"}),
@@ -149,6 +166,7 @@ OWN = {
         (raising(pydantic_ai.ModelRetry("No such city. Try its English name.")), {}),
         (raising(pydantic_ai.exceptions.ToolFailed("No such city.")), {}),
         (counting, {}),
+        (emitting_progress, {}),
     ],
 }
 
@@ -171,7 +189,7 @@ def supervisor(tmp_path):
 @pytest.mark.parametrize("kind", SCRIPTED)
 async def test_a_table_of_tools_gives_the_same_messages(kind, stream, supervisor):
     tools = named(kind, [(returning(value), {}) for value in VALUES] + OWN[kind])
-    kind.serve(supervisor.executor(), tools)
+    kind.serve(supervisor.executor(), tools, context=lambda grant: None)
     # The first is a turn by itself, and the others are called at once.
     script = [[(tools[0].name, {})], [(tool.name, {}) for tool in tools[1:]]]
     plain, supervised = kind(tools, script), kind(tools, script, supervisor.support)

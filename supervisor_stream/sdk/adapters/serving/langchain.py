@@ -12,6 +12,7 @@ from langchain_core.tools import tool as make_tool
 from langchain_core.tools.base import _handle_tool_error, get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.prebuilt import ToolRuntime
+from langgraph.runtime import Runtime
 from langgraph.types import Command
 from pydantic import PydanticUserError, create_model
 
@@ -87,9 +88,11 @@ class _ServedTool:
             self.tool.response_format = "content"
 
     async def run(self, grant: Grant) -> Any:
-        config: RunnableConfig = {"configurable": {"grant": grant}}
+        # `get_stream_writer` and `get_runtime` look for the graph's runtime here.
+        runtime = Runtime(context=self._context(grant) if self._context else None)
+        config: RunnableConfig = {"configurable": {"grant": grant, "__pregel_runtime": runtime}}
         args = with_floats(grant.args) | dict.fromkeys(self._call_ids, grant.idempotency_key)
-        args |= {name: self._runtime(grant, config) for name in self._runtimes}
+        args |= {name: self._runtime(grant, config, runtime) for name in self._runtimes}
         if isinstance(schema := self.tool.args_schema, type):
             validate = getattr(schema, "model_validate", None) or schema.parse_obj
             validated(self.tool.name, lambda: validate(args))
@@ -130,12 +133,12 @@ class _ServedTool:
             fix="use ordinary arguments and results, or keep the tool in the agent by naming it in `unsupervised`",
         )
 
-    def _runtime(self, grant: Grant, config: RunnableConfig) -> ToolRuntime[Any, Any]:
+    def _runtime(self, grant: Grant, config: RunnableConfig, runtime: Runtime[Any]) -> ToolRuntime[Any, Any]:
         return ToolRuntime(
             state={},
-            context=self._context(grant) if self._context else None,
+            context=runtime.context,
             config=config,
-            stream_writer=lambda _: None,
+            stream_writer=runtime.stream_writer,
             tool_call_id=grant.idempotency_key,
             store=None,
         )

@@ -76,6 +76,7 @@ def _register(executor: Executor, tool: Tool[Any], context: MakeContext | None, 
             tool_call_id=grant.idempotency_key,
             tool_call_approved=True,
             conversation_id=grant.run,
+            _event_stream_buffer=[],  # so that a tool may `emit` its progress, though nobody hears it
         )
         try:
             async with asyncio.timeout(tool.timeout):
