@@ -31,7 +31,7 @@ _DRAIN_POLL_S = 0.005
 _SIGN_IN_PAUSE_S = 0.1
 
 
-class Link(AIOKafkaConnection):  # type: ignore[misc]
+class BrokerLink(AIOKafkaConnection):  # type: ignore[misc]
     renew_at_ms: int | None = None
     _watchdog: asyncio.TimerHandle | None = None
     _busy_since = 0.0
@@ -81,11 +81,11 @@ class Link(AIOKafkaConnection):  # type: ignore[misc]
         return response
 
 
-async def open_link(host: str, port: int, **options: Any) -> Link:
+async def open_link(host: str, port: int, **options: Any) -> BrokerLink:
     """Connected and signed in. A token that cannot be had, or is refused, raises a `KafkaFailure`."""
     if tokens := options.get("sasl_oauth_token_provider"):
         await tokens.token()
-    link = Link(host, port, **options)
+    link = BrokerLink(host, port, **options)
     try:
         await link.connect()
     except errors.SaslAuthenticationFailed as error:
@@ -124,7 +124,7 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
         self.force_metadata_update()
         return None
 
-    async def _open(self, node_id: Any) -> Link:
+    async def _open(self, node_id: Any) -> BrokerLink:
         if (broker := self.cluster.broker_metadata(node_id)) is None:
             raise errors.StaleMetadata(f"there is no broker {node_id}")
         return await open_link(

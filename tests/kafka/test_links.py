@@ -33,15 +33,15 @@ def balanced(balancer, make_connection):
 
 
 def shorten_patience(set_attribute=setattr):
-    from supervisor_stream.kafka.links import Link
+    from supervisor_stream.kafka.links import BrokerLink
 
-    connect = Link.connect
+    connect = BrokerLink.connect
 
     async def impatiently(link):
         link._request_timeout = 3
         await connect(link)
 
-    set_attribute(Link, "connect", impatiently)
+    set_attribute(BrokerLink, "connect", impatiently)
 
 
 async def each_kind_of_client(connection, stack):
