@@ -29,8 +29,19 @@ kafka:
   tls: false
   # The Secret with the CA that signed the brokers' certificates. Default: the system's CAs.
   caSecret: ""
-  # How each pod signs in: none, scram-sha-512, scram-sha-256, plain, or tls for a client certificate.
+  # How each pod signs in: none, scram-sha-512, scram-sha-256, plain, tls for a client certificate, aws-msk-iam,
+  # oauth for client credentials, or service-account-token for OAuth with the pod's own token.
   auth: none
+  # For those last two. With oauth, a pod's Kafka user is its client id, and its password the client's secret.
+  oauth:
+    # The provider's `token_endpoint`. It needs a rule in `networkPolicy.kafkaEgress`, if you give any.
+    tokenUrl: ""
+    # The scope to ask for.
+    scope: ""
+    # The audience to ask for.
+    audience: ""
+  # For aws-msk-iam. Default: the region in the brokers' names.
+  awsRegion: ""
   # The keys within those Secrets. The defaults are Strimzi's.
   secretKeys:
     # The CA's certificate, in `caSecret`.
@@ -67,10 +78,14 @@ topics:
   replicas: 0
   # How long `audit` is kept: 400d, 12h or forever. The job applies it only when it creates the topic.
   auditRetention: forever
+  # Topic settings that the job leaves to the broker, which would refuse them without saying so by name.
+  leaveOut: []
   # The job's Kafka user. Default: PREFIXsupervisor-admin, as `supervisor-stream acls` names it.
   kafkaUser: ""
   # The Secret with that user's password or certificate. Default: the user's name.
   kafkaSecret: ""
+  # Its SASL extensions with OAuth, as in logicalCluster=lkc-1,identityPoolId=pool-1.
+  kafkaExtensions: ""
 
 # The processor, which judges proposals.
 processor:
@@ -82,6 +97,8 @@ processor:
   kafkaUser: ""
   # The Secret with that user's password or certificate. Default: the user's name.
   kafkaSecret: ""
+  # Its SASL extensions with OAuth, as in logicalCluster=lkc-1,identityPoolId=pool-1.
+  kafkaExtensions: ""
   # How long a processor may be silent before the others take over its partitions.
   sessionTimeoutSeconds: 6
   # The port of /healthz, /readyz and /metrics.
@@ -116,6 +133,8 @@ processor:
   affinity: {}
   # Its priority class.
   priorityClassName: ""
+  # A ServiceAccount that you have made, for `kafka.auth` aws-msk-iam or service-account-token.
+  serviceAccountName: ""
 
 # The web app and API in which people review, halt and resolve.
 console:
@@ -133,6 +152,8 @@ console:
   kafkaUser: ""
   # The Secret with that user's password or certificate. Default: the user's name.
   kafkaSecret: ""
+  # Its SASL extensions with OAuth, as in logicalCluster=lkc-1,identityPoolId=pool-1.
+  kafkaExtensions: ""
   # The OpenID Connect provider that people sign in with.
   oidc:
     # Its https:// address.
@@ -147,10 +168,14 @@ console:
     scopes: openid email profile
     # The claim that names a person.
     nameClaim: email
+    # Accept addresses that the provider does not mark as verified. Only if people cannot set their own.
+    trustEmail: false
     # The claim that lists their groups.
     groupsClaim: groups
   # Who may do what, as in `{who: ["group:ops"], role: operator, tenants: ["*"]}`. A change needs no restart.
   roles: []
+  # Programs that call the API, as in the access file: `{name: deploy, token_hashes: ["sha256:…"]}`.
+  serviceAccounts: []
   # The text of the notifications file: `--set-file console.notifications=FILE`. Its secrets go in `extraEnv`.
   notifications: ""
   # A trace's address in your tracing system, with {trace_id} in it. Proposals' pages then link there.
@@ -187,6 +212,69 @@ console:
   affinity: {}
   # Its priority class.
   priorityClassName: ""
+  # A ServiceAccount that you have made, for `kafka.auth` aws-msk-iam or service-account-token.
+  serviceAccountName: ""
+
+# Executors, by the names that the policy gives them. The chart runs the HTTP executor for each one that has `to`.
+# Each takes any of the values in `executorDefaults`.
+executors: {}
+
+# What every one of `executors` has, unless it says otherwise.
+executorDefaults:
+  # The service's address. Each grant is sent to it once, as POST ADDRESS/ACTION.
+  to: ""
+  # A container, with a `startupProbe`, to run the service in the executor's own pod. `to` is then on 127.0.0.1.
+  service: {}
+  # A Secret whose `token` is sent to the service as a bearer token.
+  serviceTokenSecret: ""
+  # More egress rules for the pod: the way to the service, or to what the service uses.
+  egress: []
+  # They share the work. Any beyond `topics.partitions` stand by.
+  replicas: 2
+  # Requests at once, in each replica.
+  concurrency: 16
+  # How long a stopping pod waits for the service's answers. Keep it above the actions' `timeout`.
+  drainTimeoutSeconds: 600
+  # The Secret that has its key as `executor.key`. Default: supervisor-executor-NAME.
+  keySecret: ""
+  # Its Kafka user. Default: PREFIXsupervisor-executor-NAME, as `supervisor-stream acls` names it.
+  kafkaUser: ""
+  # The Secret with that user's password or certificate. Default: the user's name.
+  kafkaSecret: ""
+  # Its SASL extensions with OAuth, as in logicalCluster=lkc-1,identityPoolId=pool-1.
+  kafkaExtensions: ""
+  # The port of /healthz and /readyz.
+  port: 7402
+  # For the executor's container. Its memory grows with the results in flight.
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  # How many may be evicted at once. There is no disruption budget for a single replica.
+  maxUnavailable: 1
+  # Default: spread over zones and nodes where that is possible.
+  topologySpreadConstraints: []
+  # More environment variables, as in a container's `env`.
+  extraEnv: []
+  # More environment variables from whole Secrets or ConfigMaps, as in a container's `envFrom`.
+  extraEnvFrom: []
+  # More volumes for the pod.
+  extraVolumes: []
+  # Where to mount them.
+  extraVolumeMounts: []
+  # More annotations for the pod.
+  podAnnotations: {}
+  # More labels for the pod.
+  podLabels: {}
+  # The labels that its node must have.
+  nodeSelector: {}
+  # The taints that it tolerates.
+  tolerations: []
+  # Its affinity.
+  affinity: {}
+  # Its priority class.
+  priorityClassName: ""
+  # A ServiceAccount that you have made, for `kafka.auth` aws-msk-iam or service-account-token.
+  serviceAccountName: ""
 
 # What the policy check's and the topics' jobs have in common.
 jobs:
@@ -216,6 +304,8 @@ jobs:
   affinity: {}
   # Its priority class.
   priorityClassName: ""
+  # A ServiceAccount that you have made, for `kafka.auth` aws-msk-iam or service-account-token.
+  serviceAccountName: ""
 
 # The address that pods listen on. Use "::" in an IPv6 cluster.
 listenAddress: 0.0.0.0
@@ -236,7 +326,7 @@ securityContext:
 
 # NetworkPolicies for the chart's pods. examples/fleet has those for workers and executors.
 networkPolicy:
-  # Create them. They close every port of a pod but its one HTTP port.
+  # Create them. They close every port of a pod but its one HTTP port, and all of an executor's.
   enabled: true
   # The peers that may reach the processor's port, such as Prometheus. Default: any.
   metricsFrom: []
@@ -268,7 +358,7 @@ strimzi:
   cluster: ""
   # The namespace that its operators watch, where they also put the users' Secrets. Default: the release's.
   namespace: ""
-  # Users besides the chart's own, as `acls --role` takes them: worker=agents, executor:payments, auditor, halt, admin.
+  # Users besides those of the chart's own pods, as `acls --role` takes them: worker=agents, executor:payments, auditor, halt, admin.
   roles: [worker]
 
 # For Prometheus Operator and Grafana.

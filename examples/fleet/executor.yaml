@@ -25,15 +25,11 @@ spec:
           image: supervisor-stream
           command: [python, /app/executor.py]
           envFrom:
-            - configMapRef: {name: fleet-kafka}
+            - configMapRef: {name: supervisor-executor-payments}
           # The tools' own credentials belong here, and in no worker's pod.
           env:
             - {name: HEALTH_HOST, value: 0.0.0.0}
             - {name: HEALTH_PORT, value: "7402"}
-            - {name: SUPERVISOR_EXECUTOR_KEY, value: /etc/supervisor/executor.key}
-            - {name: SUPERVISOR_KAFKA_CA_FILE, value: /etc/supervisor/ca.crt}
-            - {name: SUPERVISOR_KAFKA_USERNAME, value: prod.supervisor-executor-payments}
-            - {name: SUPERVISOR_KAFKA_PASSWORD_FILE, value: /etc/supervisor/password}
           readinessProbe:
             httpGet: {path: /readyz, port: 7402}
             timeoutSeconds: 5
@@ -50,9 +46,4 @@ spec:
             - {name: credentials, mountPath: /etc/supervisor, readOnly: true}
       volumes:
         - {name: program, configMap: {name: payments-executor}}
-        - name: credentials
-          projected:
-            sources:
-              - secret: {name: payments-executor-key, items: [{key: executor.key, path: executor.key}]}
-              - secret: {name: prod.supervisor-executor-payments, items: [{key: password, path: password}]}
-              - secret: {name: kafka-ca, items: [{key: ca.crt, path: ca.crt}]}
+        - {name: credentials, secret: {secretName: supervisor-executor-payments}}

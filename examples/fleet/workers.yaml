@@ -31,14 +31,10 @@ spec:
           # The API is on loopback only, which the kubelet cannot reach, so the probes have a port of their own.
           args: [sidecar, --port=7400, --web-host=0.0.0.0, --web-port=7401]
           envFrom:
-            - configMapRef: {name: fleet-kafka}
+            - configMapRef: {name: supervisor-worker}
           env:
             - {name: SUPERVISOR_AGENT, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: SUPERVISOR_TENANT, value: acme}
-            - {name: SUPERVISOR_WORKER_KEY, value: /etc/supervisor/worker.key}
-            - {name: SUPERVISOR_KAFKA_CA_FILE, value: /etc/supervisor/ca.crt}
-            - {name: SUPERVISOR_KAFKA_USERNAME, value: prod.supervisor-worker}
-            - {name: SUPERVISOR_KAFKA_PASSWORD_FILE, value: /etc/supervisor/password}
           startupProbe:
             httpGet: {path: /readyz, port: 7401}
             periodSeconds: 1
@@ -72,9 +68,4 @@ spec:
             - {name: program, mountPath: /app, readOnly: true}
       volumes:
         - {name: program, configMap: {name: support-agent}}
-        - name: credentials
-          projected:
-            sources:
-              - secret: {name: support-worker-key, items: [{key: worker.key, path: worker.key}]}
-              - secret: {name: prod.supervisor-worker, items: [{key: password, path: password}]}
-              - secret: {name: kafka-ca, items: [{key: ca.crt, path: ca.crt}]}
+        - {name: credentials, secret: {secretName: supervisor-worker}}

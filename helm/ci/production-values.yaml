@@ -1,4 +1,4 @@
-# SCRAM over TLS, the console behind an Ingress, notifications, closed networks, and monitoring.
+# SCRAM over TLS, the console behind an Ingress, notifications, an HTTP service's tools, closed networks, and monitoring.
 image:
   repository: registry.example.com/supervisor-stream
   pullSecrets: [registry]
@@ -33,6 +33,14 @@ console:
       - {name: finance, type: slack, url_env: FINANCE_SLACK_URL, queues: [finance]}
   extraEnv:
     - {name: FINANCE_SLACK_URL, valueFrom: {secretKeyRef: {name: supervisor-slack, key: url}}}
+
+executors:
+  orders:
+    to: http://127.0.0.1:8000/tools
+    service:
+      image: registry.example.com/orders:1.4.2
+      startupProbe: {httpGet: {path: /healthz, port: 8000}}
+      resources: {limits: {memory: 256Mi}}
 
 ingress: {enabled: true, className: internal, tlsSecret: supervisor-tls}
 

@@ -12,7 +12,9 @@
 
 {{/* This and the others take (list $ COMPONENT). */}}
 {{- define "supervisor.name" -}}
-{{ include "supervisor.fullname" (first .) }}-{{ last . }}
+{{- $name := printf "%s-%s" (include "supervisor.fullname" (first .)) (last .) -}}
+{{- /* An executor's name may be long. */ -}}
+{{- ternary (printf "%s-%s" (trunc 54 $name | trimAll "-.") (sha256sum $name | trunc 8)) $name (gt (len $name) 63) -}}
 {{- end -}}
 
 {{- define "supervisor.selector" -}}
@@ -42,4 +44,17 @@ labels:
 helm.sh/hook: pre-install,pre-upgrade
 helm.sh/hook-weight: {{ quote . }}
 helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end -}}
+
+{{/* Takes $. The executors that the chart runs, by name, each with its defaults and its component, as YAML. */}}
+{{- define "supervisor.executors" -}}
+{{- $found := dict -}}
+{{- range $name, $own := .Values.executors -}}
+{{- $executor := mergeOverwrite (deepCopy $.Values.executorDefaults) $own -}}
+{{- if $executor.to -}}
+{{- $_ := set $executor "component" (print "executor-" (regexReplaceAll "[._]" (lower $name) "-")) -}}
+{{- $_ := set $found $name $executor -}}
+{{- end -}}
+{{- end -}}
+{{- toYaml $found -}}
 {{- end -}}

@@ -19,7 +19,7 @@ imagePullSecrets:
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
-{{- range $field, $value := pick (last .) "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{- range $field, $value := pick (last .) "nodeSelector" "tolerations" "affinity" "priorityClassName" "serviceAccountName" }}
 {{- if $value }}
 {{ dict $field $value | toYaml }}
 {{- end }}

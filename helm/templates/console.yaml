@@ -3,7 +3,9 @@
 {{- $oidc := $console.oidc }}
 {{- $own := list $ "console" }}
 {{- $pod := append $own $console }}
-{{- $files := dict "access.yaml" (dict "version" 1 "roles" $console.roles | toYaml) }}
+{{- $access := dict "version" 1 "roles" $console.roles }}
+{{- with $console.serviceAccounts }}{{ $_ := set $access "service_accounts" . }}{{ end }}
+{{- $files := dict "access.yaml" (toYaml $access) }}
 {{- $annotations := deepCopy $console.podAnnotations }}
 {{- with $console.notifications }}
 {{- $_ := set $files "notifications.yaml" . }}
@@ -57,6 +59,9 @@ spec:
             - {{ print "--oidc-scopes=" $oidc.scopes | quote }}
             - {{ print "--oidc-name-claim=" $oidc.nameClaim | quote }}
             - {{ print "--oidc-groups-claim=" $oidc.groupsClaim | quote }}
+            {{- if $oidc.trustEmail }}
+            - --oidc-trust-email
+            {{- end }}
             {{- with $oidc.audience }}
             - {{ print "--oidc-audience=" . | quote }}
             {{- end }}

@@ -5,7 +5,11 @@
 {{- $_ := set $pods "console" (dict "from" $network.consoleFrom "egress" $network.consoleEgress) }}
 {{- end }}
 {{- if and .Values.topics.create (not .Values.strimzi.enabled) }}
-{{- $_ := set $pods "topics" (dict "hook" true) }}
+{{- $_ := set $pods "topics" (dict "hook" true "closed" true) }}
+{{- end }}
+{{- /* Nothing may reach an executor's pod: its work comes only from `approved`, and its service is a tool. */}}
+{{- range include "supervisor.executors" . | fromYaml }}
+{{- $_ := set $pods .component (dict "closed" true "egress" .egress) }}
 {{- end }}
 {{- range $component, $pod := $pods }}
 ---
@@ -23,7 +27,7 @@ spec:
     matchLabels:
       {{- include "supervisor.selector" (list $ $component) | nindent 6 }}
   policyTypes: [Ingress{{ if $network.kafkaEgress }}, Egress{{ end }}]
-  {{- if not $pod.hook }}
+  {{- if not $pod.closed }}
   ingress:
     - ports: [{port: http}]
       {{- with $pod.from }}

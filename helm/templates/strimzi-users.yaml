@@ -18,6 +18,9 @@
 {{- if .Values.console.enabled }}
 {{- $holders = append $holders (print "console=" (include "supervisor.kafka.user" (list $ "console"))) }}
 {{- end }}
+{{- range $name, $_ := include "supervisor.executors" $ | fromYaml }}
+{{- $holders = append $holders (print "executor:" $name "=" (include "supervisor.kafka.user" (list $ (print "executor-" $name)))) }}
+{{- end }}
 {{- $users := list }}
 {{- range concat $holders .Values.strimzi.roles }}
 {{- $what := splitn "=" 2 . }}

@@ -12,6 +12,9 @@
             {{- with .Values.topics.replicas }}
             - --replicas={{ int . }}
             {{- end }}
+            {{- range .Values.topics.leaveOut }}
+            - {{ print "--leave-out=" . | quote }}
+            {{- end }}
           env:
             {{- include "supervisor.kafka.env" $user | nindent 12 }}
             {{- include "supervisor.more" .Values.jobs.extraEnv | nindent 12 }}

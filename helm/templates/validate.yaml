@@ -45,13 +45,40 @@
 {{- $wrong = append $wrong "ingress.enabled needs console.enabled: nothing else is served through it" -}}
 {{- end -}}
 
-{{- if ne $v.kafka.auth "none" -}}
+{{- $executors := include "supervisor.executors" $ | fromYaml -}}
+{{- range $name, $own := $v.executors -}}
+{{- if and $own.service (not (hasKey $executors $name)) -}}
+{{- $wrong = append $wrong (printf "executors.%s.to is not set: give the service's address, as in http://127.0.0.1:8000" $name) -}}
+{{- end -}}
+{{- end -}}
+{{- range $name, $executor := $executors -}}
+{{- $roles = append $roles (print "executor-" $name) -}}
+{{- if and $executor.service (not $executor.service.startupProbe) -}}
+{{- $wrong = append $wrong (printf "executors.%s.service.startupProbe is not set: calls would fail until the service is up" $name) -}}
+{{- end -}}
+{{- if and $v.networkPolicy.enabled $v.networkPolicy.kafkaEgress (not $executor.service) (not $executor.egress) -}}
+{{- $wrong = append $wrong (printf "executors.%s.egress is not set: the executor could not reach its service" $name) -}}
+{{- end -}}
+{{- end -}}
+
 {{- range $roles -}}
+{{- $where := regexReplaceAll "^executor-" . "executors." -}}
+{{- if has $v.kafka.auth (list "service-account-token" "aws-msk-iam") -}}
+{{- $pod := ternary (get $executors (trimPrefix "executor-" .)) (get $v (ternary "jobs" . (eq . "admin"))) (hasPrefix "executor-" .) -}}
+{{- if not $pod.serviceAccountName -}}
+{{- $wrong = append $wrong (printf "%s.serviceAccountName is not set: it is who that pod is to Kafka" (ternary "jobs" $where (eq . "admin"))) -}}
+{{- end -}}
+{{- else if ne $v.kafka.auth "none" -}}
 {{- $secret := include "supervisor.kafka.secret" (list $ .) -}}
 {{- if not (regexMatch `^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$` $secret) -}}
-{{- $wrong = append $wrong (printf "%s.kafkaSecret must be set: a Secret cannot be called %q" (replace "admin" "topics" .) $secret) -}}
+{{- $wrong = append $wrong (printf "%s.kafkaSecret must be set: a Secret cannot be called %q" (ternary "topics" $where (eq . "admin")) $secret) -}}
 {{- end -}}
 {{- end -}}
+{{- end -}}
+{{- if and (eq $v.kafka.auth "oauth") (not $v.kafka.oauth.tokenUrl) -}}
+{{- $wrong = append $wrong "kafka.oauth.tokenUrl is not set: give the provider's token_endpoint" -}}
+{{- else if and (eq $v.kafka.auth "service-account-token") (not $v.kafka.oauth.audience) -}}
+{{- $wrong = append $wrong "kafka.oauth.audience is not set: without it, the token would also be good for Kubernetes itself" -}}
 {{- end -}}
 
 {{- if $v.strimzi.enabled -}}

@@ -38,6 +38,7 @@ COMMANDS = {
     },
     "See what happened": {"tail": "audit:tail", "explain": "audit:explain", "audit": "audit:app"},
     "Set up a cluster": {
+        "setup": "setup:setup",
         "topics": "cluster:topics",
         "keys": "keys:app",
         "service-account": "service_account:service_account",

@@ -39,7 +39,12 @@ def init(keyring: KeyringFile = _KEYRING) -> None:
 @app.command()
 def issue(
     role: Annotated[Role, typer.Argument(help="What the key may sign.")],
-    tenants: Annotated[str, typer.Option(help="Whose work it may touch: names or * patterns, with commas.")] = "*",
+    tenants: Annotated[
+        str,
+        typer.Option(
+            help="Whose work it may touch: names or * patterns, with commas. For an executor, * may only end one."
+        ),
+    ] = "*",
     names: Annotated[
         str, typer.Option(help="A worker's agents, an executor's names, or the people that a key may name in `by`.")
     ] = "*",
@@ -49,7 +54,7 @@ def issue(
     """Issue a key for a worker, an executor, the console, or for halting alone."""
     if out is not None and os.path.realpath(out) == os.path.realpath(keyring):
         raise SupervisorError("--out is the keyring itself.", fix="write the key to another file")
-    key = Keyring.load(keyring).issue(role, tenants=_patterns(tenants, "--tenants"), names=_patterns(names, "--names"))
+    key = Keyring.load(keyring).issue(role, tenants=patterns(tenants, "--tenants"), names=patterns(names, "--names"))
     if out is None:
         print(msgspec.json.encode(key).decode())
         return
@@ -92,7 +97,7 @@ def rotate(keyring: KeyringFile = _KEYRING) -> None:
 
 @app.command()
 def promote(keyring: KeyringFile = _KEYRING) -> None:
-    """Sign with the newest generation. Every executor must have a key of that generation first."""
+    """Sign and seal with the newest generation. Every executor must have a key of that generation first."""
     before = Keyring.load(keyring)
     ring = rotation.promote(before)
     save(ring, keyring)
@@ -108,7 +113,8 @@ def retire(generation: int, keyring: KeyringFile = _KEYRING) -> None:
     save(rotation.retire(Keyring.load(keyring), generation), keyring)
     print(
         f"Generation {generation} is retired once the processors have this keyring.\n"
-        "If the keyring had leaked, issue the executors' keys once more, so that they stop trusting it too."
+        "If the keyring had leaked, wait for `grant_ttl` and issue the executors' keys once more, so that they stop "
+        "trusting it too."
     )
 
 
@@ -125,8 +131,8 @@ def revoke(
     print(f"The key {serial} is revoked once the processors have this keyring.")
 
 
-def _patterns(text: str, option: str) -> tuple[str, ...]:
-    patterns = tuple(part.strip() for part in text.split(","))
-    if not all(patterns) or len(text) > 600:
+def patterns(text: str, option: str) -> tuple[str, ...]:
+    found = tuple(part.strip() for part in text.split(","))
+    if not all(found) or len(text) > 600:
         raise SupervisorError(f"{option} takes names or * patterns, separated by commas, up to 600 characters.")
-    return patterns
+    return found

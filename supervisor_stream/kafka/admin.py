@@ -23,6 +23,9 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     OffsetSpec,
     ResourcePatternType,
     ResourceType,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
 )
 from confluent_kafka.cimpl import NewTopic
 
@@ -35,7 +38,7 @@ from supervisor_stream.kafka.errors import (
     topics_missing,
     unreachable,
 )
-from supervisor_stream.kafka.hooks import DescribeAclsRequest, MetadataRequest
+from supervisor_stream.kafka.hooks import ApiVersionRequest, DescribeAclsRequest, MetadataRequest
 from supervisor_stream.kafka.probe import ask_any
 from supervisor_stream.kafka.tokens import Tokens
 from supervisor_stream.protocol.errors import SupervisorError
@@ -44,6 +47,8 @@ ResourceKind = Literal["topic", "group", "transactional-id", "cluster"]
 
 TIMEOUT_S = 30
 _LEADERS_TIMEOUT_S = 60
+# Kafka's least. Our passwords are random, and a client does this work for every connection.
+_SCRAM_ITERATIONS = 4_096
 # librdkafka is told that a token lasts this long, so it keeps asking, and `Tokens` alone decides when to renew.
 _TOKEN_LOAN_S = 10
 _ADMIN_FIX = "use the admin role's credentials; `supervisor-stream acls --role admin` prints its ACLs"
@@ -200,6 +205,35 @@ class Admin:
         with _explaining(self._connection, "create ACLs", needs="Alter on the cluster"):
             for future in self._client.create_acls(list(map(_binding, acls)), request_timeout=TIMEOUT_S).values():
                 future.result()
+
+    def has_scram_user(self, name: str) -> bool:
+        with _explaining(self._connection, "look up SCRAM users", needs="Describe on the cluster"):
+            try:
+                found = self._client.describe_user_scram_credentials([name], request_timeout=TIMEOUT_S)
+                return bool(found[name].result().scram_credential_infos)  # type: ignore[index]
+            except KafkaException as error:
+                if _code_of(error) == KafkaError.RESOURCE_NOT_FOUND:
+                    return False
+                raise
+
+    def create_scram_user(self, name: str, mechanism: str, password: str) -> None:
+        """It would replace an existing user's password, so ask `has_scram_user` first."""
+        info = ScramCredentialInfo(ScramMechanism[mechanism.replace("-", "_")], _SCRAM_ITERATIONS)
+        change = UserScramCredentialUpsertion(name, info, password.encode())
+        with _explaining(self._connection, f"create the user {name}", needs="Alter on the cluster"):
+            self._client.alter_user_scram_credentials([change], request_timeout=TIMEOUT_S)[name].result()
+
+    def holds_records(self, topic: str, partitions: int) -> bool:
+        """Whether anything was ever written to it."""
+        asked = {TopicPartition(topic, n): OffsetSpec.latest() for n in range(partitions)}  # type: ignore[no-untyped-call]
+        with _explaining(self._connection, f"describe the topic `{topic}`"):
+            answers = self._client.list_offsets(asked, request_timeout=TIMEOUT_S)
+            return any(future.result().offset for future in answers.values())
+
+
+def newest_versions(connection: Connection) -> dict[int, int]:
+    """Of each kind of request that the broker takes, by its API key."""
+    return {key: newest for key, _, newest, *_ in _ask(connection, ApiVersionRequest()).api_versions}
 
 
 def read_acls(connection: Connection) -> list[Acl] | None:

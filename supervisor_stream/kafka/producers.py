@@ -19,7 +19,7 @@ from supervisor_stream.protocol.headers import Headers
 # aiokafka wakes every waiting sender for each batch that leaves, so small batches would make a burst quadratic.
 _RECORD_BATCH_BYTES = 512 * 1024
 # How long a dead producer's open transaction holds up readers, if nobody takes its transactional id.
-_TRANSACTION_TIMEOUT_MS = 15_000
+TRANSACTION_TIMEOUT_MS = 15_000
 # Kafka's own value for a record with no time. A broker accepts it whatever its limits on timestamps.
 _NO_TIMESTAMP = -1
 
@@ -94,7 +94,7 @@ class TransactionalProducer:
         self._connection, self._translating = connection, connection.translating
         self._producer = connection.producer(
             transactional_id=transactional_id,
-            transaction_timeout_ms=_TRANSACTION_TIMEOUT_MS,
+            transaction_timeout_ms=TRANSACTION_TIMEOUT_MS,
             max_batch_size=_RECORD_BATCH_BYTES,
             retry_backoff_ms=10,
         )

@@ -40,9 +40,11 @@ GROUPS = {
 
 
 class Issuer(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, host="127.0.0.1", tls=None):
+        super().__init__((host, 0), _Handler)
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.key = ECKey.generate_key("P-256", {"kid": "one"})
         self.codes, self.id_token_changes = {}, {}
         threading.Thread(target=self.serve_forever, daemon=True).start()

@@ -21,8 +21,8 @@ ONLY_PARSED = [
     ("README.md", "scripts/test", "It is the suite itself, which also runs the demo."),
     ("docs/cli.md", "supervisor-stream", "Each is one command's line from --help, and has no deployment to act on."),
     ("docs/fault-testing.md", "scripts/", "They take minutes. The suite runs short forms."),
-    ("docs/kubernetes.md", "kubectl", "They need a cluster and a registry."),
-    ("docs/kubernetes.md", "check-image", "It is part of this suite, and a build that needs root."),
+    ("docs/kubernetes.md", "site.yaml", "It needs a cluster. scripts/check-cluster runs it."),
+    ("docs/kubernetes.md", "check-image", "It is part of this suite, and builds that need root."),
     ("docs/observability.md", "check-jaeger", "It builds Jaeger, which takes minutes. The suite plays its story."),
     ("docs/operations.md", "kubectl create secret", "It needs a cluster."),
     ("docs/performance.md", "scripts/benchmark", "They take minutes. The suite runs a tiny one."),
@@ -30,6 +30,7 @@ ONLY_PARSED = [
 ]
 SCRIPTS = {
     "scripts/benchmark": "benchmarks",
+    "scripts/check-cluster": "tests.cluster",
     "scripts/fuzz": "tests.fuzz",
     "scripts/simulate": "tests.simulation",
     "scripts/soak": "tests.soak",
@@ -132,7 +133,7 @@ def test_helm_renders(call, tmp_path, monkeypatch):
     for name in ("helm", "examples"):
         (tmp_path / name).symlink_to(ROOT / name)
     (tmp_path / "policy.yaml").symlink_to(ROOT / "examples/fleet/policy.yaml")
-    (tmp_path / "values.yaml").write_text(
-        "{image: {repository: example.com/supervisor}, kafka: {broker: 'kafka:9092'}}"
-    )
+    (tmp_path / "deploy").mkdir()
+    for name in ("values.yaml", "deploy/values.yaml", "site.yaml"):
+        (tmp_path / name).write_text("{image: {repository: example.com/supervisor}, kafka: {broker: 'kafka:9092'}}")
     assert "supervisor-processor" in succeeded(tool("helm", "template", *call[2:], "--kube-version=1.34.0"))

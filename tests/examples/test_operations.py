@@ -1,12 +1,10 @@
 """The pages for operators. Of a block that also needs Kubernetes, the lines that call our own command are run."""
 
 import os
-import re
-from dataclasses import replace
 
 import pytest
 
-from supervisor_stream.protocol.keys import Key, save
+from supervisor_stream.protocol.keys import save
 from tests.processor.story import policy
 from tests.processor.telemetry.collector import Collector
 from tests.processor.telemetry.watched import samples
@@ -73,13 +71,3 @@ def test_a_policy_is_backtested_and_a_backup_restored_with_the_later_spend(deplo
     shell(ours(restore))
     deployment.processor.start()
     assert pay(deployment, 1) == "blocked"
-
-
-@examples("docs/kubernetes.md", install="keys init", fleet="acls --apply")
-def test_the_fleets_keys_and_acls_are_made(secured_kafka, tmp_path, install, fleet):
-    env = replace(secured_kafka.root, prefix="fleet-page.").env()
-    shell("supervisor-stream topics create --partitions 1", env=env)
-    printed = shell(f"{ours(install)}\n{ours(fleet)}", cwd=tmp_path, env=env)
-    assert re.search(r"Added [1-9]\d* ACL", printed)
-    for role in ("worker", "executor"):
-        assert Key.load(role, tmp_path / f"{role}.key")

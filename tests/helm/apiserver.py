@@ -1,4 +1,4 @@
-"""A real kube-apiserver and its etcd, on loopback. Nothing runs the pods that it is given."""
+"""A real kube-apiserver and its etcd, by default on loopback. Nothing here runs the pods that it is given."""
 
 import json
 import secrets
@@ -38,12 +38,12 @@ class Cluster:
 
 
 @contextmanager
-def api_server(directory: Path):
+def api_server(directory: Path, host="127.0.0.1"):
     programs = {name: require(name) for name in ("etcd", "kube-apiserver", "kubectl", "helm")}
     store, peers = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
     port, token = free_port(), secrets.token_hex(16)
     authority = Authority(directory / "certificates")
-    certificate, key = authority.issue("kube-apiserver")
+    certificate, key = authority.issue("kube-apiserver", host)
     (directory / "tokens.csv").write_text(f"{token},tester,1,system:masters\n")
     etcd = {
         "data-dir": directory / "etcd",
@@ -55,20 +55,21 @@ def api_server(directory: Path):
     }
     apiserver = {
         "etcd-servers": store,
-        "bind-address": "127.0.0.1",
-        "advertise-address": "127.0.0.1",
+        "bind-address": host,
+        "advertise-address": host,
         "secure-port": port,
         "tls-cert-file": certificate,
         "tls-private-key-file": key,
         "token-auth-file": directory / "tokens.csv",
         "authorization-mode": "RBAC",
-        "service-account-issuer": f"https://127.0.0.1:{port}",
+        "service-account-issuer": f"https://{host}:{port}",
         "service-account-key-file": certificate,
         "service-account-signing-key-file": key,
         "service-cluster-ip-range": "10.96.0.0/24",
         "endpoint-reconciler-type": "none",
+        "kubelet-preferred-address-types": "InternalIP",
     }
-    server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(authority.ca_file)}
+    server = {"server": f"https://{host}:{port}", "certificate-authority": str(authority.ca_file)}
     configuration = {
         "clusters": [{"name": "test", "cluster": server}],
         "users": [{"name": "test", "user": {"token": token}}],

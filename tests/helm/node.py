@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import sys
+from base64 import b64decode
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -47,6 +48,10 @@ class Node(ExitStack):
         for item in manifests:
             if item["kind"] == "ConfigMap":
                 self.store("configMap", item["metadata"]["name"], item["data"])
+            elif item["kind"] == "Secret":
+                self.store(
+                    "secret", item["metadata"]["name"], {k: b64decode(v).decode() for k, v in item["data"].items()}
+                )
 
     def helm(self, event, manifests):
         """Run the hooks in order, and apply the release only if all succeed. Returns the jobs that ran."""

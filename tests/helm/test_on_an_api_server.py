@@ -82,6 +82,7 @@ def test_every_way_of_extending_a_pod_is_valid(cluster):
         "image": {"digest": "sha256:" + "0" * 64},
         "jobs": more,
         "processor": served,
+        "executorDefaults": served,
         "console": served | {"sessionSecret": "h", "notifications": "version: 1\n", "oidc": {"audience": "i"}},
         "listenAddress": "::",
         "podSecurityContext": {"runAsUser": None, "runAsGroup": None, "fsGroup": None},

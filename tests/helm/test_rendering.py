@@ -7,10 +7,13 @@ from importlib.metadata import version
 import pytest
 from ruamel.yaml import YAML
 
+from supervisor_stream.console.access import Access
+from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
 from supervisor_stream.tools.cluster.acls import as_strimzi, parse_holders
 from supervisor_stream.tools.cluster.topics import FOREVER, settings_for
 from tests.helm.chart import CHART, Manifests, render, render_fleet, succeeded, template, tool, values_of
+from tests.support.manual import examples
 from tests.support.tools import ROOT
 
 load = YAML(typ="safe").load
@@ -42,6 +45,12 @@ def test_an_install_with_no_values_says_all_that_is_missing():
         ("production", {"console": {"notifications": "notifications.yaml"}}, "console.notifications is a file's name"),
         ("production", {"unsigned": True}, "console.sessionSecret is not set"),
         ("production", {"networkPolicy": {"consoleEgress": []}}, "could not reach its sign-in provider"),
+        ("minimal", {"kafka": {"auth": "oauth"}}, "kafka.oauth.tokenUrl is not set"),
+        ("minimal", {"kafka": {"auth": "aws-msk-iam"}}, "jobs.serviceAccountName is not set"),
+        ("minimal", {"executors": {"pay": {"too": "http://a"}}}, "too"),
+        ("minimal", {"executors": {"pay": {"service": {"image": "a"}}}}, "executors.pay.to is not set"),
+        ("minimal", {"executors": {"pay": {"to": "http://a", "service": {"image": "a"}}}}, "startupProbe is not set"),
+        ("production", {"executors": {"pay": {"to": "http://a"}}}, "executors.pay.egress is not set"),
         ("strimzi", {"kafka": {"auth": "none"}}, "scram-sha-512 or tls"),
         ("strimzi", {"strimzi": {"roles": ["worker=bots", "executor=bots"]}}, "has two roles"),
     ],
@@ -83,6 +92,7 @@ def test_each_pod_gets_only_its_own_secrets(production):
         "supervisor-console": {"kafka-ca", "prod.supervisor-console"} | consoles_own,
         "supervisor-topics": {"kafka-ca", "prod.supervisor-admin"},
         "supervisor-policy-check": set(),
+        "supervisor-executor-orders": {"kafka-ca", "prod.supervisor-executor-orders", "supervisor-executor-orders"},
     }
 
 
@@ -102,6 +112,43 @@ def test_every_selector_picks_its_own_pods_and_no_others(production):
         assert picked == [item["metadata"]["name"]], item["kind"]
     scraped = production.one("ServiceMonitor", "supervisor-processor")["spec"]["selector"]["matchLabels"]
     assert scraped.items() <= production.one("Service", "supervisor-processor")["metadata"]["labels"].items()
+
+
+@examples("docs/kubernetes.md", values="startupProbe")
+def test_an_executors_service_starts_first_gets_no_secret_and_cannot_be_reached(values):
+    release = render("minimal", load(values))
+    [service] = release.pods()["supervisor-executor-orders"]["spec"]["initContainers"]
+    assert service["restartPolicy"] == "Always" and "volumeMounts" not in service
+    closed = release.one("NetworkPolicy", "supervisor-executor-orders")["spec"]
+    assert "Ingress" in closed["policyTypes"] and "ingress" not in closed
+
+
+@pytest.mark.parametrize(
+    ("kafka", "expected"),
+    [
+        (
+            {"auth": "oauth", "oauth": {"tokenUrl": "https://id.test/token"}},
+            {"oauth_client_id": "supervisor-processor"},
+        ),
+        ({"auth": "service-account-token", "oauth": {"audience": "kafka"}}, {"sasl_mechanism": "OAUTHBEARER"}),
+        ({"auth": "aws-msk-iam", "awsRegion": "eu-west-1"}, {"sasl_mechanism": "AWS_MSK_IAM", "tls": True}),
+    ],
+)
+def test_a_pod_can_sign_in_with_tokens(kafka, expected):
+    values = {"kafka": kafka, "topics": {"create": False}, "processor": {"serviceAccountName": "own"}}
+    pod = render("minimal", values).pods()["supervisor-processor"]["spec"]
+    [container] = pod["containers"]
+    connection = Connection.from_env(environ={variable["name"]: variable["value"] for variable in container["env"]})
+    assert {name: getattr(connection, name) for name in expected} == expected and pod["serviceAccountName"] == "own"
+    assert {mount["name"] for mount in container["volumeMounts"]} == {volume["name"] for volume in pod["volumes"]}
+
+
+def test_the_console_gets_its_service_accounts_and_may_trust_addresses(production, tmp_path):
+    more = {"oidc": {"trustEmail": True}, "serviceAccounts": [{"name": "deploy", "subject": "ci"}]}
+    trusting = render("production", {"console": more})
+    (tmp_path / "access").write_text(trusting.one("ConfigMap", "supervisor-console")["data"]["access.yaml"])
+    assert Access.load(tmp_path / "access").service_with_subject("ci") == "service:deploy"
+    assert "--oidc-trust-email" in trusting.text and "--oidc-trust-email" not in production.text
 
 
 def test_the_fleets_workers_have_a_route_to_kafka_and_their_model_but_none_to_the_tools():
@@ -150,7 +197,7 @@ def test_strimzis_users_have_exactly_the_rights_that_acls_prints(auth):
     rendered = render("production", {"strimzi": strimzi, "kafka": {"auth": auth}, "topics": {"partitions": 5}})
 
     names = topics.Names("prod.")
-    holders = parse_holders(["processor", "console", *others], names)
+    holders = parse_holders(["processor", "console", "executor:orders", *others], names)
     if auth == "tls":
         holders = parse_holders([f"{holder.title}=CN={holder.user}" for holder in holders], names)
     assert rights(rendered) == rights(Manifests(as_strimzi(holders, names, 5, "main")))

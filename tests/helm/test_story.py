@@ -7,11 +7,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from supervisor_stream.protocol.keys import Keyring
+from supervisor_stream.protocol.keys import Keyring, save
 from supervisor_stream.tools.cluster import rotation
+from supervisor_stream.tools.cluster.acls import Holder
+from supervisor_stream.tools.cluster.layout import Layout
 from tests.console.issuer import SECRET, Issuer
 from tests.console.receiver import Receiver
-from tests.helm.chart import FLEET, render, render_fleet
+from tests.helm.chart import FLEET, Manifests, render, render_fleet
 from tests.helm.node import Node
 from tests.support.kafka import delete_topics, free_port, run, wait_until
 from tests.support.programs import run as run_program
@@ -29,7 +31,8 @@ class Site:
     def __init__(self, node, users, issuer, slack):
         self.node, self.issuer, self.slack, self.keyring = node, issuer, slack, Keyring.create()
         node.store("secret", "supervisor-slack", {"url": f"{slack.url}/finance"})
-        node.store("secret", "kafka-ca", {"ca.crt": Path(users["admin"].ca_file).read_text()})
+        self.users, self.authority = users, {"ca.crt": Path(users["admin"].ca_file).read_text()}
+        node.store("secret", "kafka-ca", self.authority)
         node.store("secret", "supervisor-oidc", {"client-secret": SECRET})
         for user in users.values():
             node.store("secret", user.username, {"password": user.read_password()})
@@ -43,8 +46,19 @@ class Site:
     def store_keys(self):
         issue = self.keyring.issue
         self._store("supervisor-console-key", "console.key", issue("console"))
-        self._store("support-worker-key", "worker.key", issue("worker", tenants=("acme",), names=("support-*",)))
-        self._store("payments-executor-key", "executor.key", issue("executor", names=("payments",)))
+        self._store_for_the_fleet("worker", issue("worker", tenants=("acme",), names=("support-*",)))
+        self._store_for_the_fleet("executor:payments", issue("executor", names=("payments",)))
+
+    def _store_for_the_fleet(self, role, key):
+        """What `setup` would write, for a user that exists."""
+        user = self.users[role]
+        layout = Layout(self.node.directory / "deploy", user, "scram-sha-512")
+        holder = Holder.parse(role, user.names)
+        layout.folder(holder).mkdir(parents=True, exist_ok=True)
+        (layout.directory / "ca.crt").write_text(self.authority["ca.crt"])
+        layout.credentials(holder)[0].write_text(user.read_password())
+        save(key, layout.key(holder))
+        self.node.apply(Manifests(layout.manifests(holder)))
 
     def _store(self, secret, name, key):
         self.node.store("secret", secret, {name: msgspec.json.encode(key).decode()})
@@ -80,7 +94,7 @@ def site(secured_kafka, tmp_path):
     prefix = users["admin"].prefix
     # Rewriting must leave alone the real ports that a manifest has been given.
     with Issuer() as issuer, Receiver() as slack:
-        kept = {url: url for url in (issuer.url, slack.url)}
+        kept = {url: url for url in (issuer.url, slack.url, secured_kafka.broker)}
         ports = {port: str(free_port()) for port in ("7400", "7401", "7402", "8080", "9400")}
         with Node(tmp_path, kept | {BROKERS: secured_kafka.broker, "prod.": prefix} | ports) as node:
             yield Site(node, users, issuer, slack), users

@@ -71,6 +71,7 @@ def test_settings_that_are_refused_by_name_are_left_out_and_reported(broker):
         "max.message.bytes",
         "unclean.leader.election.enable",
     ]
+    assert "topic.message_size" not in {finding.check for finding in examine(Connection(broker, "named.")).findings}
 
 
 def test_a_setting_that_is_refused_vaguely_can_be_left_out_and_doctor_says_what_that_risks(broker):

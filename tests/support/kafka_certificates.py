@@ -24,8 +24,9 @@ class Authority:
             (x509.SubjectKeyIdentifier.from_public_key(self._key.public_key()), False),
         )
 
-    def issue(self, name):
-        """The files of a certificate for `CN=name` at 127.0.0.1, and of its key."""
+    def issue(self, name, host="127.0.0.1"):
+        """The files of a certificate for `CN=name` at `host`, and of its key."""
+        place = x509.IPAddress(ipaddress.ip_address(host)) if host[0].isdigit() else x509.DNSName(host)
         key = ec.generate_private_key(ec.SECP256R1())
         key_file = self.directory / f"{name}.key"
         key_file.write_bytes(
@@ -36,7 +37,7 @@ class Authority:
         cert_file = self._sign(
             name,
             key,
-            (x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False),
+            (x509.SubjectAlternativeName([place]), False),
             (x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False),
         )
         return cert_file, str(key_file)

@@ -1,9 +1,10 @@
-"""The least that each role needs from the broker: to apply, or as `kafka-acls` commands or Strimzi `KafkaUser`s.
+"""The least that each role needs from the broker: to apply, or as commands, `KafkaUser`s or an IAM policy.
 
 Every ACL is literal. A prefixed one for `prod` would also cover the deployment under `prod2`.
 """
 
 import io
+import json
 import re
 import shlex
 from collections.abc import Iterable, Sequence
@@ -39,6 +40,19 @@ _TOPIC_RIGHTS: dict[str, dict[str, Sequence[str]]] = {
         "DescribeConfigs": topics.ALL,
     },
 }
+_IAM_ACTIONS = {
+    ("topic", "Read"): ("ReadData", "DescribeTopic"),
+    ("topic", "Write"): ("WriteData", "DescribeTopic"),
+    ("topic", "Create"): ("CreateTopic",),
+    ("topic", "Describe"): ("DescribeTopic",),
+    ("topic", "DescribeConfigs"): ("DescribeTopicDynamicConfiguration",),
+    ("group", "Read"): ("AlterGroup", "DescribeGroup"),
+    ("group", "Describe"): ("DescribeGroup",),
+    ("transactional-id", "Write"): ("AlterTransactionalId", "DescribeTransactionalId"),
+    ("cluster", "Describe"): ("DescribeCluster",),
+    ("cluster", "DescribeConfigs"): ("DescribeClusterDynamicConfiguration",),
+}
+_CLUSTER_ARN = re.compile(r"(arn:aws[a-z-]*:kafka:[a-z0-9-]+:[0-9]{12}):cluster/([\w-]+/[\w-]+)")
 _EXECUTOR_NAME = re.compile(r"[A-Za-z0-9._-]{1,200}")
 _KUBERNETES_NAME = re.compile(r"(?=.{1,253}$)[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
 
@@ -126,6 +140,8 @@ def needed_by_all(holders: Iterable[Holder], names: Names, partitions: int) -> l
 
 def apply_acls(connection: Connection, acls: Sequence[Acl]) -> list[Acl]:
     """Add the ACLs that the broker lacks, and return those. Nothing is removed."""
+    if connection.aws_region:
+        raise SupervisorError("ACLs have no effect on IAM roles.", fix="print each role's policy with --format iam")
     present = read_acls(connection)
     if present is None:
         raise SupervisorError(
@@ -197,6 +213,27 @@ def as_strimzi(holders: Sequence[Holder], names: Names, partitions: int, cluster
     text = io.StringIO()
     YAML().dump_all(documents, text)
     return text.getvalue()
+
+
+def as_iam_policy(holder: Holder, names: Names, partitions: int, cluster_arn: str) -> str:
+    """The same rights for MSK's IAM, which ignores ACLs and lets no action imply another."""
+    if not (arn := _CLUSTER_ARN.fullmatch(cluster_arn)):
+        raise SupervisorError(
+            "An IAM policy needs the cluster's ARN.",
+            fix="give --cluster-arn arn:aws:kafka:REGION:ACCOUNT:cluster/NAME/UUID",
+        )
+    actions: dict[str, set[str]] = {cluster_arn: {"Connect"}}
+    for acl in needed_by(holder, names, partitions):
+        kind, name = acl.resource.kind, acl.resource.name
+        resource = cluster_arn if kind == "cluster" else f"{arn[1]}:{kind}/{arn[2]}/{name}"
+        actions.setdefault(resource, set()).update(_IAM_ACTIONS[kind, acl.operation])
+        if kind == "transactional-id":
+            actions[cluster_arn].add("WriteDataIdempotently")
+    resources: dict[tuple[str, ...], list[str]] = {}
+    for resource, allowed in actions.items():
+        resources.setdefault(tuple(f"kafka-cluster:{action}" for action in sorted(allowed)), []).append(resource)
+    statements = [{"Effect": "Allow", "Action": allowed, "Resource": arns} for allowed, arns in resources.items()]
+    return json.dumps({"Version": "2012-10-17", "Statement": statements}, indent=2) + "\n"
 
 
 def _strimzi_resource(resource: Resource) -> dict[str, str]:

@@ -1,23 +1,32 @@
 """Examining a deployment's topics and the broker's ACLs. Nothing here changes anything."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from supervisor_stream.kafka.admin import Admin, read_acls
+from supervisor_stream.kafka.admin import Admin, newest_versions, read_acls
 from supervisor_stream.kafka.connection import Connection
-from supervisor_stream.kafka.errors import NotAuthorized, topics_missing_fix
+from supervisor_stream.kafka.errors import BrokerUnreachable, NotAuthorized, topics_missing_fix
 from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.keys import Key, KeyName, Keyring
+from supervisor_stream.tools.cluster.access_checks import check_access
 from supervisor_stream.tools.cluster.acls import AUTHORIZER_FIX, Holder
 from supervisor_stream.tools.cluster.checks import (
     LEVELS,
     ClusterFinding,
     ExaminedTopic,
-    check_access,
+    check_abilities,
     check_internal_topics,
     check_topics,
+    check_transactions_and_compaction,
+    check_unreported,
     quoted,
 )
+from supervisor_stream.tools.cluster.rotation import why_reissue
 from supervisor_stream.tools.cluster.topics import DEFAULT_PARTITIONS
+
+_DESCRIBE_ACLS = 29
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,24 +41,45 @@ class Diagnosis:
     findings: list[ClusterFinding]
 
 
-def examine(connection: Connection, holders: Sequence[Holder] = ()) -> Diagnosis:
-    """`holders` says who should hold each role; for the other roles, the default users are expected."""
+def examine(
+    connection: Connection,
+    holders: Sequence[Holder] = (),
+    *,
+    retention_ms: int = 0,
+    executor_key: Key | None = None,
+    keyring: Keyring | None = None,
+) -> Diagnosis:
+    """`holders` says who should hold each role; for the other roles, the default users are expected.
+
+    `retention_ms` is the policy's. `keyring` serves only to judge `executor_key`.
+    """
+    versions = newest_versions(connection)
     admin = Admin(connection)
     nodes = admin.broker_ids()
     found, findings = _read_topics(admin, connection)
-    findings += check_topics(found, len(nodes))
+    findings += check_abilities(versions)
+    findings += check_topics(found, len(nodes), retention_ms)
+    findings += check_unreported(found)
+    findings += _check_executor_key(executor_key, keyring) if executor_key else []
     findings += _check_transport(connection)
 
     broker = None
     try:
         broker = admin.settings("broker", str(nodes[0]))
         findings += check_internal_topics(broker, len(nodes))
+        findings += check_transactions_and_compaction(broker, len(nodes))
     except NotAuthorized:
         findings.append(_unchecked(connection, "broker.settings", "the broker's settings", "DescribeConfigs"))
+    except BrokerUnreachable:
+        raise
+    except SupervisorError as refusal:
+        findings.append(ClusterFinding("unchecked", "broker.settings", refusal.message, "ask your provider for them"))
 
     acls = None
     try:
-        if (acls := read_acls(connection)) is None:
+        if connection.aws_region or _DESCRIBE_ACLS not in versions:
+            findings.append(_rights_elsewhere(connection))
+        elif (acls := read_acls(connection)) is None:
             message = f"The broker has no authorizer: anyone may write `{connection.names.topic(topics.APPROVED)}`."
             fix = f"{AUTHORIZER_FIX}, then run `supervisor-stream acls --apply`"
             findings.append(ClusterFinding("problem", "acl.no_authorizer", message, fix))
@@ -88,9 +118,30 @@ def _read_topics(admin: Admin, connection: Connection) -> tuple[list[ExaminedTop
     return found, findings
 
 
+def _check_executor_key(key: Key, keyring: Keyring | None) -> Iterator[ClusterFinding]:
+    if (flaw := why_reissue(key, keyring)) is None:
+        return
+    name = KeyName.parse(key.name)
+    options = shlex.join(["--tenants", ",".join(name.tenants), "--names", ",".join(name.names)])
+    fix = f"issue it again: supervisor-stream keys issue executor {options}"
+    yield ClusterFinding("problem", "key.reissue", f"The executor key `{key.name}` {flaw}.", fix)
+
+
+def _rights_elsewhere(connection: Connection) -> ClusterFinding:
+    approved = connection.names.topic(topics.APPROVED)
+    doubt = f"doctor cannot see who may write `{approved}` or read `{connection.names.topic(topics.PROPOSALS)}`."
+    if connection.aws_region:
+        fix = "compare each role's policy with `supervisor-stream acls --format iam`, and look for wider policies"
+        return ClusterFinding("warning", "acl.elsewhere", f"Rights come from IAM, so {doubt}", fix)
+    fix = "make sure, with your provider's own tools, that each role has no more than `supervisor-stream acls` prints"
+    return ClusterFinding("unchecked", "acl.elsewhere", f"The broker has no ACLs, so {doubt}", fix)
+
+
 def _check_transport(connection: Connection) -> Iterator[ClusterFinding]:
     if not connection.tls:
-        exposed = "records and passwords" if connection.sasl_mechanism == "PLAIN" else "records"
+        exposed = {"PLAIN": "records and passwords", "OAUTHBEARER": "records and tokens"}.get(
+            str(connection.sasl_mechanism), "records"
+        )
         yield ClusterFinding(
             "warning",
             "broker.tls",

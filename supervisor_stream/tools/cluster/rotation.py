@@ -5,7 +5,25 @@ import os
 from msgspec.structs import replace
 
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.keys import SECRET_BYTES, Keyring
+from supervisor_stream.protocol.keys import SECRET_BYTES, Key, KeyName, Keyring
+
+
+def why_reissue(key: Key, keyring: Keyring | None) -> str | None:
+    """It completes "The key …". With no keyring, only the key's own age can be judged."""
+    name = KeyName.parse(key.name)
+    if name.role == "executor" and not key.seals:
+        return "is from before grants were sealed, so it cannot read them"
+    if keyring is None:
+        return None
+    if name.serial in keyring.revoked:
+        return "is revoked"
+    if name.generation not in keyring.generations or key.secret != keyring.secret_of(
+        key.name.encode(), name.generation
+    ):
+        return "is from another keyring, or from a generation that is retired"
+    if name.role == "executor" and (newest := max(keyring.generations)) not in key.seals:
+        return f"cannot read the grants of generation {newest}, which seals them once it is promoted"
+    return None
 
 
 def rotate(keyring: Keyring) -> Keyring:

@@ -3,14 +3,25 @@
 import json
 from dataclasses import replace
 
+import msgspec
 import pytest
 
-from supervisor_stream.kafka.admin import CLUSTER, Acl, Resource, TopicDescription, read_acls
+from supervisor_stream.kafka.admin import CLUSTER, Acl, Resource, TopicDescription, newest_versions, read_acls
 from supervisor_stream.kafka.errors import NotAuthorized
 from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.keys import Keyring, save
 from supervisor_stream.protocol.topics import Names
+from supervisor_stream.tools.cluster import doctor, rotation
+from supervisor_stream.tools.cluster.access_checks import check_access
 from supervisor_stream.tools.cluster.acls import needed_by_all, parse_holders
-from supervisor_stream.tools.cluster.checks import ExaminedTopic, check_access, check_internal_topics, check_topics
+from supervisor_stream.tools.cluster.checks import (
+    ExaminedTopic,
+    check_abilities,
+    check_internal_topics,
+    check_topics,
+    check_transactions_and_compaction,
+    check_unreported,
+)
 from supervisor_stream.tools.cluster.doctor import examine
 from supervisor_stream.tools.cluster.topics import create_topics, settings_for
 from tests.support.kafka import produce
@@ -54,6 +65,47 @@ def test_a_way_round_the_processor_is_reported_until_the_broker_really_closes_it
     with pytest.raises(NotAuthorized):
         produce(worker, "approved", "but not this")
     assert examine(roles["admin"]).ok
+
+
+def test_a_broker_that_lacks_what_the_promise_needs_does_not_pass(roles, monkeypatch):
+    versions = newest_versions(roles["admin"])
+    assert list(check_abilities(versions)) == []
+    monkeypatch.setattr(doctor, "newest_versions", lambda _: {k: v for k, v in versions.items() if k not in (26, 29)})
+    diagnosis = examine(roles["admin"])
+    assert not diagnosis.ok and "does not offer transactions" in diagnosis.findings[0].message
+    assert diagnosis.findings[1].check == "acl.elsewhere"
+
+    settings = {"transaction.state.log.replication.factor": "3", "transaction.max.timeout.ms": "1000"}
+    found = check_transactions_and_compaction(settings | {"log.cleaner.enable": "false"}, brokers=1)
+    assert [finding.message.split()[0] for finding in found] == [*settings, "log.cleaner.enable"]
+
+
+def test_a_megabyte_is_enough_and_what_the_broker_does_not_report_is_said():
+    def findings(name, changes, retention_ms=0):
+        settings = {"retention.ms": "604800000", "retention.bytes": "-1"} | settings_for(name, 2) | changes
+        found = [ExaminedTopic(name, name, TopicDescription(12, 3, 3), settings)]
+        return [(f.level, f.check) for f in (*check_topics(found, 3, retention_ms), *check_unreported(found))]
+
+    for name in ("proposals", "replies"):
+        assert findings(name, {"max.message.bytes": "1000000"}) == []
+        assert findings(name, {"max.message.bytes": "262144"}) == [("problem", "topic.message_size")]
+    assert findings("replies", {"min.insync.replicas": None}) == [("warning", "topic.unreported")]
+    assert findings(topics.CHANGELOG, {"cleanup.policy": None}) == [("unchecked", "topic.unreported")]
+    assert findings("replies", {}, retention_ms=604_800_001) == [("problem", "topic.retention")]
+
+
+def test_an_executor_key_that_must_be_issued_again_is_named(roles, command, tmp_path):
+    keyring = Keyring.create()
+    key = keyring.issue("executor", tenants=("eu-*",), names=("payments",))
+    save(msgspec.structs.replace(key, seals={}), tmp_path / "old.key")
+    result = command(roles["admin"], "doctor", "--executor-key", tmp_path / "old.key")
+    assert result.returncode == 1 and f"`{key.name}` is from before grants were sealed" in result.stdout
+    assert "keys issue executor --tenants 'eu-*' --names payments" in result.stdout
+
+    assert rotation.why_reissue(key, keyring) is None
+    assert "generation 2" in rotation.why_reissue(key, rotation.rotate(keyring))
+    assert "another keyring" in rotation.why_reissue(key, Keyring.create())
+    assert "revoked" in rotation.why_reissue(key, rotation.revoke(keyring, key.name.rpartition(";")[2]))
 
 
 def test_what_it_may_not_check_is_said_and_does_not_pass(roles):
