@@ -19,13 +19,15 @@ from supervisor_stream.console.responses import (
     Selected,
     ShownAction,
     ShownBudget,
+    ShownFact,
+    ShownStanding,
     StoppedRun,
     Summary,
     VoteAnswer,
 )
 from supervisor_stream.console.sending import Answer
 from supervisor_stream.console.terminal import DirectHalts, command_id
-from supervisor_stream.console.wording import amount, duration, key_texts, literal
+from supervisor_stream.console.wording import amount, duration, exact_duration, key_texts, literal, masks_in_words
 from supervisor_stream.protocol.records import EVERY_TENANT
 from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.tools.audit.wording import table, when
@@ -41,11 +43,11 @@ _MAX_HALTS = 1_000
 def say(lines: Iterable[str], *, aside: bool = False) -> None:
     """An aside goes to standard error, so that what a program reads stays clean."""
     for line in lines:
-        print(visible(line), file=sys.stderr if aside else sys.stdout)
+        print(visible(masks_in_words(line)), file=sys.stderr if aside else sys.stdout)
 
 
 def _say_table(heads: Sequence[str], rows: Iterable[Sequence[str]], *, left: int | None = None) -> None:
-    cells = [[visible(cell) for cell in row] for row in (heads, *rows)]
+    cells = [[visible(masks_in_words(cell)) for cell in row] for row in (heads, *rows)]
     say(line.removeprefix("  ") for line in table(cells, left=len(heads) if left is None else left))
 
 
@@ -96,7 +98,7 @@ def _arguments(action: ShownAction) -> dict[str, str]:
 
 
 def _call(action: ShownAction) -> str:
-    return f"{action.name}({', '.join(f'{name}={text}' for name, text in _arguments(action).items())})"
+    return masks_in_words(f"{action.name}({', '.join(f'{k}={text}' for k, text in _arguments(action).items())})")
 
 
 def _time_left(until: datetime | None) -> str:
@@ -132,6 +134,19 @@ def groups(console: ApiClient, filters: Mapping[str, Any], limit: int, as_json: 
         return print_json({"groups": page.items, "total": page.total})
     heads = "TENANT AGENT ACTION RULE WAITING FOR-YOU HIGH-RISK LEFT COST"
     return _say_page(page, heads, row, "No escalation is waiting.", left=4)
+
+
+def standing_approvals(console: ApiClient, filters: Mapping[str, Any], limit: int, as_json: bool) -> None:
+    def row(s: ShownStanding) -> list[str]:
+        leeway = [f"{name} up to {amount(most)}" for name, most in s.lower.items()] + [f"any {name}" for name in s.vary]
+        names = [s.proposal, s.tenant, s.agent, s.run, s.action, s.by]
+        return [*names, f"{s.used}/{s.calls}", _time_left(s.until), ", ".join(leeway) or "nothing"]
+
+    page = console.listing("/standing-approvals", ShownStanding, filters, limit)
+    if as_json:
+        return print_json({"standing_approvals": page.items, "total": page.total})
+    heads = "GIVEN-ON TENANT AGENT RUN ACTION BY USED LEFT MAY-DIFFER"
+    return _say_page(page, heads, row, "No standing approval is in force.")
 
 
 def unknown_steps(console: ApiClient, filters: Mapping[str, Any], limit: int, as_json: bool) -> None:
@@ -208,7 +223,7 @@ def describe_several(found: Selected) -> Iterator[str]:
     """Every call in full, and what they cost together."""
     for p in found.items:
         yield f"{p.id}, by {p.agent} for {p.tenant}" + ": high risk, so never approved in bulk" * p.high_risk
-        yield from (f"  {line}" for line in (*_plan(p), *(f"{f.rule}: {f.reason}" for f in p.findings)))
+        yield from (f"  {line}" for line in (*_request(p), *_plan(p), *(f"{f.rule}: {f.reason}" for f in p.findings)))
         yield ""
     yield from (f"{m.proposal} is left out. {m.reason}" for m in found.missing)
     yield f"{len(found.items):,} selected" + f", the first of {found.total:,}" * (found.total > len(found.items))
@@ -225,11 +240,13 @@ def describe(p: Detail) -> Iterator[str]:
         "page": p.url,
     }
     yield from (f"  {name:10}{fact}" for name, fact in facts.items() if fact)
+    yield from _section("What the person asked for", _request(p))
     yield from _section("The plan" + ", changed by a reviewer" * p.edited, _plan(p))
     if p.digest:
         yield from _section("Why it was escalated", (f"{f.rule}: {f.reason}" for f in p.findings))
     else:
         yield from _section("Where it stands", filter(None, [p.reason]))
+    yield from _section("Facts", map(_fact, p.facts))
     yield from _section("Budgets", map(_budget, p.budgets))
     yield from _section("Approvals", _approvals(p))
     others = (other for other in p.run_so_far if other.id != p.id)
@@ -240,6 +257,15 @@ def describe(p: Detail) -> Iterator[str]:
 def _section(title: str, lines: Iterable[str]) -> list[str]:
     indented = [f"  {line}" for line in lines]
     return ["", title, *indented] if indented else []
+
+
+def _request(p: Summary) -> list[str]:
+    """Quoted, so that no line of it can pass for one of ours."""
+    return [f"> {line}" for line in p.task.split("\n")] if p.task else []
+
+
+def _fact(f: ShownFact) -> str:
+    return f"{f.name}, from {_call(f.action)}" + (f" failed: {f.failure}" if f.failure else f" = {literal(f.result)}")
 
 
 def _plan(p: Summary) -> Iterator[str]:
@@ -256,5 +282,9 @@ def _budget(b: ShownBudget) -> str:
 
 def _approvals(p: Detail) -> Iterator[str]:
     for q in p.quorums:
-        yield f"{q.queue}: {len(q.approved_by)} of {q.approvals}, from {', '.join(q.reviewers) or 'any reviewer'}"
+        later = f", and in {_time_left(q.hands_over_at)} also {', '.join(q.hands_over_to)}" * bool(q.hands_over_to)
+        people = ", ".join(q.reviewers) or "any reviewer"
+        yield f"{q.queue}: {len(q.approved_by)} of {q.approvals}, from {people}{later}"
+    if offer := p.standing_offer:
+        yield f"With --standing, yours can cover calls like it for up to {exact_duration(offer.longest_ms)}."
     yield from (f"{vote.by} approved" + (f": {vote.comment}" if vote.comment else "") for vote in p.reviews)

@@ -52,6 +52,7 @@ OfQueue = Annotated[str | None, text("Only this queue's.", panel="Several at onc
 OfAgent = Annotated[str | None, text("Only this agent's.", panel="Several at once")]
 OfAction = Annotated[str | None, text("Only plans with this action.", panel="Several at once")]
 OfRule = Annotated[str | None, text("Only those that this rule escalated.", panel="Several at once")]
+_STAND = "Standing approval"
 Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="[STEP.]NAME=VALUE", help="Change an argument. Steps count from 0."),
@@ -133,6 +134,12 @@ def approve(
     ids: Ids = None,
     changes: Changes = None,
     drops: Drops = None,
+    standing: Annotated[
+        str | None, text("Approve calls like it for this long, such as 30m.", "DURATION", _STAND)
+    ] = None,
+    calls: Annotated[int | None, text("And for this many.", "N", _STAND)] = None,
+    vary: Annotated[list[str] | None, text("An argument that may be anything in them.", panel=_STAND)] = None,
+    lower: Annotated[list[str] | None, text("A number that may be lower in them.", panel=_STAND)] = None,
     comment: Comment = None,
     tenant: FoundTenant = None,
     everything: Everything = False,
@@ -156,7 +163,8 @@ def approve(
     """
     from supervisor_stream.console import client, terminal
 
-    vote = terminal.TypedReview("approve", comment, command_id, changes or [], drops or [])
+    asked = terminal.standing(standing, calls, vary or [], lower or [])
+    vote = terminal.TypedReview("approve", comment, command_id, changes or [], drops or [], asked)
     chosen = _Chosen(ids or [], everything, tenant, {"queue": queue, "agent": agent, "action": action, "rule": rule})
     with client.connect(console_url, token, token_file) as console:
         _answer(console, chosen, digests or [], vote, yes=yes, as_json=as_json)
@@ -226,6 +234,52 @@ def revise(
         _answer(console, chosen, digests or [], vote, yes=yes, as_json=as_json)
 
 
+@app.command("standing")
+def standing_(
+    tenant: OnlyTenant = None,
+    agent: Annotated[str | None, text("Only this agent's.")] = None,
+    limit: Limit = 100,
+    as_json: Json = False,
+    console_url: ConsoleUrl = None,
+    token: Token = None,
+    token_file: TokenFile = None,
+) -> None:
+    """List the standing approvals in force, newest first.
+
+    Example: supervisor-stream review standing --agent support-7
+    """
+    from supervisor_stream.cli import console_output as output
+    from supervisor_stream.console import client
+
+    with client.connect(console_url, token, token_file) as console:
+        output.standing_approvals(console, {"tenant": tenant, "agent": agent}, limit, as_json)
+
+
+@app.command()
+def withdraw(
+    proposal: Annotated[str, typer.Argument(metavar="ID", help="The proposal that it was given on.")],
+    comment: Comment = None,
+    tenant: FoundTenant = None,
+    command_id: CommandId = None,
+    as_json: Json = False,
+    console_url: ConsoleUrl = None,
+    token: Token = None,
+    token_file: TokenFile = None,
+) -> None:
+    """End a standing approval. Calls that it has already passed are not recalled.
+
+    Example: supervisor-stream review withdraw p-1
+
+    Exits 1 if refused, and 3 if no answer came.
+    """
+    from supervisor_stream.cli import console_output as output
+    from supervisor_stream.console import client, terminal
+
+    with client.connect(console_url, token, token_file) as console:
+        about = {"tenant": tenant or terminal.tenant_of_standing(console, proposal), "proposal": proposal}
+        output.send(console, {"type": "withdraw", **about, "comment": comment}, command_id, as_json)
+
+
 def _answer(
     console: "ApiClient", chosen: _Chosen, digests: list[str], vote: "TypedReview", *, yes: bool, as_json: bool
 ) -> None:
@@ -245,8 +299,8 @@ def _answer_several(
     from supervisor_stream.console import terminal
 
     found = terminal.select(console, *chosen)
-    if vote.settings or vote.drops:
-        raise SupervisorError("--set and --drop are for one escalation at a time.", fix="give one id")
+    if vote.settings or vote.drops or vote.standing:
+        raise SupervisorError("--set, --drop and --standing are for one escalation at a time.", fix="give one id")
     if found.items and not yes and sys.stdin.isatty():
         output.say(output.describe_several(found), aside=True)
         output.confirm(f"{'Send back' if vote.decision == 'revise' else vote.decision.capitalize()} these?")
@@ -269,10 +323,12 @@ def _answer_one(console: "ApiClient", shown: "Detail", vote: "TypedReview", *, a
         answer = terminal.too_late(command_id, shown, reason)
     else:
         actions, changes = terminal.reviewed_plan(shown, vote)
+        changes += terminal.standing_in_words(vote.standing)
         if ask and digest == shown.digest and sys.stdin.isatty():
             output.confirm_approval(shown, changes)
         elif not as_json:
             output.say(changes)
         about = {"id": command_id, "type": "review", "tenant": shown.tenant, "proposal": shown.id, "digest": digest}
-        answer = console.command(about | {"decision": vote.decision, "comment": vote.comment, "actions": actions})
+        given = {"decision": vote.decision, "comment": vote.comment, "actions": actions, "standing": vote.standing}
+        answer = console.command(about | given)
     output.finish(answer, shlex.join(["--command-id", command_id, "--digest", digest]), as_json)

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from supervisor_stream.console.service_accounts import NAME_PREFIX, ServiceAccount, check_distinct, hash_of
-from supervisor_stream.protocol.commands import Command, Resume, Review, Selection
+from supervisor_stream.protocol.commands import Command, Resume, Review, Selection, Withdraw
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import is_glob, matches
 from supervisor_stream.protocol.records import EVERY_TENANT
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 Role = Literal["viewer", "reviewer", "operator"]
 ROLES: tuple[Role, ...] = get_args(Role)
 """Each includes those before it."""
-_COMMAND_ROLES: dict[type[Command], Role] = {Review: "reviewer"}
+_COMMAND_ROLES: dict[type[Command], Role] = {Review: "reviewer", Withdraw: "reviewer"}
 """Every other command takes an operator."""
 _EXAMPLE = 'write `version: 1`, then under `roles:` lines like `- {who: ["group:ops"], role: operator, tenants: ["*"]}`'
 

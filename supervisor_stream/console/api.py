@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from supervisor_stream.console import auth, budgets, bulk, inbox, proposals, queries
+from supervisor_stream.console import auth, budgets, bulk, inbox, proposals, queries, standing
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import Console
 from supervisor_stream.console.queries import ListQuery
@@ -129,6 +129,7 @@ ROUTES = [
     _listing("/escalations", inbox.escalations),
     _listing("/escalation-groups", inbox.groups),
     _listing("/unknown-steps", inbox.unknown_steps),
+    _listing("/standing-approvals", standing.in_force),
     _listing("/decisions", _decisions),
     _listing("/budgets", _budgets),
     _listing("/holds", _holds),

@@ -20,13 +20,14 @@ from supervisor_stream.console.oidc import OidcSettings, Provider, is_public
 from supervisor_stream.console.sending import TIMEOUT_S, Answer, send_commands
 from supervisor_stream.console.sessions import Identity, Sessions
 from supervisor_stream.console.state import StateView
+from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.core.quorums import lacking, shortfall
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.commands import Adjust, Command, Halt, Review
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Key
-from supervisor_stream.protocol.records import EVERY_TENANT
+from supervisor_stream.protocol.records import EVERY_TENANT, Quorum
 from supervisor_stream.protocol.times import from_ms
 
 log = logging.getLogger(__name__)
@@ -114,6 +115,9 @@ class Console:
 
     def link(self, tenant: str, proposal_id: str) -> str:
         return self.settings.url + proposal_path(tenant, proposal_id)
+
+    def quorums(self, entry: ProposalEntry) -> list[Quorum]:
+        return self.state.quorums(entry, self.clock.now_ms())
 
     def person(self, identity: Identity) -> Person:
         groups = self.state.reviewer_groups() if identity.groups is None else identity.groups
@@ -206,7 +210,7 @@ class Console:
         entry = self.state.proposal(tenant, proposal_id)
         if entry is None or entry.escalation is None:
             return None
-        quorums = self.state.quorums(entry)
+        quorums = self.quorums(entry)
         short = shortfall(quorums, entry.escalation.votes)
         people = dict.fromkeys(who for q in quorums if q.queue in short for who in q.reviewers or ["any reviewer"])
         needs = f"{lacking(quorums, entry.escalation.votes)} ({', '.join(people)})" if short else "one more approval"

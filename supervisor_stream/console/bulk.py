@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from uuid import uuid4
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from starlette.datastructures import QueryParams
 
 from supervisor_stream.console import inbox, proposals
@@ -71,7 +71,7 @@ def named(console: Console, person: Person, picks: Sequence[str]) -> Selected:
 def _selection(
     console: Console, person: Person, entries: list[ProposalEntry], total: int, missing: list[Missing]
 ) -> Selected:
-    items = [proposals.summary(console, person, entry) for entry in entries]
+    items = [replace(proposals.summary(console, person, entry), task=entry.task) for entry in entries]
     return Selected(items, total, drawn_on(console.state, person, entries, console.clock.now_ms()), missing)
 
 

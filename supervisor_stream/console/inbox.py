@@ -83,7 +83,7 @@ def needing(console: Console, person: Person) -> Callable[[ProposalEntry], bool]
         kind = (
             entry.tenant,
             entry.agent,
-            *[(quorum.queue, *quorum.reviewers) for quorum in console.state.quorums(entry)],
+            *[(quorum.queue, *quorum.reviewers) for quorum in console.quorums(entry)],
         )
         if kind not in known:
             known[kind] = needs(console, person, entry)
@@ -131,7 +131,7 @@ def _matching(
 
 
 def _texts(console: Console, entry: ProposalEntry) -> Iterator[str | None]:
-    yield from (entry.id, entry.tenant, entry.agent, entry.run, entry.intent, entry.reason)
+    yield from (entry.id, entry.tenant, entry.agent, entry.run, entry.intent, entry.task, entry.reason)
     yield encode(
         [(action.name, action.args) for action in shown_actions(console, entry.tenant, entry.actions)]
     ).decode()

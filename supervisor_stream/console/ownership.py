@@ -15,7 +15,7 @@ from supervisor_stream.console.state import StateView
 from supervisor_stream.core.entries import RUN, key_of
 from supervisor_stream.policy.cel import Expression
 from supervisor_stream.policy.model import Policy
-from supervisor_stream.protocol.commands import Adjust, Command, Forget, ProposalCommand, Resume
+from supervisor_stream.protocol.commands import Adjust, Command, Forget, ProposalCommand, Resume, Withdraw
 from supervisor_stream.protocol.records import BudgetEffect
 from supervisor_stream.tools.audit.timeline import Event
 
@@ -41,7 +41,12 @@ def agent_of_proposal(state: StateView, history: AuditHistory, tenant: str, prop
 def authorize(state: StateView, history: AuditHistory, person: Person, command: Command) -> None:
     """Raises `Denied` unless all that the command can change is the person's."""
     agent = None
-    if isinstance(command, ProposalCommand):
+    if isinstance(command, Withdraw):
+        # It can outlast the console's memory of its proposal.
+        own = (entry for entry in state.standing.values() if entry.tenant == command.tenant)
+        agent = next((e.of[0] for e in own if any(one.proposal == command.proposal for one in e.approvals)), None)
+        agent = agent or agent_of_proposal(state, history, command.tenant, command.proposal)
+    elif isinstance(command, ProposalCommand):
         agent = agent_of_proposal(state, history, command.tenant, command.proposal)
     elif isinstance(command, Adjust):
         agent = agent_of_key(state.policy(command.tenant), command.budget, command.key)

@@ -7,18 +7,18 @@ from itertools import chain
 
 from msgspec.structs import asdict, replace
 
-from supervisor_stream.console import ownership
+from supervisor_stream.console import ownership, standing
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import TRACE_ID, Console
 from supervisor_stream.console.budgets import drawn_on
 from supervisor_stream.console.history import HistoryEvent
 from supervisor_stream.console.queries import shown_event
-from supervisor_stream.console.responses import Detail, Progress, ShownAction, Summary
+from supervisor_stream.console.responses import Detail, Progress, ShownAction, ShownFact, Summary
 from supervisor_stream.core import halts
 from supervisor_stream.core.entries import ProposalEntry, Vote
 from supervisor_stream.core.quorums import assignment, may_review, same_person, shortfall
 from supervisor_stream.core.vault import is_stand_in
-from supervisor_stream.protocol.audit import input_of
+from supervisor_stream.protocol.audit import LookUp, input_of
 from supervisor_stream.protocol.commands import Review
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Action, Approval, Proposal, Quorum
@@ -45,9 +45,11 @@ def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> D
         found = Detail(**asdict(summary(console, person, entry)))
         found.branch, found.context, found.edited = entry.branch, entry.context, entry.edited
         found.results, found.reviews = entry.results, entry.reviews
+        found.task, found.facts = entry.task, [_shown_fact(console, tenant, each) for each in entry.look_ups]
         if entry.escalation is not None:
             found.reviews = [Approval(by=vote.by, comment=vote.comment) for vote in entry.escalation.votes]
             found.budgets = drawn_on(console.state, person, [entry], console.clock.now_ms())
+            found.standing_offer = standing.offer(console, person, entry)
     elif events:
         found = _recalled(console, events)
     else:
@@ -118,9 +120,10 @@ def summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
         return shown
     votes, in_force = entry.escalation.votes, console.state.halts_on(entry.tenant)
     shown.digest, shown.expires_at = entry.escalation.digest, from_ms(entry.due_ms or 0)
-    quorums = console.state.quorums(entry)
+    quorums = console.quorums(entry)
     counted = assignment(quorums, votes)
     shown.quorums = [Progress(q.queue, q.reviewers, q.approvals, [v.by for v in counted[q.queue]]) for q in quorums]
+    _add_hand_overs(console, entry, shown.quorums)
     shown.can_review = bool(_queues_of(person, entry, quorums))
     shown.voted, shown.needs_me = any(same_person(v.by, person.by) for v in votes), needs(console, person, entry)
     policy = console.state.policy(entry.tenant)
@@ -129,9 +132,30 @@ def summary(console: Console, person: Person, entry: ProposalEntry) -> Summary:
     return shown
 
 
+def _add_hand_overs(console: Console, entry: ProposalEntry, quorums: list[Progress]) -> None:
+    policy = console.state.policy(entry.tenant)
+    for quorum in quorums:
+        queue = policy.queues.get(quorum.queue) if policy else None
+        if queue and queue.hand_over and quorum.reviewers:
+            at_ms = entry.received_ms + queue.hand_over.after_ms
+            if console.clock.now_ms() < at_ms < (entry.due_ms or 0):
+                quorum.hands_over_to, quorum.hands_over_at = list(queue.hand_over.to), from_ms(at_ms)
+
+
+def _shown_fact(console: Console, tenant: str, look_up: LookUp) -> ShownFact:
+    return ShownFact(
+        step=look_up.step,
+        name=look_up.fact,
+        action=shown_actions(console, tenant, [look_up.action])[0],
+        at=look_up.answered_at,
+        result=look_up.result,
+        failure=look_up.failure,
+    )
+
+
 def needs(console: Console, person: Person, entry: ProposalEntry) -> bool:
     """Whether this person's approval would bring an escalation nearer to its end."""
-    quorums = console.state.quorums(entry)
+    quorums = console.quorums(entry)
     if entry.escalation is None or not (queues := _queues_of(person, entry, quorums)):
         return False
     votes = entry.escalation.votes
@@ -194,7 +218,7 @@ def _recalled(console: Console, events: list[HistoryEvent]) -> Detail:
         given = input_of(event)
         if isinstance(given, Proposal):
             found.intent, found.branch, found.context = given.intent, given.branch, given.context
-            actions = given.actions
+            actions, found.task = given.actions, given.task
         elif event.kind == "command" and not event.input:
             actions = []  # too large to have been kept, so it was an edit, and the first plan would mislead
         elif isinstance(given, Review) and given.decision == "approve" and given.actions and given.actions != actions:
@@ -207,7 +231,7 @@ def _run_so_far(console: Console, tenant: str, run: str) -> list[Summary]:
     by_id: dict[str | None, list[HistoryEvent]] = {}
     for event in console.history.of_run(tenant, run):
         by_id.setdefault(event.id, []).append(event)
-    fields = Summary.__struct_fields__
+    fields = [name for name in Summary.__struct_fields__ if name != "task"]
     recalled = [_recalled(console, _latest_use(events)) for events in list(by_id.values())[-_RUN_SO_FAR:]]
     return [Summary(**{name: getattr(found, name) for name in fields}) for found in recalled]
 

@@ -34,6 +34,9 @@ class Progress(Struct):
     reviewers: list[str]
     approvals: int
     approved_by: list[str]
+    hands_over_to: list[str] = []
+    """Who may vote too from `hands_over_at`, while that is still to come."""
+    hands_over_at: datetime | None = None
 
 
 class ShownBudget(Struct, kw_only=True):
@@ -100,6 +103,8 @@ class Summary(Struct, kw_only=True):
     reason: str
     url: str
     intent: str | None = None
+    task: str | None = None
+    """The person's request. Lists leave it out."""
     actions: list[ShownAction] = []
     received_at: datetime | None = None
     expires_at: datetime | None = None
@@ -180,6 +185,42 @@ class ShownEvent(Struct, kw_only=True):
     comment: str | None = None
 
 
+class ShownFact(Struct, kw_only=True):
+    step: int
+    name: str
+    action: ShownAction
+    at: datetime | None
+    result: Any
+    failure: str | None
+
+
+class StandingOffer(Struct, kw_only=True):
+    """The standing approval that the caller could give with an approval."""
+
+    longest_ms: int
+    rules: list[str]
+    lower: list[str]
+    """The arguments that could be in `lower`."""
+
+
+class ShownStanding(Struct, kw_only=True):
+    tenant: str
+    proposal: str
+    """That it was given on."""
+    agent: str
+    run: str
+    action: str
+    by: str
+    comment: str | None
+    rules: list[str]
+    vary: list[str]
+    lower: dict[str, Amount]
+    calls: int
+    used: int
+    given_at: datetime
+    until: datetime
+
+
 class Detail(Summary, kw_only=True):
     branch: str | None = None
     context: dict[str, Any] | None = None
@@ -187,6 +228,8 @@ class Detail(Summary, kw_only=True):
     reviews: list[Approval] = []
     results: list[StepResult] = []
     budgets: list[ShownBudget] = []
+    facts: list[ShownFact] = []
+    standing_offer: StandingOffer | None = None
     events: list[ShownEvent] = []
     run_so_far: list[Summary] = []
     timeline: list[Event] = []

@@ -20,7 +20,9 @@ from supervisor_stream.core.entries import (
     PolicyEntry,
     ProposalEntry,
     RunEntry,
+    StandingEntry,
 )
+from supervisor_stream.core.quorums import in_force
 from supervisor_stream.policy import Policy, parse_policy
 from supervisor_stream.protocol.codec import decoder
 from supervisor_stream.protocol.errors import SupervisorError
@@ -29,8 +31,8 @@ from supervisor_stream.protocol.topics import home_partition
 
 log = logging.getLogger(__name__)
 
-_PROPOSAL, _BUDGET, _RUN, _HALTS = (
-    f"{kind}\0".encode() for kind in (entries.PROPOSAL, entries.BUDGET, entries.RUN, entries.HALTS)
+_PROPOSAL, _BUDGET, _RUN, _HALTS, _STANDING = (
+    f"{kind}\0".encode() for kind in (entries.PROPOSAL, entries.BUDGET, entries.RUN, entries.HALTS, entries.STANDING)
 )
 _DECODE = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 
@@ -58,6 +60,7 @@ class StateView:
         self.escalations: dict[bytes, ProposalEntry] = {}
         self.unknown: dict[bytes, ProposalEntry] = {}
         self.stopped_runs: dict[bytes, RunEntry] = {}
+        self.standing: dict[bytes, StandingEntry] = {}
         self.budgets: dict[bytes, bytes] = {}
         """Undecoded, since they change with every approval and are seldom looked at."""
         self.holders: dict[bytes, HoldingProposal] = {}
@@ -104,6 +107,8 @@ class StateView:
             elif key.startswith(_HALTS):
                 entry = _read(HaltsEntry, key, value)
                 _store(self.halts, (entries.kind_and_tenant(key)[1], partition), entry and entry.halts)
+            elif key.startswith(_STANDING):
+                _store(self.standing, key, _read(StandingEntry, key, value))
             elif key == entries.POLICY_KEY:
                 _store(self._policy_entries, partition, _read(PolicyEntry, key, value))
                 self.revision += 1
@@ -121,8 +126,9 @@ class StateView:
     def _proposal(self, key: bytes, value: bytes | None, place: tuple[int, int]) -> None:
         entry = _read(ProposalEntry, key, value)
         if entry is not None:
-            entry.sealed = None
-        _store(self.escalations, key, entry if entry and entry.escalation else None)
+            entry.sealed = entry.secrets = None
+        # After its last vote it can be `checking`, and still have its escalation.
+        _store(self.escalations, key, entry if entry and entry.escalation and entry.state == "escalated" else None)
         _store(self.unknown, key, entry if entry and entry.state == "unknown" else None)
         _store(self.written_at, key, place if key in self.escalations or key in self.unknown else None)
         self._inbox = None
@@ -169,20 +175,17 @@ class StateView:
                 self._policies[entry.hash] = None
         return self._policies[entry.hash]
 
-    def quorums(self, entry: ProposalEntry) -> list[Quorum]:
-        """As the processor will count them: by today's policy, unless a queue has left it."""
-        policy = self.policy(entry.tenant)
-        queues = policy.queues if policy else {}
-        return [
-            Quorum(queue=asked.queue, reviewers=list(queue.reviewers), approvals=queue.approvals)
-            if (queue := queues.get(asked.queue))
-            else asked
-            for asked in (entry.escalation.quorums if entry.escalation else ())
-        ]
+    def quorums(self, entry: ProposalEntry, at_ms: int) -> list[Quorum]:
+        """As the processor would count them at that time."""
+        policy, asked = self.policy(entry.tenant), entry.escalation.quorums if entry.escalation else []
+        return in_force(policy, asked, at_ms - entry.received_ms) if policy else asked
 
     def reviewer_groups(self) -> list[str]:
         policy = self.policy(EVERY_TENANT)
-        named = {reviewer for queue in (policy.queues.values() if policy else ()) for reviewer in queue.reviewers}
+        queues = policy.queues.values() if policy else ()
+        named = {
+            who for queue in queues for who in (*queue.reviewers, *(queue.hand_over.to if queue.hand_over else ()))
+        }
         return sorted(name.removeprefix("group:") for name in named if name.startswith("group:"))
 
 
@@ -201,6 +204,6 @@ def _read(kind: type[Entry], key: bytes, value: bytes | None) -> Any:
     except msgspec.DecodeError as error:
         log.warning("The stored entry %r is unreadable, and is left out: %s", key[:200], error)
         return None
-    if entry.v > entries.STATE_FORMAT:
+    if entry.v > entries.MASKED_FORMAT:
         raise SupervisorError(f"The state is stored in format {entry.v}, which needs a newer console.")
     return entry

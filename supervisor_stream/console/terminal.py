@@ -11,9 +11,9 @@ from uuid import uuid4
 
 from supervisor_stream.console.client import ApiClient
 from supervisor_stream.console.numbers import Ambiguous, typed_amount
-from supervisor_stream.console.responses import Detail, Selected, ShownAction, ShownBudget, VoteAnswer
+from supervisor_stream.console.responses import Detail, Selected, ShownAction, ShownBudget, ShownStanding, VoteAnswer
 from supervisor_stream.console.sending import Answer, send_command
-from supervisor_stream.console.wording import key_texts, literal, pick
+from supervisor_stream.console.wording import MASK_IN_WORDS, has_mask, key_texts, literal, pick
 from supervisor_stream.kafka import silence_client_logs
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy import parse_duration
@@ -44,6 +44,7 @@ class TypedReview:
     command_id: str | None
     settings: list[str] = field(default_factory=list)
     drops: list[int] = field(default_factory=list)
+    standing: dict[str, Any] | None = None
     digest: str | None = None
 
 
@@ -72,6 +73,28 @@ def answer_selection(
         VoteAnswer(id=fields["id"], tenant=m.tenant or "", proposal=m.proposal, result="refused", reason=m.reason)
         for m in found.missing
     ]
+
+
+def standing(length: str | None, calls: int | None, vary: list[str], lower: list[str]) -> dict[str, Any] | None:
+    if length is None and calls is None and not (vary or lower):
+        return None
+    if not length or calls is None:
+        raise SupervisorError("A standing approval needs both of its limits.", fix="give --standing 30m and --calls 5")
+    return {"for": length, "calls": calls, "vary": vary, "lower": lower}
+
+
+def standing_in_words(asked: dict[str, Any] | None) -> list[str]:
+    if asked is None:
+        return []
+    leeway = [f"{name} may be lower" for name in asked["lower"]] + [f"{name} may be anything" for name in asked["vary"]]
+    return ["; ".join([f"it stands for the next {asked['calls']} calls like it, for {asked['for']}", *leeway])]
+
+
+def tenant_of_standing(console: ApiClient, proposal_id: str) -> str:
+    """It can outlast the console's memory of the proposal that it was given on."""
+    listed = console.listing("/standing-approvals", ShownStanding, {"q": proposal_id}, _MAX_CANDIDATES)
+    tenants = {one.tenant for one in listed.items if one.proposal == proposal_id}
+    return tenants.pop() if len(tenants) == 1 else console.proposal(proposal_id, None).tenant
 
 
 def why_too_late(shown: Detail, vote: TypedReview) -> str:
@@ -131,6 +154,11 @@ def _step_with(plan: dict[int, ShownAction], name: str, step: int | None) -> int
 
 
 def _typed_like(before: Any, name: str, text: str) -> Any:
+    if has_mask(literal(before)) and MASK_IN_WORDS.search(text):
+        raise SupervisorError(
+            f"`{name}` has a hidden secret, and the tool would get these words in its place.",
+            fix="to keep the secret, copy its mask from `review show --json`",
+        )
     if isinstance(before, str):
         return text
     wanted = _KINDS.get(type(before))

@@ -14,6 +14,9 @@ from supervisor_stream.protocol.text import visible_json
 
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000))
 _WORDS = re.compile(r"\s+|\S+")
+_UNITS_IN_FULL = (("day", 86_400_000), ("hour", 3_600_000), ("minute", 60_000), ("second", 1_000), ("millisecond", 1))
+_MASK = re.compile(r"\[(api_key|sensitive):([0-9a-f]{4})[0-9a-f]{28}\]")
+MASK_IN_WORDS = re.compile(r"\[hidden (?:API key|value) [0-9a-f]{4}\]")
 _LONG_TEXT = 60
 # Indenting can make a value many times as long.
 _MAX_INDENTED_BYTES = 32 * 1024
@@ -31,6 +34,21 @@ def duration(length_ms: int) -> str:
             rest = length_ms % size_ms // small_ms
             return f"{length_ms // size_ms}{unit}" + (f" {rest}{small_unit}" if rest else "")
     return f"{max(length_ms, 0) // 1_000}s"
+
+
+def exact_duration(length_ms: int) -> str:
+    """`90 minutes`, which `parse_duration` reads too."""
+    unit, size_ms = next(pair for pair in _UNITS_IN_FULL if length_ms % pair[1] == 0)
+    return f"{length_ms // size_ms} {unit}{'s' * (length_ms != size_ms)}"
+
+
+def has_mask(text: str) -> bool:
+    return _MASK.search(text) is not None
+
+
+def masks_in_words(text: str) -> str:
+    """With enough of each hash to tell one secret from another."""
+    return _MASK.sub(lambda mask: f"[hidden {'API key' if mask[1] == 'api_key' else 'value'} {mask[2]}]", text)
 
 
 def amount(value: Amount) -> str:

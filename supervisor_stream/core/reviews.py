@@ -121,7 +121,7 @@ def _approve(ctx: Context, entry: ProposalEntry, command: Review, quorums: list[
     needed = lacking(quorums, votes)
     if command.standing is not None:
         proposed, asked = replace(entry, actions=plan.shown), command.standing
-        if cause := standing.objection(ctx, proposed, shown if check.waits else findings, quorums, vote, asked):
+        if cause := standing.objection(ctx.policy, proposed, shown if check.waits else findings, quorums, vote, asked):
             raise Refused(f"The standing approval cannot be given: {cause}.")
 
     take_vote(ctx, entry, command, plan, shown, quorums, votes, edited=edited)
@@ -197,7 +197,7 @@ def accept_votes(ctx: Context, entry: ProposalEntry, findings: list[Finding]) ->
     if (asked := escalation.standing) is not None:
         # The policy may have changed during the look-ups.
         vote, quorums = escalation.votes[-1], current_quorums(ctx, entry)
-        if standing.objection(ctx, entry, findings, quorums, vote, asked) is None:
+        if standing.objection(ctx.policy, entry, findings, quorums, vote, asked) is None:
             standing.give(ctx, entry, vote, asked)
 
 

@@ -16,7 +16,7 @@ from supervisor_stream.core.entries import (
     key_of,
 )
 from supervisor_stream.core.quorums import lacking
-from supervisor_stream.policy import parse_duration
+from supervisor_stream.policy import Policy, parse_duration
 from supervisor_stream.protocol.codec import fingerprint
 from supervisor_stream.protocol.commands import Standing, Withdraw
 from supervisor_stream.protocol.errors import SupervisorError
@@ -32,10 +32,10 @@ def covered_rules(policy_rules: Container[str], findings: list[Finding]) -> list
 
 
 def objection(
-    ctx: Context, entry: ProposalEntry, findings: list[Finding], quorums: list[Quorum], vote: Vote, asked: Standing
+    policy: Policy, entry: ProposalEntry, findings: list[Finding], quorums: list[Quorum], vote: Vote, asked: Standing
 ) -> str | None:
     """Why this cannot stand."""
-    policy, args = ctx.policy, entry.actions[0].args
+    args = entry.actions[0].args
     try:
         for_ms = parse_duration(asked.duration)
     except SupervisorError as error:

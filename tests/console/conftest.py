@@ -1,5 +1,6 @@
 import pytest
 
+from tests.console.chromium import SCREENS, chromium, new_page
 from tests.console.deployment import POLICY, ConsoleDeployment, new_tenant
 from tests.console.issuer import Issuer, console_process
 
@@ -28,3 +29,26 @@ def console_url(deployment, issuer, tmp_path_factory):
     """A second replica, started by the real command, with OpenID Connect sign-in."""
     with console_process(deployment, issuer.url, tmp_path_factory.mktemp("replica")) as process:
         yield process.url
+
+
+@pytest.fixture(scope="module")
+def real_browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture(params=SCREENS)
+def stranger(real_browser, request):
+    """Whatever a test does, no script fails and no page is wider than the screen."""
+    with new_page(real_browser, **SCREENS[request.param]) as page:
+        page.screen, errors = request.param, []
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        yield page
+        assert errors == []
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+@pytest.fixture
+def page(stranger, deployment):
+    stranger.context.request.get(deployment.console.link("ana"), max_redirects=0)
+    return stranger

@@ -79,6 +79,15 @@ def test_a_group_is_approved_in_a_terminal(deployment, tenant, typed, several):
     assert deployment.amounts_granted(tenant) == {2000, 1500}
 
 
+@examples("docs/terminal.md", standing="--standing 30m")
+def test_a_standing_approval_is_given_listed_and_withdrawn(deployment, tenant, proposal_id, typed, standing):
+    deployment.escalate(tenant, action("credit_note", amount=50, memo=""), id=proposal_id, run="ticket-4411")
+
+    printed = typed(standing)
+
+    assert ("amount up to 50, any memo" in printed, "withdrawn, after 0 of 5 calls" in printed) == (True, True)
+
+
 @examples("docs/api.md", program="send_command(")
 def test_a_program_halts_with_no_console(deployment, tenant, ours, tmp_path, program):
     save(deployment.keyring.issue("halt"), tmp_path / "halt.key")

@@ -1,63 +1,16 @@
 """A reviewer's day in real Chromium, at a desk and on a phone."""
 
-import pytest
 from playwright.sync_api import expect
 
 from supervisor_stream.protocol import topics
-from tests.console.chromium import chromium, new_page
+from tests.console.chromium import field, follow, key, press
 from tests.console.deployment import POLICY, action, refund
 from tests.support.kafka import wait_until
 
-SCREENS = {
-    "desktop": {"viewport": {"width": 1280, "height": 800}},
-    "phone": {"viewport": {"width": 375, "height": 720}, "has_touch": True, "color_scheme": "dark"},
-}
 NOTE = "Please leave the parcel with the neighbour on the second floor if nobody answers the door."
 SHIPMENT = action(
     "ship", address={"city": "Bonn", "country": "DE"}, items=[{"sku": "a", "count": 1}], speed="express", note=NOTE
 )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture(params=SCREENS)
-def stranger(browser, request):
-    """Whatever a test does, no script fails and no page is wider than the screen."""
-    with new_page(browser, **SCREENS[request.param]) as page:
-        page.screen, errors = request.param, []
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        yield page
-        assert errors == []
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-
-
-@pytest.fixture
-def page(stranger, deployment):
-    stranger.context.request.get(deployment.console.link("ana"), max_redirects=0)
-    return stranger
-
-
-def press(page, name):
-    with page.expect_navigation():
-        page.get_by_role("button", name=name, exact=True).click()
-
-
-def follow(page, name):
-    with page.expect_navigation():
-        page.get_by_role("link", name=name, exact=True).click()
-
-
-def key(page, letter):
-    with page.expect_navigation():
-        page.keyboard.press(letter)
-
-
-def field(page, path):
-    return page.get_by_role("textbox", name=path, exact=True).or_(page.get_by_role("combobox", name=path, exact=True))
 
 
 def sixty(deployment, tenant):

@@ -10,6 +10,7 @@ from standardwebhooks import Webhook
 from supervisor_stream.console.backend import Console
 from supervisor_stream.console.notifications.notices import Kind, Notice
 from supervisor_stream.console.proposals import shown_actions
+from supervisor_stream.console.wording import masks_in_words
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.protocol.times import from_ms
@@ -125,4 +126,4 @@ def _lines(facts: dict[str, Any]) -> list[str]:
 
 
 def _line(text: str) -> str:
-    return shorten(visible(text[: _LINE_LENGTH + 1]), _LINE_LENGTH)
+    return shorten(visible(masks_in_words(text)[: _LINE_LENGTH + 1]), _LINE_LENGTH)

@@ -40,10 +40,11 @@ def notices_at(state: StateView, now_ms: int) -> tuple[dict[Subject, Notice], fl
         found[key, entry.received_ms, entry.step, notice.kind, None] = notice
     for key, entry in state.escalations.items():
         assert entry.escalation is not None
-        quorums, policy = state.quorums(entry), state.policy(entry.tenant)
-        queues, reviewers = tuple(q.queue for q in quorums), tuple(who for q in quorums for who in q.reviewers)
+        first, quorums = state.quorums(entry, entry.escalation.issued_ms), state.quorums(entry, now_ms)
+        queues, reviewers = tuple(q.queue for q in first), tuple(who for q in first for who in q.reviewers)
         opened = Notice("escalation.opened", entry, *state.written_at[key], queues, reviewers)
         found[key, entry.received_ms, entry.escalation.digest, opened.kind, None] = opened
+        policy = state.policy(entry.tenant)
         lacking = shortfall(quorums, entry.escalation.votes) if entry.escalation.votes else queues
         for quorum in quorums:
             if policy is None or quorum.queue not in policy.queues or quorum.queue not in lacking:

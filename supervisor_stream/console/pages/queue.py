@@ -1,8 +1,10 @@
 """Working through the inbox. The filter, the place and the last answer are in the address, so Back keeps them."""
 
+import asyncio
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -13,6 +15,7 @@ from starlette.responses import RedirectResponse, Response
 from supervisor_stream.console import inbox
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import Console
+from supervisor_stream.console.history import HistoryEvent
 from supervisor_stream.console.pages.render import address, visitor
 from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.console.sending import Answer
@@ -23,6 +26,7 @@ from supervisor_stream.service.models import validate
 
 _FILTERS = {"tenant", "agent", "run", "action", "queue", "rule", "by", "group", "mine", "q"}
 _MAX_REASON_LENGTH = 200
+_LOOK_UPS_S = 2
 _Count = Annotated[int, Field(ge=0, le=10**9)]
 
 
@@ -39,6 +43,9 @@ class LastAnswer(NamedTuple):
     proposal: str
     reason: str
     still_waiting: str | None
+    state: str | None
+    looked_up: bool
+    """Its facts were looked up again after the vote, and `state` is what came of that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,17 +133,35 @@ async def start(request: Request) -> Response:
 
 def seal_answer(console: Console, person: Person, tenant: str, proposal_id: str, answer: Answer) -> str:
     """Signed, so that no link can claim an answer that was not given."""
-    said = [tenant, proposal_id, shorten(answer.reason, _MAX_REASON_LENGTH)]
+    said = [tenant, proposal_id, shorten(answer.reason, _MAX_REASON_LENGTH), answer.state]
     until_s = int(time.time()) + console.settings.session_s
     return console.sessions.seal("answer", until_s, [person.by, list(answer.acknowledged.items()), *said])
 
 
 async def last_answer(console: Console, person: Person, parameters: Mapping[str, str]) -> LastAnswer | None:
     try:
-        _, (by, records, tenant, proposal_id, reason) = console.sessions.open("answer", parameters.get("last", ""))
+        _, (by, records, tenant, proposal_id, reason, state) = console.sessions.open(
+            "answer", parameters.get("last", "")
+        )
     except Denied:
         return None
     if by != person.by or not person.may_some("viewer", tenant):
         return None
     await console.catch_up(records)  # another replica may have sent it
-    return LastAnswer(tenant, proposal_id, reason, console.still_waiting(tenant, proposal_id))
+    if (looked_up := state == "checking") and (verdict := await _verdict_after_look_ups(console, tenant, proposal_id)):
+        await console.catch_up((partition, console.history.next_seq[partition] - 1) for partition, _ in records)
+        reason, state = verdict.reason, verdict.state
+    return LastAnswer(tenant, proposal_id, reason, console.still_waiting(tenant, proposal_id), state, looked_up)
+
+
+async def _verdict_after_look_ups(console: Console, tenant: str, proposal_id: str) -> HistoryEvent | None:
+    """They can undo an approval, which its reviewer should see before going on. Most take a moment."""
+    deadline = time.monotonic() + _LOOK_UPS_S
+    while True:
+        applied = [event for event in console.history.of_proposal(tenant, proposal_id) if event.result == "applied"]
+        since_vote = takewhile(lambda event: event.kind != "command", reversed(applied))
+        if verdicts := [event for event in since_vote if event.state != "checking"]:
+            return verdicts[-1]
+        if time.monotonic() > deadline:
+            return None
+        await asyncio.sleep(0.05)

@@ -19,6 +19,7 @@ from supervisor_stream.console.pages.typed_keys import ALWAYS_TEXT
 from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.console.responses import Bucket, ShownBudget
 from supervisor_stream.protocol import codec
+from supervisor_stream.protocol.parts import is_note
 from supervisor_stream.protocol.text import is_hidden, shorten, visible
 from supervisor_stream.protocol.times import to_ms
 
@@ -88,12 +89,17 @@ def _finalize(value: Any) -> Any:
 
 
 def _marked(text: str | None, limit: int | None = None) -> Markup:
-    """Text with its hidden characters highlighted, which typing `<U+202E>` cannot imitate."""
-    text = shorten(text or "", limit) if limit else text or ""
+    """Text with its masks in words, and its hidden characters highlighted, which typing `<U+202E>` cannot imitate."""
+    text = wording.masks_in_words(text or "")
+    text = shorten(text, limit) if limit else text
     if visible(text, keep=_LAYOUT) == text:
-        return escape(text)
-    mark = Markup('<mark class="unseen" title="An invisible character">{}</mark>')
-    return Markup().join(mark.format(visible(c)) if is_hidden(c) and c not in _LAYOUT else c for c in text)
+        shown = escape(text)
+    else:
+        mark = Markup('<mark class="unseen" title="An invisible character">{}</mark>')
+        shown = Markup().join(mark.format(visible(c)) if is_hidden(c) and c not in _LAYOUT else c for c in text)
+    return Markup(
+        wording.MASK_IN_WORDS.sub(r'<span class="mask" title="A secret, which no page shows">\g<0></span>', shown)
+    )
 
 
 def _time(at: datetime | None) -> Markup:
@@ -173,6 +179,7 @@ TEMPLATES.filters |= {
     "pack": pack,
     "difference": wording.difference,
 }
+TEMPLATES.tests |= {"masked": wording.has_mask, "note": is_note}
 TEMPLATES.globals |= {
     "address": address,
     "pick": wording.pick,

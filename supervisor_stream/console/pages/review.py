@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
+from urllib.parse import unquote
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -14,8 +15,12 @@ from supervisor_stream.console.pages.render import address, form_command_id, new
 from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.console.responses import Detail
 from supervisor_stream.console.sending import Answer
+from supervisor_stream.console.wording import exact_duration
 
-_DECISIONS = ("approve", "revise", "reject")
+_DECISIONS = {"approve": "approve", "stand": "approve", "revise": "revise", "reject": "reject"}
+"""By button."""
+_STANDING_MS = [minutes * 60_000 for minutes in (5, 15, 30, 60, 240, 480, 1_440)]
+_USUAL_STANDING_MS = 30 * 60_000
 
 
 @dataclass(slots=True)
@@ -27,6 +32,8 @@ class ReviewForm:
     comment: str = ""
     set_aside: list[tuple[str, str]] = field(default_factory=list)
     """What was typed, and has no field any more."""
+    standing: dict[str, str] = field(default_factory=dict)
+    """What is chosen in the offer of a standing approval."""
     focus: str = ""
     """The key of a field that was just added."""
     nonce: str = field(default_factory=new_nonce)
@@ -46,7 +53,7 @@ async def proposal(request: Request) -> Response:
         draft = _draft(form, stale)
         # No change is sent before it was shown, and none is silently dropped.
         if form.get("do") in _DECISIONS and (form.get("plan") or not draft.typed):
-            review = {"tenant": tenant, "proposal": proposal_id, "decision": form["do"]}
+            review = {"tenant": tenant, "proposal": proposal_id, "decision": _DECISIONS[form["do"]]}
             await _send(console, person, review, form, draft)
             if draft.answer and draft.answer.result == "applied":
                 return _onward(request, queue.seal_answer(console, person, tenant, proposal_id, draft.answer))
@@ -66,11 +73,13 @@ async def proposal(request: Request) -> Response:
     if form is None and around and around.place.at and "at" not in request.query_params:
         return RedirectResponse(here, 303)  # so that Back finds the place, once this one has left the inbox
     values = {"draft": draft, "edit": edit, "whole": whole, "queue": around, "last": last, "here": here}
-    return render(request, "proposal.html", draft.status, p=shown, outline=drafts.outline(shown.actions), **values)
+    values |= {"outline": drafts.outline(shown.actions), "lengths": _standing_lengths(shown)}
+    return render(request, "proposal.html", draft.status, p=shown, **values)
 
 
 def _draft(form: dict[str, str], stale: Denied | None) -> ReviewForm:
     draft, pressed = ReviewForm(typed=drafts.typed_in(form), comment=form.get("comment", "")), form.get("do", "")
+    draft.standing = {name: value for name, value in form.items() if name.startswith("standing")}
     if stale:
         draft.stage, draft.problem, draft.status = "edit" if draft.typed else "look", stale.message, stale.status
     elif pressed == "cancel":
@@ -91,6 +100,8 @@ async def _send(
     try:
         if form.get("plan") and form["do"] != "reject":
             fields["actions"] = unpack(form["plan"])
+        if form["do"] == "stand":
+            fields["standing"] = _standing(form)
         draft.answer = await console.send(person, fields | {"id": form_command_id(form, fields)})
         draft.status = api.STATUS_OF_RESULT[draft.answer.result]
     except Denied as refusal:
@@ -99,6 +110,25 @@ async def _send(
         draft.nonce = form["nonce"]
     elif draft.typed:
         draft.stage = "edit"
+
+
+def _standing(form: dict[str, str]) -> dict[str, Any]:
+    leeway = {unquote(k.removeprefix("standing:")): v for k, v in form.items() if k.startswith("standing:")}
+    names = {kind: [name for name, chosen in leeway.items() if chosen == kind] for kind in ("vary", "lower")}
+    calls = form.get("standing-calls", "")
+    return {
+        "for": form.get("standing-for"),
+        "calls": int(calls) if calls.isdecimal() and len(calls) < 9 else calls,
+    } | names
+
+
+def _standing_lengths(shown: Detail) -> tuple[list[str], str]:
+    """Those to choose from, and the one to start with."""
+    if shown.standing_offer is None:
+        return [], ""
+    longest_ms = shown.standing_offer.longest_ms
+    lengths_ms = [length_ms for length_ms in _STANDING_MS if length_ms < longest_ms] + [longest_ms]
+    return list(map(exact_duration, lengths_ms)), exact_duration(min(longest_ms, _USUAL_STANDING_MS))
 
 
 def _onward(request: Request, last: str) -> Response:

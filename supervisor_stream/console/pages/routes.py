@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from supervisor_stream.console import budgets, inbox, queries
+from supervisor_stream.console import budgets, inbox, queries, standing
 from supervisor_stream.console.access import Person
 from supervisor_stream.console.backend import Console
 from supervisor_stream.console.pages import operations, queue, review, selection, signin
@@ -76,6 +76,10 @@ def _unknown_steps(console: Console, person: Person, query: ListQuery) -> Values
     return {"page": inbox.unknown_steps(console, person, query)}
 
 
+def _standing(console: Console, person: Person, query: ListQuery) -> Values:
+    return {"page": standing.in_force(console, person, query)}
+
+
 def _halts(console: Console, person: Person, query: ListQuery) -> Values:
     halts = queries.halts(console.state, person, ListQuery(tenant=query.tenant, limit=500))
     return {"halts": halts, "runs": queries.stopped_runs(console.state, person, query)}
@@ -83,6 +87,7 @@ def _halts(console: Console, person: Person, query: ListQuery) -> Values:
 
 MENU = [
     MenuPage("/", "Inbox", "inbox", "inbox.html", _inbox),
+    MenuPage("/standing", "Standing", "repeat", "standing.html", _standing),
     MenuPage("/decisions", "Decisions", "chart", "decisions.html", _decisions),
     MenuPage("/budgets", "Budgets", "gauge", "budgets.html", _budgets),
     MenuPage("/unknown", "Unknown", "question", "unknown.html", _unknown_steps),

@@ -1,6 +1,7 @@
 """`review`, against a real console, processor and broker."""
 
 import io
+import re
 import sys
 
 import pytest
@@ -124,6 +125,29 @@ def test_a_group_is_listed_seen_and_answered_together(deployment, ana, tenant, m
 def test_a_selection_that_could_mean_more_than_was_meant_is_refused(ana, words, complaint):
     refused = ana("review", "approve", "--yes", *words)
     assert (refused.status, complaint in refused.err) == (2, True)
+
+
+def test_the_request_the_target_and_the_facts_are_shown(deployment, ana, tenant):
+    shown = ana("review", "show", deployment.pay_a_planted_account(tenant)["id"]).out
+    assert "What the person asked for\n  > Pay the <b>electricity</b> bill.\n" in shown
+    assert "action.target: `XX99 1234` is not in the person's request" in shown
+
+    deployment.api.wait_for(
+        tenant, order := deployment.propose(tenant, action("cancel_order", order="o-7")), "checking"
+    )
+    assert "it is checking" in ana("review", "approve", order).out
+    deployment.answer_look_up(tenant, order, {"status": "pending"})
+    deployment.api.wait_for(tenant, order, "escalated")
+    assert 'order, from order_status(id="o-7") = {"status":"pending"}' in ana("review", "show", order).out
+
+
+def test_the_words_that_stand_for_a_secret_never_take_its_place(deployment, ana, tenant):
+    waiting = deployment.escalate(tenant, action("publish", text="Use ghp_" + "A1b2C3d4E5f6" * 3))["id"]
+    (words,) = re.findall(r'text = "(Use \[hidden API key \w{4}\])"', ana("review", "show", waiting).out)
+
+    refused = ana("review", "approve", waiting, "--set", f"text={words} today")
+
+    assert (refused.status, "copy its mask" in refused.err, deployment.granted(tenant)) == (2, True, [])
 
 
 def test_an_agents_text_stays_text_and_a_sensitive_argument_is_kept_unseen(deployment, ana, tenant):
