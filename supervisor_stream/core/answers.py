@@ -6,10 +6,9 @@ from typing import Literal
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from supervisor_stream.core.context import Context, Output
+from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import Listener, ProposalEntry
 from supervisor_stream.core.findings import as_told, reason_of
-from supervisor_stream.core.state import bounded
 from supervisor_stream.policy import model
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import LookUp
@@ -23,14 +22,9 @@ from supervisor_stream.protocol.records import (
     Grant,
     Join,
     Joined,
-    Named,
     Reply,
-    SealedGrant,
-    SealedReply,
     State,
-    StepResult,
 )
-from supervisor_stream.protocol.signatures import Notary
 from supervisor_stream.protocol.times import from_ms, to_ms
 
 _TOPICS = {"escalate": topics.ESCALATIONS, "revise": topics.REVISE, "block": topics.BLOCKED}
@@ -46,31 +40,8 @@ def _publish(ctx: Context, topic: str, record: Decision) -> None:
 
 
 def _send_grant(ctx: Context, grant: Grant) -> None:
-    key, record = f"{grant.tenant}/{grant.run}".encode(), grant if ctx.notary is None else _sealed(ctx.notary, grant)
-    ctx.send(topics.APPROVED, topics.run_partition(key, ctx.partitions), key, record)
-
-
-def _sealed(notary: Notary, grant: Grant) -> SealedGrant:
-    sealer, wraps = notary.grant_sealer(grant.tenant, grant.executor)
-    return SealedGrant(
-        id=grant.id,
-        tenant=grant.tenant,
-        agent=grant.agent,
-        run=grant.run,
-        branch=grant.branch,
-        verdict="approve",
-        policy=grant.policy,
-        decided_at=grant.decided_at,
-        action=Named(name=grant.action.name),
-        step=grant.step,
-        executor=grant.executor,
-        idempotency_key=grant.idempotency_key,
-        expires_at=grant.expires_at,
-        fact=grant.fact,
-        generation=notary.generation,
-        wraps=wraps,
-        sealed=sealer.seal(encode(grant)),
-    )
+    key = f"{grant.tenant}/{grant.run}".encode()
+    ctx.outbox.add_grant(topics.run_partition(key, ctx.partitions), key, grant, ctx.headers)
 
 
 def grant(ctx: Context, entry: ProposalEntry, action: Action, spec: model.ActionSpec) -> None:
@@ -162,7 +133,7 @@ def reply(ctx: Context, entry: ProposalEntry, request: str | None = None) -> Non
         findings=entry.findings,
         suggestion=entry.suggestion,
         actions=entry.actions,
-        results=entry.results,
+        results=[*entry.results],
         edited=entry.edited,
         expires_at=from_ms(entry.due_ms) if entry.state == "escalated" and entry.due_ms else None,
         request=request,
@@ -172,38 +143,20 @@ def reply(ctx: Context, entry: ProposalEntry, request: str | None = None) -> Non
         record.findings = list(map(as_told, entry.findings))
         if entry.reason == reason_of(entry.findings):
             record.reason = reason_of(record.findings)
-    if entry.results and ctx.notary is not None:
-        record.results = [_with_key(ctx, result) for result in entry.results]
+    for index, result in enumerate(entry.results):
+        if result.parts is not UNSET and ctx.notary is not None:
+            key = ctx.vault.parts_key(result.parts.name)
+            record.results[index] = replace(result, parts=replace(result.parts, key=key))
     ctx.record.state = entry.state
     listener = entry.listener or ctx.asker
     send_reply(ctx, record, listener, ctx.partition_for(listener))
 
 
-def _with_key(ctx: Context, result: StepResult) -> StepResult:
-    if result.parts is UNSET:
-        return result
-    return replace(result, parts=replace(result.parts, key=ctx.vault.parts_key(result.parts.name)))
-
-
 def send_reply(ctx: Context, reply: Reply, listener: Listener | None, partition: int) -> None:
-    value = encode(reply)
-    if ctx.secrets.any:
-        value = ctx.secrets.restore_json(value)
-    if len(value) > MAX_SEALED_BYTES:  # the agent knows its plan, and needs the rest
-        value = ctx.secrets.restore_json(encode(replace(reply, actions=[])))
-    if ctx.notary is not None:
-        found = ctx.notary.reply_sealer(listener.key) if listener and listener.key else None
-        sealed = SealedReply(
-            id=reply.id,
-            tenant=reply.tenant,
-            agent=reply.agent,
-            state=reply.state,
-            request=reply.request,
-            serial=found[1] if found else None,
-            sealed=found[0].seal(value) if found else b"",
-        )
-        value = encode(sealed)
-    ctx.outputs.append(Output(topics.REPLIES, partition, reply.tenant.encode(), bounded(value), ctx.headers))
+    plain = ctx.secrets.restore_json(encode(reply)) if ctx.secrets.any else b""
+    if len(plain) > MAX_SEALED_BYTES:
+        plain = ctx.secrets.restore_json(encode(replace(reply, actions=[])))
+    ctx.outbox.add_reply(partition, reply, listener.key if listener else None, ctx.headers, plain)
 
 
 def echo(ctx: Context, id: str, join: Join) -> None:

@@ -135,7 +135,7 @@ class BudgetTable:
         spec = self._ctx.policy.budgets.get(row.budget)
         if spec is not None and row.limit is not None and not spec.shadow:
             limit, used = row.limit + row.extra, row.spent + row.held
-            if used and used >= spec.warn_at * limit:
+            if used and used >= limit * spec.warn_at:
                 self._warn(row, "near", limit)
 
     def _warn(self, row: BudgetEntry, event: Literal["near", "refused"], limit: Number) -> bool:

@@ -128,7 +128,7 @@ class Check:
         if not spec.listed and (default := self._ctx.policy.default) != "approve":
             reason = f"The policy does not list the action `{action.name}`."
             self._object("action.unknown", default, reason, spec.queue)
-        if missing := [name for name in spec.scopes if name not in scope.scopes]:
+        if spec.scopes and (missing := [name for name in spec.scopes if name not in scope.scopes]):
             reason = f"`{action.name}` needs the scope {', '.join(missing)}, which {scope.agent} does not have."
             self._object("action.scopes", "block", reason)
         if spec.risk == "high":

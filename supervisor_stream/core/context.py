@@ -9,12 +9,12 @@ from msgspec import Struct
 
 from supervisor_stream.core.entries import Listener, PolicyEntry, ProposalEntry
 from supervisor_stream.core.masks import Secrets
-from supervisor_stream.core.state import PartitionState, bounded
+from supervisor_stream.core.outbox import Outbox, Output
+from supervisor_stream.core.state import PartitionState
 from supervisor_stream.core.vault import Vault
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.policy.scope import Scope
 from supervisor_stream.protocol.audit import AuditRecord
-from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import BaseCommand, Command
 from supervisor_stream.protocol.headers import Headers
 from supervisor_stream.protocol.records import Finding, Outcome, OutcomePart, Proposal, Query
@@ -39,20 +39,6 @@ class Authenticated(Input, kw_only=True):
 
     message: Message
     fingerprint: str | None = None
-
-
-class Output(Struct, gc=False):
-    topic: str
-    """Without the prefix."""
-    partition: int
-    key: bytes | None
-    value: bytes
-    headers: Headers
-
-    @property
-    def is_for_executors_only(self) -> bool:
-        """A recall, or the echo of a join: it travels beside the grants, but is no verdict."""
-        return self.value.startswith(b'{"executor":""')
 
 
 class Batch(Struct):
@@ -87,7 +73,7 @@ class Context:
     stored_policy: PolicyEntry = field(init=False)
     now_ms: int = field(init=False)
     now: datetime = field(init=False)
-    outputs: list[Output] = field(default_factory=list)
+    outbox: Outbox = field(default_factory=Outbox)
 
     record: AuditRecord = field(init=False)
     """The audit record of the input in hand, filled in as it is handled."""
@@ -104,7 +90,7 @@ class Context:
         self.secrets = Secrets(self.vault)
 
     def send(self, topic: str, partition: int, key: bytes | None, value: Any) -> None:
-        self.outputs.append(Output(topic, partition, key, bounded(encode(value)), self.headers))
+        self.outbox.add(topic, partition, key, value, self.headers)
 
     def about(self, entry: ProposalEntry) -> None:
         """Make the audit record part of this proposal's story."""

@@ -6,7 +6,7 @@ away. Given the same calls, an engine gives the same records, however the inputs
 their seals and signatures differ.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import localcontext
 from typing import Any
 
@@ -22,13 +22,14 @@ from supervisor_stream.core import (
     look_ups,
     memory_pages,
     outcomes,
+    reading,
     reloads,
     reviews,
     runs,
     standing,
 )
 from supervisor_stream.core.budgets import EXACT
-from supervisor_stream.core.context import Authenticated, Batch, Context, Handlers, Input, Output
+from supervisor_stream.core.context import Authenticated, Batch, Context, Handlers, Input
 from supervisor_stream.core.entries import (
     ENDINGS,
     MEMORY,
@@ -43,14 +44,14 @@ from supervisor_stream.core.entries import (
     ProposalEntry,
     kind_and_tenant,
 )
-from supervisor_stream.core.state import COUNTED_STATES, MAX_STALE_TIMERS, PartitionState, TooLarge, bounded
+from supervisor_stream.core.outbox import Outbox
+from supervisor_stream.core.state import COUNTED_STATES, MAX_STALE_TIMERS, PartitionState, TooLarge
 from supervisor_stream.core.vault import Vault
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol import audit, headers, topics
 from supervisor_stream.protocol.audit import AuditRecord, PolicyText, Timer
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
 from supervisor_stream.protocol.records import EVERY_TENANT, OPEN_STATES, Finding, State
 from supervisor_stream.protocol.signatures import Notary
 from supervisor_stream.protocol.times import from_ms
@@ -59,7 +60,7 @@ Tracer = Callable[[AuditRecord], str | None]
 """Gives a finished audit record the `traceparent` of its own span. It must be pure."""
 
 TIMERS_PER_TICK = 500
-EFFECTS_IF_TOO_LARGE = 100
+_READ_TOGETHER = 32
 _SWEEPS = {RUN: runs.sweep, MEMORY: memory_pages.delete, ENDINGS: endings.sweep}
 _TIME_OUTS: dict[State, Callable[[Context, ProposalEntry], None]] = {
     "checking": look_ups.time_out,
@@ -84,12 +85,15 @@ class Engine:
         tracer: Tracer | None = None,
         handlers: Handlers = commands.HANDLERS,
         stores_results: bool = False,
+        packs: bool = False,
     ) -> None:
-        """`data` is the restored state, which the engine takes over. No `notary` means no signatures or seals."""
-        self.state = PartitionState({} if data is None else data)
+        """`data` is the restored state, which the engine takes over. No `notary` means no signatures or seals.
+
+        With `packs`, finished proposals are compressed, so not all the values of `state.data` are bytes.
+        """
+        self.state = PartitionState({} if data is None else data, packs=packs)
         self._tracer = tracer
         self._ctx = Context(self.state, vault or Vault(b""), partition, partitions, handlers, notary, stores_results)
-        self._records: list[AuditRecord] = []
         self._errors: list[Exception] = []
         self._waiting_timer: bytes | None = None
 
@@ -100,7 +104,7 @@ class Engine:
                 "so tenants would lose their budgets.",
                 fix="move the state to a new prefix with `state export` and `state import`",
             )
-        self._seq, self._prev = (stored.seq, stored.prev) if stored else (0, audit.CHAIN_START)
+        self._ctx.outbox = Outbox(stored.seq, stored.prev) if stored else Outbox()
         self._ctx.now_ms = stored.now_ms if stored else 0
         self.stored_policy = self.state.get(POLICY_KEY, PolicyEntry)
         """The last good policy. `load` it, or a newer one, before anything else."""
@@ -149,7 +153,7 @@ class Engine:
         ctx.policy = policy
         ctx.stored_policy = self.stored_policy = entry
         self._begin("policy", PolicyText(text=policy.text, written_ms=written_ms or None))
-        self._finish()
+        self._finish_alone()
 
     def handle(self, inputs: Sequence[Input], now_ms: int, should_stop: Callable[[], bool] = lambda: False) -> int:
         """Handle inputs in order, asking `should_stop` after each. Returns how many were handled."""
@@ -158,7 +162,7 @@ class Engine:
 
         def admit_together(inputs: Sequence[Input]) -> None:
             nonlocal tried
-            for item in inputs:
+            for item in self._read(inputs):
                 tried += 1
                 self._admit(item)
                 if should_stop():
@@ -171,7 +175,7 @@ class Engine:
             if self._can_share_overlay(inputs) and self._attempt(admit_together, inputs) is None:
                 return tried
             for count, item in enumerate(inputs, 1):
-                if (error := self._attempt(self._admit, item)) is not None:
+                if (error := self._attempt(self._admit_alone, item)) is not None:
                     self._recover(item, error)
                 if self._waiting_timer is not None:
                     self._waiting_timer = self.state.first_due(self._ctx.now_ms)
@@ -208,20 +212,19 @@ class Engine:
         self._advance(now_ms)
         self._begin("note", details)
         self._ctx.record.reason = reason
-        self._finish()
+        self._finish_alone()
 
     def take(self) -> Batch:
         """Everything since the last call."""
-        ctx = self._ctx
-        if self._records:
+        ctx, outbox = self._ctx, self._ctx.outbox
+        outputs, records = outbox.take(ctx.notary)
+        if records:
             entry = PartitionEntry(
-                v=STATE_FORMAT, partitions=ctx.partitions, now_ms=ctx.now_ms, seq=self._seq, prev=self._prev
+                v=STATE_FORMAT, partitions=ctx.partitions, now_ms=ctx.now_ms, seq=outbox.seq, prev=outbox.prev
             )
             self._keep(PARTITION_KEY, entry)
-            if self.notary is not None:
-                self._sign(self.notary)
-        batch = Batch(self.state.changes, ctx.outputs, self._records, self._errors)
-        self.state.changes, ctx.outputs, self._records, self._errors = {}, [], [], []
+        batch = Batch(self.state.changes, outputs, records, self._errors)
+        self.state.changes, self._errors = {}, []
         return batch
 
     def _advance(self, now_ms: int) -> None:
@@ -234,7 +237,7 @@ class Engine:
         """Sizes and known names follow commits, so an input that may depend on them needs one just before it."""
         if len(inputs) < 2 or capacity.is_near(self._ctx, len(inputs)):
             return False
-        return all(item.topic != topics.COMMANDS for item in inputs)
+        return not [item for item in inputs if item.topic == topics.COMMANDS or type(item) is Authenticated]
 
     def _timer_due(self) -> bool:
         due_ms = self.state.next_due_ms
@@ -248,24 +251,35 @@ class Engine:
 
     def _attempt(self, work: Callable[[Any], None], subject: Any) -> Exception | None:
         """Do all of `work`, or none of it."""
-        outputs, records, seq, prev = len(self._ctx.outputs), len(self._records), self._seq, self._prev
+        outbox = self._ctx.outbox
+        mark = outbox.mark()
         try:
             work(subject)
+            outbox.write(self._ctx.notary)
             self.state.commit()
         except Exception as error:
             self.state.rollback()
-            del self._ctx.outputs[outputs:], self._records[records:]
-            self._seq, self._prev = seq, prev
+            outbox.undo(mark)
             return error
         return None
 
-    def _admit(self, item: Input) -> None:
-        self._begin_input(item)
-        if type(item) is Authenticated:
-            self._ctx.record.fingerprint = item.fingerprint
-            intake.accept(self._ctx, item, item.message, item.value or b"")
-        elif not intake.admit(self._ctx, item):
+    def _read(self, inputs: Sequence[Input]) -> Iterator[reading.Read]:
+        for start in range(0, len(inputs), _READ_TOGETHER):
+            yield from reading.read(inputs[start : start + _READ_TOGETHER], self._ctx.notary)
+
+    def _admit(self, read: reading.Read) -> None:
+        self._begin_input(read.item)
+        if intake.admit(self._ctx, read):
+            self._finish()
+
+    def _admit_alone(self, item: Input) -> None:
+        if type(item) is not Authenticated:
+            self._admit(*reading.read([item], self._ctx.notary))
             return
+        self._begin_input(item)
+        self._ctx.record.fingerprint = item.fingerprint
+        self._ctx.secrets.search(item.value or b"")
+        intake.accept(self._ctx, item, item.message, item.value or b"")
         self._finish()
 
     def _recover(self, item: Input, error: Exception) -> None:
@@ -279,13 +293,13 @@ class Engine:
         if item.topic == topics.OUTCOMES:
             cause = error if rule == "capacity" else f"the processor failed ({type(error).__name__})"
             self._ctx.setback = Finding(rule=rule, verdict="block", reason=f"The plan cannot go on: {cause}.")
-            again = self._attempt(self._admit, item)
+            again = self._attempt(self._admit_alone, item)
             self._ctx.setback = None
             if again is None:
                 return
         self._begin_input(item)
         intake.turn_away(self._ctx, item, rule, reason, intake.signer_of(item, self.notary), trusted=not self.notary)
-        self._finish()
+        self._finish_alone()
         self.state.commit()
 
     def _time_out(self, key: bytes) -> None:
@@ -314,7 +328,7 @@ class Engine:
     def _record_sweep(self, count: int) -> int:
         if count:
             self._begin("timer", Timer(timer="sweep", count=count))
-            self._finish()
+            self._finish_alone()
         return 0
 
     def _begin_input(self, item: Input) -> None:
@@ -329,8 +343,8 @@ class Engine:
         ctx.record = AuditRecord(
             v=audit.AUDIT_FORMAT,
             partition=ctx.partition,
-            seq=self._seq,
-            prev=self._prev,
+            seq=ctx.outbox.seq,
+            prev="",
             at=ctx.now,
             kind=kind,
             result="applied",
@@ -340,36 +354,19 @@ class Engine:
         if details is not None:
             ctx.record.input = Raw(encode(details))
 
+    def _finish_alone(self) -> None:
+        """Outside an `_attempt`."""
+        self._finish()
+        self._ctx.outbox.write(self._ctx.notary)
+
     def _finish(self) -> None:
         ctx, record = self._ctx, self._ctx.record
         if self._tracer is not None:
+            ctx.outbox.write(ctx.notary)
+            record.prev = ctx.outbox.prev
             record.traceparent = self._tracer(record)
         if traceparent := record.traceparent or record.parent:
             ctx.headers.append((headers.TRACEPARENT, traceparent.encode()))
             if ctx.traced is not None:
                 ctx.traced.traceparent = traceparent
-        value = encode(record)
-        if len(value) > MAX_RECORD_BYTES:
-            # Detail gives way, so that it never changes a verdict or keeps a plan from ending.
-            record.seen = []
-            if record.verdict != "approve":
-                record.budgets = record.budgets[:EFFECTS_IF_TOO_LARGE]
-            if len(encode(record)) > MAX_RECORD_BYTES:
-                record.remembered = [
-                    replace(kept, values=[], secrets=None, cut=bool(kept.values)) for kept in record.remembered
-                ]
-            value = bounded(encode(record))
-        key = record.tenant.encode() if record.tenant else None
-        ctx.outputs.append(Output(topics.AUDIT, ctx.partition, key, value, ctx.headers))
-        self._records.append(record)
-        self._seq, self._prev = self._seq + 1, audit.link(value)
-
-    def _sign(self, notary: Notary) -> None:
-        outputs = self._ctx.outputs
-        last_audit = next(output for output in reversed(outputs) if output.topic == topics.AUDIT)
-        approved = [output for output in outputs if output.topic == topics.APPROVED]
-        grants = [output for output in approved if not output.is_for_executors_only]
-        for output, signed in zip(grants, notary.sign_grants([grant.value for grant in grants]), strict=True):
-            output.headers = [*output.headers, *signed]
-        for output in (*(output for output in approved if output.is_for_executors_only), last_audit):
-            output.headers = [*output.headers, *notary.sign(output.topic, output.value)]
+        ctx.outbox.add_audit(record, ctx.headers)

@@ -30,10 +30,11 @@ from supervisor_stream.core import (
 from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.check import enter
 from supervisor_stream.core.context import Context, Refused
-from supervisor_stream.core.engine import EFFECTS_IF_TOO_LARGE, Engine
+from supervisor_stream.core.engine import Engine
 from supervisor_stream.core.entries import PROPOSAL, Hold, ProposalEntry, key_of
 from supervisor_stream.core.findings import Findings, unseen
 from supervisor_stream.core.memory import MemoryFull, Recollection
+from supervisor_stream.core.outbox import EFFECTS_IF_TOO_LARGE
 from supervisor_stream.core.plans import plan_of, stored_plan
 from supervisor_stream.core.quorums import may_review, same_person
 from supervisor_stream.core.vault import SealBroken
@@ -68,7 +69,8 @@ class AuditFollower(Engine):
             else:
                 error = self._attempt(self._apply, record)
                 error = self._attempt(self._match_spend, record) or error
-        self.state.changes, self._ctx.outputs, self._records = {}, [], []
+        self.state.changes = {}
+        self._ctx.outbox.take(None)
         if error is not None:
             raise error if isinstance(error, CannotFollow) else CannotFollow(f"it causes {type(error).__name__}")
 

@@ -1,24 +1,23 @@
-"""The way in: each input is verified and read, and then handled here, forwarded to its partition or turned away."""
+"""The way in: an input that has been read is handled here, forwarded to its partition or turned away."""
 
 import hashlib
-import json
-import re
-from decimal import Decimal
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from supervisor_stream.core import answers, commands, look_ups, outcomes, proposals, results
-from supervisor_stream.core.context import Context, Input, Message, Output
+from supervisor_stream.core.context import Context, Input, Message
 from supervisor_stream.core.entries import PROPOSAL, Listener, ProposalEntry, key_of
-from supervisor_stream.protocol import codec, headers, parts, topics
+from supervisor_stream.core.outbox import Output
+from supervisor_stream.core.reading import Read
+from supervisor_stream.protocol import codec, headers, topics
 from supervisor_stream.protocol.audit import InvalidInput
 from supervisor_stream.protocol.codec import Unreadable
-from supervisor_stream.protocol.commands import Command, Halt, Selection
-from supervisor_stream.protocol.globs import is_glob, matches
+from supervisor_stream.protocol.commands import Selection
+from supervisor_stream.protocol.globs import is_glob
 from supervisor_stream.protocol.keys import KeyName
-from supervisor_stream.protocol.limits import MAX_ACTIONS, MAX_NAME_LENGTH, MAX_RECORD_BYTES
+from supervisor_stream.protocol.limits import MAX_NAME_LENGTH, MAX_RECORD_BYTES
 from supervisor_stream.protocol.records import (
     DEFAULT_TENANT,
     EVERY_TENANT,
@@ -29,12 +28,7 @@ from supervisor_stream.protocol.records import (
     Query,
 )
 from supervisor_stream.protocol.signatures import BadSignature, Notary
-from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import from_ms
-
-_ROLES = {topics.PROPOSALS: ("worker",), topics.OUTCOMES: ("executor",), topics.COMMANDS: ("console", "halt")}
-_NEEDED_OF_OUTCOME = ("id", "tenant", "step", "status", "idempotency_key", "fact")
-_STRING_BRACKET_OR_REST = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]|[^"\[\]{}]++', re.DOTALL)
 
 
 class Claims(Struct):
@@ -51,33 +45,30 @@ class Claims(Struct):
 _read_claims = msgspec.json.Decoder(Claims).decode
 
 
-def admit(ctx: Context, item: Input) -> bool:
+def admit(ctx: Context, read: Read) -> bool:
     """Handle an input. False if it gets no audit record: it was only forwarded, or is one part of a result."""
-    record, found, notary = ctx.record, dict(item.headers), ctx.notary
-    if found:
-        record.parent = headers.traceparent(found.get(headers.TRACEPARENT))
-        if origin := found.get(headers.ORIGIN):
-            record.origin = origin[:80].decode("ascii", "replace").replace("\0", "")
-    signer = None
+    record, item, message, signer, found = ctx.record, read.item, read.message, read.signer, read.headers
+    if headers.TRACEPARENT in found:
+        record.parent = headers.traceparent(found[headers.TRACEPARENT])
+    if origin := found.get(headers.ORIGIN):
+        record.origin = origin[:80].decode("ascii", "replace").replace("\0", "")
+    if signer is not None:
+        record.key = found[headers.KEY].decode()
     try:
-        if notary is not None and item.value:
-            name = found.get(headers.KEY)
-            signer = notary.verify(item.topic, item.value, name, found.get(headers.SIGNATURE))
-            record.key = (name or b"").decode()
-            if signer.role not in _ROLES[item.topic]:
-                raise BadSignature(f"a {signer.role} key cannot sign {item.topic}")
-        message, compact = _read(item)
-        if signer is not None:
-            _authorize(signer, message)
+        if read.fault is not None:
+            raise read.fault
+        assert message is not None
         if not _route(ctx, item, message):
             return False
         if type(message) is OutcomePart:
             return not _keep_part(ctx, item, message, signer)
-        accept(ctx, item, message, compact, signer)
+        if read.may_hold_secret:
+            ctx.secrets.search(read.compact)
+        accept(ctx, item, message, read.compact, signer)
     except BadSignature as cause:
         turn_away(ctx, item, "identity", f"The input is not trusted: {cause}.")
     except Unreadable as cause:
-        turn_away(ctx, item, "input.invalid", f"The input is invalid: {cause}.", signer, trusted=notary is None)
+        turn_away(ctx, item, "input.invalid", f"The input is invalid: {cause}.", signer, trusted=ctx.notary is None)
     return True
 
 
@@ -85,7 +76,6 @@ def accept(ctx: Context, item: Input, message: Message, compact: bytes, signer: 
     """Hand an authenticated input to its handler. `compact` is what audit keeps of it."""
     record = ctx.record
     record.input, ctx.secrets.tenant = Raw(compact), message.tenant
-    ctx.secrets.search(compact)
     if isinstance(message, Proposal):
         record.kind, ctx.asker = "proposal", asker_of(ctx, record.key, message)
         proposals.propose(ctx, message)
@@ -183,28 +173,6 @@ def turn_away(
                 proposals.keep_refused(ctx, claims.tenant, claims.id, claims.agent, rule)
 
 
-def _authorize(signer: KeyName, message: Message) -> None:
-    if type(message) is Proposal and message.created_at is None:
-        raise Unreadable("a signed proposal must have `created_at`, so that it cannot be played twice")
-    if not signer.covers_tenant(message.tenant):
-        raise BadSignature("its key does not speak for this tenant")
-    if isinstance(message, Proposal | Query):
-        if not signer.covers_name(message.agent):
-            raise BadSignature("its key does not speak for this agent")
-    elif isinstance(message, Outcome | OutcomePart):
-        if isinstance(message, Outcome) and message.join is not None and not signer.covers_name(message.join.executor):
-            raise BadSignature("its key does not speak for this executor")
-    else:
-        # In a key's name `?` is only itself, and in a halt it is any character.
-        plain = (pattern for pattern in signer.tenants if "?" not in pattern)
-        if isinstance(message, Selection) and not any(matches(pattern, message.tenant) for pattern in plain):
-            raise BadSignature("its key does not speak for every tenant that this matches")
-        if signer.role == "halt" and not isinstance(message, Halt):
-            raise BadSignature("a halt key can sign nothing but halts")
-        if not signer.covers_name(message.by):
-            raise BadSignature("its key does not speak for this person")
-
-
 def _route(ctx: Context, item: Input, message: Message) -> bool:
     """Send copies to the other partitions that an input is for. Returns whether it is for this one."""
     if type(message) is Outcome and message.join is not None:
@@ -225,59 +193,9 @@ def _forward(ctx: Context, item: Input, tenant: str, partitions: list[int]) -> N
     if len(item.value) + sum(len(name) * 4 + len(value or b"") + 10 for name, value in item.headers) > MAX_RECORD_BYTES:
         raise Unreadable("it is on the wrong partition, and too large to forward")
     marked = [*item.headers, (headers.ORIGIN, ctx.record.source.encode())]
-    ctx.outputs += [Output(item.topic, partition, tenant.encode(), item.value, marked) for partition in partitions]
-
-
-def _read(item: Input) -> tuple[Message, bytes]:
-    """The record, and its compact JSON. Raises `Unreadable`."""
-    try:
-        value, compact = codec.parse(item.value)
-    except Unreadable as cause:
-        if item.topic != topics.OUTCOMES:
-            raise
-        value, compact = codec.parse(_without_result(item.value or b"", cause))
-    if item.topic != topics.PROPOSALS:
-        # Some languages have only one kind of number.
-        if type(value) is dict and type(step := value.get("step")) is Decimal and step in range(MAX_ACTIONS):
-            compact = codec.encode(value := value | {"step": int(step)})
-        if item.topic == topics.COMMANDS:
-            return codec.convert(value, Command), compact
-        return codec.convert(
-            value, OutcomePart if type(value) is dict and "data" in value and "part" in value else Outcome
-        ), compact
-    message = codec.convert(value, Query if type(value) is dict and "op" in value else Proposal)
-    if message.tenant == EVERY_TENANT:
-        raise Unreadable("no tenant may be named `*`")
-    if type(message) is Proposal and message.task:
-        codec.check_task(message.task)
-    return message, compact
-
-
-def _without_result(raw: bytes, cause: Unreadable) -> bytes:
-    """An outcome's status counts even if its result cannot be carried. Raises `cause` if the fault is elsewhere."""
-    try:
-        text = _unnested(raw).decode(errors="replace")
-        pairs = json.loads(text, object_pairs_hook=tuple, parse_int=lambda digits: int(digits[:30]), strict=False)
-    except (ValueError, RecursionError):
-        raise cause from None
-    kept = [pair for pair in pairs if pair[0] in _NEEDED_OF_OUTCOME] if isinstance(pairs, tuple) else None
-    if kept is None or len(dict(kept)) < len(kept) or any("\ufffd" in str(value) for _, value in kept):
-        raise cause
-    error = dict(pairs).get("error")
-    error = shorten(error, 1_000) if isinstance(error, str) and error.isprintable() else None
-    return json.dumps(dict(kept, result=parts.note(str(cause)), error=error)).encode()
-
-
-def _unnested(raw: bytes) -> bytes:
-    """Null in place of each inner list or object, because `json` gives up on a very deep one."""
-    kept, depth = [], 0
-    for part in _STRING_BRACKET_OR_REST.findall(raw):
-        depth += part in b"[{"
-        closes = part in b"]}"
-        if depth <= 1 or (depth == 2 and closes):
-            kept.append(part if depth <= 1 else b"null")
-        depth -= closes
-    return b"".join(kept)
+    ctx.outbox.outputs += [
+        Output(item.topic, partition, tenant.encode(), item.value, marked) for partition in partitions
+    ]
 
 
 def _claims_of(value: bytes) -> Claims:

@@ -60,6 +60,7 @@ TRANSITIONS: dict[State, dict[State, str]] = {
 # The rest is for the reason for the ending, and for each step's result.
 _MAX_OPEN_BYTES = MAX_RECORD_BYTES - 64 * 1024
 _RESULT_BYTES = results.STORED_BYTES + 1_024
+_SMALL_INPUT_BYTES = 16 * 1024
 _FACTS_HOLD_MS = 60_000
 
 
@@ -82,13 +83,19 @@ def require_room(entry: ProposalEntry) -> None:
     bounded(encode(entry), _MAX_OPEN_BYTES - _RESULT_BYTES * (len(entry.actions) - len(entry.results)))
 
 
+def _is_plainly_small(ctx: Context, entry: ProposalEntry) -> bool:
+    """Most are: new, from a short input, and with little added. Measuring them would encode each twice."""
+    is_new = entry is ctx.traced and len(ctx.record.input) < _SMALL_INPUT_BYTES
+    return is_new and len(entry.actions) == 1 and not (entry.findings or entry.look_ups) and len(entry.holds) < 100
+
+
 def save(ctx: Context, entry: ProposalEntry) -> None:
     if ctx.secrets.any:
         ctx.secrets.store(entry)
     if entry.secrets or entry.v != STATE_FORMAT:
         to_come = entry.state in OPEN_STATES and (entry.state != "approved" or entry.step + 1 < len(entry.actions))
         entry.v = MASKED_FORMAT if to_come and masks_in([entry.actions, entry.intent, entry.context]) else STATE_FORMAT
-    if entry.state in OPEN_STATES:
+    if entry.state in OPEN_STATES and not _is_plainly_small(ctx, entry):
         require_room(entry)
     ctx.state.put(entry.key, entry)
 
@@ -212,7 +219,8 @@ def end(ctx: Context, entry: ProposalEntry, state: State) -> None:
 def tell(ctx: Context, entry: ProposalEntry, request: str | None = None) -> None:
     """Send the reply. After the last one, large results leave the state."""
     answers.reply(ctx, entry, request)
-    if entry.results and entry.state not in OPEN_STATES:
+    may_be_large = len(entry.actions) > 1 or len(ctx.record.input) > results.STORED_BYTES or ctx.secrets.any
+    if may_be_large and entry.results and entry.state not in OPEN_STATES:
         results.move_to_parts(ctx, entry)
 
 

@@ -37,6 +37,11 @@ def masks_in(value: Any) -> set[str]:
     return {mask.decode() for mask in _MASK.findall(encode(value))}
 
 
+def may_hold_secret(compact: bytes) -> bool:
+    """False only if `Secrets.search` would find neither a key nor a mask in any line of this JSON."""
+    return b"[api_key:" in compact or b"[sensitive:" in compact or may_hold_key(compact)
+
+
 class Secrets:
     """Those that the input in hand has met: in itself, in its proposal, and in memories."""
 

@@ -101,13 +101,13 @@ def _apply(
     late, step, in_doubt = entry.state == "unknown", entry.step, stored.status == "unknown"
     result = as_it_ends(entry, stored)
     status, entry.results[step:] = result.status, [result]
-    scope = (
-        learn(ctx, entry, outcome and outcome.result, reported=outcome is not None) if status == "succeeded" else None
-    )
+    scope = None
+    if status == "succeeded" and _reads_result(ctx, entry):
+        scope = learn(ctx, entry, outcome and outcome.result, reported=outcome is not None)
     table = BudgetTable(ctx, entry.tenant)
     for hold in entry.holds:
         if hold.step == step:
-            charge = hold.cost if in_doubt else 0 if scope is None else _settled(ctx, hold, scope)
+            charge = _settled(ctx, hold, scope) if scope else hold.cost if in_doubt or status == "succeeded" else 0
             ctx.record.budgets.append(table.correct(hold, charge) if late else table.charge(hold, charge))
     if status != "unknown":
         entry.holds = [hold for hold in entry.holds if hold.step != step]
@@ -122,6 +122,13 @@ def _apply(
     halts.excuse_if_recalled(ctx, entry, result)
     lifecycle.end(ctx, entry, "blocked" if steps_left else status)
     lifecycle.tell(ctx, entry)
+
+
+def _reads_result(ctx: Context, entry: ProposalEntry) -> bool:
+    for hold in entry.holds:
+        if (budget := ctx.policy.budgets.get(hold.budget)) is not None and budget.settle is not None:
+            return True
+    return bool(ctx.policy.action(entry.actions[entry.step].name).remember_result)
 
 
 def ending_reason(entry: ProposalEntry, last: StepResult) -> str:

@@ -4,7 +4,6 @@ Values stay bytes until they are needed. `get` decodes into an overlay; `commit`
 and `rollback` drops it all. Timers, counts and sizes are derived from the entries, so a restore rebuilds them.
 """
 
-import heapq
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
@@ -27,6 +26,8 @@ from supervisor_stream.core.entries import (
     key_of,
     kind_and_tenant,
 )
+from supervisor_stream.core.packing import Packer, unpacked
+from supervisor_stream.core.timers import Timers
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
@@ -40,6 +41,7 @@ MAX_STALE_TIMERS = 20_000
 
 _DECODE: dict[type, Any] = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 _read_head = decoder(Head).decode
+_MASKED_KEY = b'"[sensitive:'
 _SAYS_SHADOW = encode(SHADOW)
 
 
@@ -69,8 +71,10 @@ def _tally(names: dict[str, dict[str, int]], tenant: str, name: str, change: int
 
 
 class PartitionState:
-    def __init__(self, data: dict[bytes, bytes]) -> None:
+    def __init__(self, data: dict[bytes, Any], *, packs: bool = False) -> None:
         self.data = data
+        """Each entry's JSON or, for a finished proposal, perhaps the `Pack` that has it."""
+        self._packer = Packer(data) if packs else None
         self.changes: dict[bytes, bytes | None] = {}
         """What `commit` has changed, for the changelog."""
         self.counts: Counter[tuple[str, str]] = Counter()
@@ -89,7 +93,7 @@ class PartitionState:
         """No tenant has ever stored more."""
         self._sizes: dict[str, int] = {}
         # Each entry with a timer has an item here that is due no later than it is. Others are stale.
-        self._timers: list[tuple[int, bytes]] = []
+        self._timers = Timers()
         self._approved: set[bytes] = set()
         self._overlay: dict[bytes, Any] = {}
         self._dirty: dict[bytes, None] = {}
@@ -99,8 +103,9 @@ class PartitionState:
         self._index()
 
     def _index(self) -> None:
-        for key, value in self.data.items():
+        for key, stored in self.data.items():
             try:
+                value = unpacked(key, stored)
                 kind, tenant = kind_and_tenant(key)
                 head = _read_head(value)
             except (ValueError, msgspec.MsgspecError) as error:
@@ -122,15 +127,14 @@ class PartitionState:
                 self._track(key, head)
             if kind == STANDING:
                 self.standing.add(key)
-            self.has_masked_keys |= b'"[sensitive:' in key
+            self.has_masked_keys |= _MASKED_KEY in key
             if head.state != SHADOW:
                 self._resize(tenant, len(key) + len(value))
             if head.run is not None:
                 self._count_names(tenant, head.id, head.agent, head.run, 1)
                 self._count_actions(tenant, head.actions, 1)
             if head.due_ms is not None:
-                self._timers.append((head.due_ms, key))
-        heapq.heapify(self._timers)
+                self._timers.add(head.due_ms, key)
 
     def get(self, key: bytes, kind: type[E]) -> E | None:
         """The entry, to be changed in place and then `put`."""
@@ -140,7 +144,7 @@ class PartitionState:
         value = self.data.get(key)
         if value is None:
             return None
-        stored: E = _DECODE[kind](value)
+        stored: E = _DECODE[kind](value if type(value) is bytes else unpacked(key, value))
         self._overlay[key] = stored
         self._scheduled_ms.setdefault(key, stored.due_ms)
         if isinstance(stored, ProposalEntry):
@@ -196,7 +200,8 @@ class PartitionState:
     def commit(self) -> None:
         overlay, data = self._overlay, self.data
         # Encoding can fail, so it comes before any change.
-        values = {key: None if overlay[key] is None else bounded(encode(overlay[key])) for key in self._dirty}
+        values = {key: None if overlay[key] is None else encode(overlay[key]) for key in self._dirty}
+        bounded(max(filter(None, values.values()), key=len, default=b""))
         growth: dict[str, int] = {}
         for key, value in values.items():
             if value is None:
@@ -204,12 +209,12 @@ class PartitionState:
                 continue
             entry, before = overlay[key], data.get(key)
             data[key] = value
-            if before is None and b'"[sensitive:' in key:
-                self.has_masked_keys = True
-            grown = len(key) + len(value) if before is None else len(value) - len(before)
+            grown = len(key) + len(value) if before is None else len(value) - len(unpacked(key, before))
             if type(entry) is ProposalEntry:
                 tenant = entry.tenant
                 self._track(key, entry)
+                if self._packer is not None and entry.state not in OPEN_STATES:
+                    self._packer.offer(key, value)
                 if before is None:
                     self._count_names(tenant, entry.id, entry.agent, entry.run, 1)
                     self._count_actions(tenant, entry.actions, 1)
@@ -218,6 +223,7 @@ class PartitionState:
                     self._count_actions(tenant, earlier, -1)
             elif type(entry) is BudgetEntry:
                 tenant = entry.tenant
+                self.has_masked_keys |= before is None and _MASKED_KEY in key
                 if entry.state == SHADOW:
                     grown -= len(key) + len(value)
                 if before is not None and _is_shadow(before):
@@ -228,23 +234,25 @@ class PartitionState:
                     self._count_names(tenant, None, None, entry.run, 1)
             else:
                 kind, tenant = kind_and_tenant(key)
+                self.has_masked_keys |= _MASKED_KEY in key
                 if kind == STANDING:
                     self.standing.add(key)
             growth[tenant] = growth.get(tenant, 0) + grown
             if entry.due_ms is not None:
                 scheduled_ms = self._scheduled_ms.get(key)
                 if scheduled_ms is None or entry.due_ms < scheduled_ms:
-                    heapq.heappush(self._timers, (entry.due_ms, key))
+                    self._timers.add(entry.due_ms, key)
         for tenant, grown in growth.items():
             self._resize(tenant, grown)
         self.changes.update(values)
         self._clear()
         if len(self._timers) > 2 * len(self.data) + 1_000:
-            self._thin_timers()
+            self._timers = self._timers.thinned(self.data)  # that at least halves them, so the cost is spread
 
     def _remove(self, key: bytes) -> None:
-        if (value := self.data.pop(key, None)) is None:
+        if key not in self.data:
             return
+        value = unpacked(key, self.data.pop(key))
         head, tenant = _read_head(value), kind_and_tenant(key)[1]
         self.standing.discard(key)
         if head.state != SHADOW:
@@ -271,15 +279,8 @@ class PartitionState:
         for action in actions:
             _tally(self.actions, tenant, action.name, change)
 
-    def _thin_timers(self) -> None:
-        """Keep each entry's earliest item. That at least halves the heap, so the cost is spread over its pushes."""
-        earliest: dict[bytes, tuple[int, bytes]] = {}
-        for timer in self._timers:
-            key = timer[1]
-            if key in self.data and timer <= earliest.get(key, timer):
-                earliest[key] = timer
-        self._timers = list(earliest.values())
-        heapq.heapify(self._timers)
+    def _head(self, key: bytes) -> Head | None:
+        return _read_head(unpacked(key, self.data[key])) if key in self.data else None
 
     def _track(self, key: bytes, proposal: Head | ProposalEntry) -> None:
         if proposal.state in _GRANTED:
@@ -309,16 +310,15 @@ class PartitionState:
     @property
     def next_due_ms(self) -> int | None:
         """No timer is due before this, though none may be due then."""
-        return self._timers[0][0] if self._timers else None
+        return self._timers.next_ms
 
     def first_due(self, now_ms: int) -> bytes | None:
         """The key of the first timer that is really due. Stale items differ after a restore, so they do not count."""
         for _ in range(MAX_STALE_TIMERS):
-            if not self._timers or self._timers[0][0] > now_ms:
+            if (due_ms := self._timers.next_ms) is None or due_ms > now_ms:
                 return None
-            due_ms, key = self._timers[0]
-            real_ms = _read_head(self.data[key]).due_ms if key in self.data else None
-            if real_ms is not None and real_ms <= due_ms:
+            head = self._head(key := self._timers.next_key)
+            if head is not None and head.due_ms is not None and head.due_ms <= due_ms:
                 return key
             self.pop_timer()
         return b""  # one may be
@@ -326,20 +326,16 @@ class PartitionState:
     def set_timer(self, key: bytes, head: Head) -> None:
         """Put back what `pop_timer` gave."""
         assert head.due_ms is not None
-        heapq.heappush(self._timers, (head.due_ms, key))
+        self._timers.add(head.due_ms, key)
 
     def pop_timer(self) -> tuple[bytes, Head] | None:
         """Take the timer at `next_due_ms`. None if it was stale: so real ones come in order of (due, key)."""
-        timers = self._timers
-        due_ms, key = item = heapq.heappop(timers)
-        while timers and timers[0] == item:
-            heapq.heappop(timers)
-        value = self.data.get(key)
-        head = _read_head(value) if value else None
+        due_ms, key = self._timers.pop()
+        head = self._head(key)
         if head is None or head.due_ms is None:
             return None
         if head.due_ms > due_ms:
-            heapq.heappush(timers, (head.due_ms, key))
+            self._timers.add(head.due_ms, key)
             return None
         self._scheduled_ms[key] = None
         return key, head

@@ -7,9 +7,10 @@ Besides `links`, no other module reads an underscored attribute of aiokafka's or
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, OffsetAndMetadata, TopicPartition, errors
 from aiokafka.client import AIOKafkaClient
 from aiokafka.consumer import fetcher
@@ -164,7 +165,27 @@ class _Reread:
         return _ForgivingBatch(bytes(batch))
 
 
+class _LightRecord(msgspec.Struct, gc=False):
+    """What we use of a `ConsumerRecord`, which takes several times as long to make."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    timestamp_type: int
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes]]
+
+
 class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
+    def _consumer_record(self, partition: TopicPartition, r: Any) -> Any:
+        if self._key_deserializer or self._value_deserializer:
+            return super()._consumer_record(partition, r)
+        return _LightRecord(
+            partition.topic, partition.partition, r.offset, r.timestamp, r.timestamp_type, r.key, r.value, r.headers
+        )
+
     def _unpack_records(self) -> Iterator[Any]:
         aborted = list(self._aborted_transactions)  # type: ignore[has-type]
         try:
@@ -178,7 +199,7 @@ class _PartitionRecords(fetcher.PartitionRecords):  # type: ignore[misc]
 
 
 def forgive_header_names() -> None:
-    """For every consumer in this process. What is not UTF-8 in a name reads as U+FFFD."""
+    """For every consumer in this process. What is not UTF-8 in a name reads as U+FFFD, and records are lighter."""
     fetcher.MemoryRecords, fetcher.PartitionRecords = _KeptRecords, _PartitionRecords
 
 
@@ -254,6 +275,19 @@ _READ_UNCOMMITTED = 0
 def shorten_transaction_backoff() -> None:
     """The broker asks a transaction to wait while it finishes the one before. aiokafka's 20 ms would show in p99."""
     sender.BACKOFF_OVERRIDE = 0.001
+
+
+def fill(builder: Any, records: Sequence[Any], start: int, at_ms: int) -> int:
+    """Put records into a new batch while they fit, past two layers of Python. Returns the first that is left."""
+    append = builder._builder.append
+    for index in range(start, len(records)):
+        record = records[index]
+        if append(index - start, at_ms, record.key, record.value, list(record.headers)) is None:
+            break
+    else:
+        index = len(records)
+    builder._relative_offset = index - start
+    return index
 
 
 def watch_commits(producer: AIOKafkaProducer, on_unanswered: Callable[[], None]) -> None:

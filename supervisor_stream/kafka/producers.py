@@ -1,6 +1,7 @@
 """Writing records: one at a time with `Sender`, or all or nothing with `TransactionalProducer`."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -118,20 +119,20 @@ class TransactionalProducer:
 
     def pack(self, outputs: Iterable[Outgoing]) -> list[RecordBatch]:
         """Each partition's first batch comes first, so that the broker hears of all the partitions in one request."""
-        filling: dict[tuple[str, int], Any] = {}
+        by_place: defaultdict[tuple[str, int], list[Outgoing]] = defaultdict(list)
+        for output in outputs:
+            by_place[output.topic, output.partition].append(output)
         first: list[RecordBatch] = []
         further: list[RecordBatch] = []
         at_ms = self.clock.now_ms() if self.clock.known else _NO_TIMESTAMP
-        for output in outputs:
-            place = (output.topic, output.partition)
-            key, value, headers = output.key, output.value, list(output.headers)
-            builder = filling.get(place)
-            if builder is None or builder.append(timestamp=at_ms, key=key, value=value, headers=headers) is None:
-                batches = first if builder is None else further
-                builder = filling[place] = self._producer.create_batch()
-                if builder.append(timestamp=at_ms, key=key, value=value, headers=headers) is None:
+        for (topic, partition), records in by_place.items():
+            start = 0
+            while start < len(records):
+                builder = self._producer.create_batch()
+                (further if start else first).append(RecordBatch(self._connection.prefix + topic, partition, builder))
+                start = hooks.fill(builder, records, start, at_ms)
+                if not builder.record_count():
                     raise RuntimeError("an empty batch refused a record")
-                batches.append(RecordBatch(self._connection.names.topic(output.topic), output.partition, builder))
         return first + further
 
     async def begin(self) -> None:

@@ -153,7 +153,7 @@ class Partition:
         return await writer.barrier()
 
     async def restore(self, barrier: int) -> Restored:
-        feed, restored, arrived = self._resources.feed, Restored(), asyncio.Event()
+        feed, restored, arrived = self._resources.feed, Restored.packing(), asyncio.Event()
         failures: list[Exception] = []
 
         def deliver(records: list[KafkaRecord]) -> None:
@@ -210,5 +210,6 @@ class Partition:
                 partitions=resources.partitions,
                 vault=resources.keys.vault,
                 tracer=resources.telemetry.tracer,
+                packs=True,
             )
         )

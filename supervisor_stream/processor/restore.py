@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
+from supervisor_stream.core.packing import Packer, is_finished_proposal
 from supervisor_stream.processor.checkpoint import BARRIER_KEY, CHECKPOINT_KEY, IMPORTING, Checkpoint
 from supervisor_stream.processor.metadata import TopicFacts
 from supervisor_stream.protocol import topics
@@ -28,9 +29,16 @@ class Restored:
     raw_checkpoint: bytes | None = None
     offset: int = -1
     """Of the last record applied."""
+    packer: Packer | None = None
+
+    @classmethod
+    def packing(cls) -> Self:
+        """For an engine that `packs`, so that a restore takes no more memory than the state does."""
+        data: dict[bytes, bytes] = {}
+        return cls(data, packer=Packer(data))
 
     def apply(self, records: Iterable[Any], barrier: int) -> None:
-        data = self.data
+        data, packer = self.data, self.packer
         for record in records:
             self.offset = record.offset
             if record.offset >= barrier:
@@ -42,6 +50,8 @@ class Restored:
                 data.pop(key, None)
             elif key != BARRIER_KEY:
                 data[key] = value
+                if packer is not None and key and is_finished_proposal(key, value):
+                    packer.offer(key, value)
 
     @property
     def checkpoint(self) -> Checkpoint | None:

@@ -72,8 +72,10 @@ class Slicer:
 
         def timed() -> tuple[int, float]:
             began = time.thread_time()
-            ends_at = began + length_s
-            return handle(lambda: time.thread_time() >= ends_at), time.thread_time() - began
+            ends_at, not_before = began + length_s, time.perf_counter() + length_s
+            # Reading the CPU time is a system call, and reading the clock is not.
+            count = handle(lambda: time.perf_counter() >= not_before and time.thread_time() >= ends_at)
+            return count, time.thread_time() - began
 
         collections = gc.get_count()[1:]
         count, took_s = await off_loop(timed) if self._has_thread else timed()

@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from supervisor_stream.core.context import Batch, Output
+from supervisor_stream.core import Batch, Output
 from supervisor_stream.kafka.clock import BrokerClock, steady_ms
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.kafka.errors import KafkaFailure

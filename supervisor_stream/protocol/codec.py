@@ -80,7 +80,7 @@ def parse(raw: bytes | None, max_bytes: int = MAX_INPUT_BYTES) -> tuple[Any, byt
 
     # Each test is a cheap sign that the slow check beneath it might find something.
     escapes = b"\\u00" in raw
-    if escapes or raw.count(b":") != compact.count(b":"):
+    if raw != compact and (escapes or raw.count(b":") != compact.count(b":")):
         _refuse_duplicate_keys(raw)
     if escapes or raw.count(b"{") + raw.count(b"[") > MAX_DEPTH or _LONG_INTEGER in raw.translate(_ALL_DIGITS_ZERO):
         _walk(value, 1)

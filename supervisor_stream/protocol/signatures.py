@@ -13,6 +13,8 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from hashlib import sha256
 
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 from nacl.bindings import crypto_sign, crypto_sign_BYTES
 from nacl.exceptions import CryptoError
 from nacl.signing import VerifyKey
@@ -37,8 +39,17 @@ def _message(topic: str, prefix: str, value: bytes) -> bytes:
 
 def sign_input(key: Key, topic: str, prefix: str, value: bytes) -> list[tuple[str, bytes]]:
     """The headers for a proposal, query, command or outcome."""
-    mac = hmac.digest(key.secret, _message(topic, prefix, value), "sha256")
-    return [(KEY, key.name.encode()), (SIGNATURE, binascii.b2a_base64(mac, newline=False))]
+    mac = _started(key.secret, topic, prefix).copy()
+    mac.update(value)
+    return [(KEY, key.name.encode()), (SIGNATURE, binascii.b2a_base64(mac.finalize(), newline=False))]
+
+
+@lru_cache(maxsize=256)
+def _started(secret: bytes, topic: str, prefix: str) -> HMAC:
+    """A MAC up to the value. Copying it costs a third of starting one."""
+    mac = HMAC(secret, SHA256())
+    mac.update(_message(topic, prefix, b""))
+    return mac
 
 
 def verify_output(public_keys: Mapping[int, bytes], topic: str, prefix: str, value: bytes, headers: Headers) -> None:
@@ -85,14 +96,18 @@ def _root_of(message: bytes, proof: bytes) -> bytes:
 
 
 def _tree(leaves: list[bytes]) -> tuple[bytes, list[bytes]]:
-    """The root, and each leaf's steps up to it."""
-    if len(leaves) == 1:
-        return leaves[0], [b""]
-    half = 1 << (len(leaves) - 1).bit_length() - 1
-    (left, of_left), (right, of_right) = _tree(leaves[:half]), _tree(leaves[half:])
-    to_left, to_right = b"L" + left, b"R" + right
-    paths = [path + to_right for path in of_left] + [path + to_left for path in of_right]
-    return sha256(b"\1" + left + right).digest(), paths
+    """The root, and each leaf's steps up to it. A node with no neighbour moves up as it is."""
+    levels = [leaves]
+    while len(nodes := levels[-1]) > 1:
+        pairs = [sha256(b"\1" + nodes[n] + nodes[n + 1]).digest() for n in range(0, len(nodes) - 1, 2)]
+        levels.append(pairs + nodes[2 * len(pairs) :])
+    root, paths = levels.pop()[0], [b""]
+    for nodes in reversed(levels):
+        paths = [
+            (b"L" if n & 1 else b"R") + nodes[n ^ 1] + paths[n >> 1] if n ^ 1 < len(nodes) else paths[n >> 1]
+            for n in range(len(nodes))
+        ]
+    return root, paths
 
 
 class Notary:
@@ -150,11 +165,11 @@ class Notary:
         signer, started = self._derive(name, topic)
         mac = started.copy()
         mac.update(value)
-        if not hmac.compare_digest(signature, binascii.b2a_base64(mac.digest(), newline=False)):
+        if not hmac.compare_digest(signature, binascii.b2a_base64(mac.finalize(), newline=False)):
             raise BadSignature("its signature does not match")
         return signer
 
-    def _derive_uncached(self, name: bytes, topic: str) -> tuple[KeyName, hmac.HMAC]:
+    def _derive_uncached(self, name: bytes, topic: str) -> tuple[KeyName, HMAC]:
         """The signer, and its MAC up to the value."""
         try:
             signer = KeyName.parse(name.decode("ascii"))
@@ -165,4 +180,4 @@ class Notary:
         if signer.serial in self._keyring.revoked:
             raise BadSignature(f"its key {signer.serial} is revoked")
         secret = self._keyring.secret_of(name, signer.generation)
-        return signer, hmac.new(secret, _message(topic, self._prefix, b""), "sha256")
+        return signer, _started(secret, topic, self._prefix)

@@ -12,6 +12,7 @@ from aiokafka.consumer import fetcher
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.consumer.subscription_state import Assignment, Subscription, SubscriptionState, TopicPartitionState
 from aiokafka.producer import sender
+from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.producer.transaction_manager import TransactionManager
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.record.default_records import _DefaultRecordBatchPy
@@ -78,12 +79,16 @@ PARTS = {
     fetcher.PartitionRecords: [
         "self._unpack_records()",
         "self._contains_abort_marker(next_batch)",
+        "self._consumer_record(tp, record)",
+        "self._key_deserializer = ",
+        "self._value_deserializer = ",
         "self._records = records",
         "self._aborted_transactions = ",
         "self._aborted_producers = set()",
         "self.next_fetch_offset = ",
     ],
     _DefaultRecordBatchPy: ["self._maybe_uncompress()", "self._buffer = "],
+    BatchBuilder: ["self._builder.append(", "self._relative_offset += 1", "return self._relative_offset"],
     sender.Sender: ["def sender_task(self)"],
     sender.BaseHandler: ["self._sender.client.send("],
     sender.EndTxnHandler: ["EndTxnRequest("],

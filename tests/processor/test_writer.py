@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiokafka import errors
 
-from supervisor_stream.core.context import Batch, Output
+from supervisor_stream.core import Batch, Output
 from supervisor_stream.kafka.errors import KafkaFailure
 from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.processor.writer import ChangelogMoved, Writer
