@@ -1,9 +1,11 @@
 """The Java example: built as its README says, then run against the real broker and processor."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -13,6 +15,7 @@ from xml.etree import ElementTree
 import pytest
 from aiokafka import TopicPartition
 
+from supervisor_stream import BlockingWorker
 from supervisor_stream.protocol import codec, topics
 from supervisor_stream.protocol.keys import Keyring
 from supervisor_stream.protocol.signatures import sign_input
@@ -110,7 +113,7 @@ async def reset_offsets(connection):
 
 def test_the_build_checks_the_published_vectors(target):
     suite = ElementTree.parse(target / "surefire-reports/TEST-example.VectorsTest.xml").getroot()
-    assert [suite.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["3", "0", "0", "0"]
+    assert [suite.get(count) for count in ("tests", "failures", "errors", "skipped")] == ["4", "0", "0", "0"]
 
 
 def test_r1_a_reviewer_approves_800_of_5000_and_java_refunds_it_then_sends_the_email(java, connection, start_processor):
@@ -124,8 +127,13 @@ def test_r1_a_reviewer_approves_800_of_5000_and_java_refunds_it_then_sends_the_e
             approve_for(connection, 800)
 
             agent.wait_for("succeeded [{'refunded': 800, ")
+        with BlockingWorker(agent="support-7", connection=connection, key=KEYRING.issue("worker")) as worker:
+            assert worker.propose([("refund", {"customer": "c-0", "amount": 5})]).findings[0].rule == "closed-account"
+            listed = worker.wait(worker.propose([("list_payments", {"limit": 40_000})]).id)
+        assert [row["number"] for row in listed.results[0].result] == list(range(40_000))
         assert effects(executor) == ['refunded 800 to "c-9"', 'emailed "c-9@example.com"']
-    assert broker.read(connection, topics.BLOCKED) == []
+    assert len(broker.read(connection, topics.BLOCKED)) == 1
+    assert [r.json["part"] for r in broker.read(connection, topics.OUTCOMES) if "part" in r.json] == [0, 1, 2]
 
 
 def test_e5_only_a_genuine_grant_runs_and_only_once(java, office):
@@ -139,10 +147,10 @@ def test_e5_only_a_genuine_grant_runs_and_only_once(java, office):
         ("it is not a grant", replace(genuine, value=b"\xff[")),
         ("it is not a grant", replace(genuine, value=None)),
         ("it is not on its run's partition", replace(elsewhere, partition=(elsewhere.partition + 1) % 4)),
-        ("our key may not report for its tenant", office.record(refund("stranger", tenant="acme.co"))),
+        ("our key may not report for its tenant", office.record(refund("stranger", tenant="acorn"))),
         ("it may be a copy", genuine),
     ]
-    with Background(*java, env=settings(office.connection, tenants=("big co", "a*e"))) as executor:
+    with Background(*java, env=settings(office.connection, tenants=("big co", "acm*"))) as executor:
         broker.run(abort(office.connection, office.record(refund("aborted"))))
         issue(office, genuine, refund("theirs", executor="shipping"))
         places = broker.produce_all(office.connection, topics.APPROVED, [record for _, record in refused])
@@ -236,8 +244,31 @@ def test_a_tool_that_hangs_is_unknown_at_its_timeout_and_its_late_outcome_is_rep
         assert broker.run(office.statuses(2)) == [("slow", "succeeded"), ("slow", "unknown")]
 
 
+def test_a_look_up_does_not_wait_behind_its_run_and_a_result_past_its_limit_becomes_a_note(java, office):
+    with in_mid_refund(office, *java):
+        customer = grant("customer", "get_customer", {"id": "c-4"}, run="ticket", fact="customer")
+        late = grant("late", "get_customer", {"id": "c-4"}, run="ticket", fact="customer", ttl_s=0)
+        large = grant("large", "list_payments", {"limit": 20_000}, run="ticket", fact="payments")
+        halted = grant("halted", "get_customer", {"id": "c-4"}, run="ticket", fact="customer")
+        issue(office, refund("waiting"), late, customer, customer, large, office.recall(halted))
+        broker.run(office.outcome_records(2))
+        time.sleep(1)  # a recall takes this long to bind
+        issue(office, halted)
+        found = {record.json["id"]: record.json for record in broker.run(office.outcome_records(3))}
+        assert broker.run(office.statuses()) == [
+            ("customer", "succeeded"),
+            ("halted", "expired"),
+            ("large", "succeeded"),
+        ]
+    assert (found["customer"]["fact"], found["customer"]["result"]) == ("customer", {"id": "c-4", "closed": False})
+    assert "262144 bytes" in found["large"]["result"]["omitted"]
+    assert found["large"]["result"]["beginning"].startswith('[{"number":0,"amount":49.90}')
+
+
 def test_it_does_not_start_with_the_wrong_key_or_prefix(java, make_connection):
     connection = make_connection(create=False)
     assert "keys issue executor" in run(*java, code=2, env=connection.env())
     assert "for the executor payments" in run(*java, code=2, env=settings(connection, names=("shipping",)))
+    unsealed = re.sub(r',"seals":.*', "}", settings(connection)["SUPERVISOR_EXECUTOR_KEY"])
+    assert "keys issue executor" in run(*java, code=2, env={"SUPERVISOR_EXECUTOR_KEY": unsealed})
     assert "there is no topic" in run(*java, code=2, env=settings(connection))

@@ -2,24 +2,30 @@
 
 from collections.abc import Iterator
 from contextlib import aclosing, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy.model import Policy
 from supervisor_stream.protocol.audit import AuditRecord, MemoryEffect, PolicyText, input_of
 from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.commands import Standing
 from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.protocol.limits import MAX_TASK_BYTES
 from supervisor_stream.protocol.records import Action, BudgetEffect
 from supervisor_stream.protocol.topics import home_partition
 from supervisor_stream.tools.audit.log import Extent, Log, decode
+from supervisor_stream.tools.audit.origins import OriginSearch
 from supervisor_stream.tools.audit.timeline import Edit, Event, Objection, Timeline, has_edit, timelines
 from supervisor_stream.tools.audit.topic import AuditTopic
-from supervisor_stream.tools.audit.wording import counted, selection_text, value_text, when
+from supervisor_stream.tools.audit.wording import counted, selection_text, value_text, warning_text, when
 
 MAX_RECORDS = 20_000
 MAX_IDLE_RECORDS = 1_000
 """Of those that change nothing, such as a worker's polls, later ones are left out."""
+_MAX_USES = 20
+_MASKED = "Secrets in this input are masked here. Rules saw the real text."
+_LEFT_OUT = "Its result and error are masked or left out here."
 _INDENT = " " * 4
 _NOTABLE_DELAY = timedelta(seconds=5)
 _TITLES = {
@@ -68,7 +74,32 @@ async def find(log: Log, id: str, tenant: str | None = None) -> list[Timeline]:
     if not records:
         raise _unknown(log, extent, id, tenant, partitions)
     edits = [record for record in records if has_edit(record)]
-    return timelines(records, partial(_with_defaults, await _policies_of(log, edits) if edits else {}))
+    stories = timelines(records, partial(_with_defaults, await _policies_of(log, edits) if edits else {}))
+    for story, later in zip(stories, [*stories[1:], None], strict=True):
+        await _search_run(log, story, later.events[0].at if later and later.tenant == story.tenant else None)
+    return stories
+
+
+async def _search_run(log: Log, story: Timeline, until: datetime | None) -> None:
+    """Add where its unknown targets came from, and what its standing approval has passed."""
+    aimed = [(event, each) for event in story.events for each in event.objections if each.finding.targets]
+    given = next((event for event in story.events if event.stands), None)
+    if story.run is None or not (aimed or given):
+        return
+    search = OriginSearch(story.tenant, story.run, (v for _, each in aimed for v in each.finding.targets), story.id)
+    needle = b'"run":' + encode(story.run)
+    async with aclosing(log.read([story.events[0].partition], containing=needle)) as lists:
+        async for found in lists:
+            for record in filter(None, (decode(stored.value) for stored in found)):
+                if aimed and (record.at, record.seq) <= (aimed[-1][0].at, aimed[-1][0].seq):
+                    search.add(record)
+                is_use = (record.tenant, record.standing) == (story.tenant, story.id)
+                if given and is_use and record.id and given.at <= record.at <= (until or record.at):
+                    story.passed.append(record.id)
+    story.cut_in_run = search.cut
+    for event, objection in aimed:
+        origins = ((value, search.found.get(value)) for value in objection.finding.targets)
+        objection.origins = {value: o for value, o in origins if o and (o.at, o.seq) <= (event.at, event.seq)}
 
 
 async def _policies_of(log: Log, records: list[AuditRecord]) -> dict[str, Policy]:
@@ -123,7 +154,7 @@ def describe(timelines: list[Timeline]) -> Iterator[str]:
         for event in timeline.events:
             yield ""
             yield f"{when(event.at)}  {_title(event)}"
-            yield from (_INDENT + line for line in _details(event))
+            yield from (_INDENT + line for line in _details(event, timeline))
             if event.policy != policy:
                 yield f"{_INDENT}policy {event.policy[:19]}"
             policy = event.policy
@@ -134,6 +165,8 @@ def describe(timelines: list[Timeline]) -> Iterator[str]:
 def _heading(timeline: Timeline) -> Iterator[str]:
     yield f"Proposal {timeline.id}"
     facts = {name: getattr(timeline, name) for name in ("tenant", "agent", "run", "branch", "intent")}
+    left_out = "(not kept: the policy had no use for it)" if timeline.task_left_out else None
+    facts |= {"task": value_text(timeline.task, MAX_TASK_BYTES * 2) if timeline.task else left_out}
     facts |= {"context": timeline.context and value_text(timeline.context), "trace": timeline.trace_id}
     yield from (f"  {name:8}{value}" for name, value in facts.items() if value)
     yield from (f"  {f'step {step}':8}{_call(action)}" for step, action in enumerate(timeline.proposed))
@@ -150,6 +183,8 @@ def _title(event: Event) -> str:
         title = f"{event.by} {event.summary}"
     elif event.kind == "outcome" and event.outcome:
         title = f"the executor reported step {event.outcome.step} {event.outcome.status}"
+    elif event.kind == "look_up" and event.outcome:
+        title = f"the look-up of {event.fact} for step {event.outcome.step} {_ended(event.outcome.status)}"
     else:
         title = _TITLES.get(event.kind, "an input under this id")
     title += f", {event.times:,} times" if event.times > 1 else ""
@@ -157,11 +192,17 @@ def _title(event: Event) -> str:
         title += f" -> approve: step {event.granted_step} ({event.granted_action}) is granted"
     elif event.verdict:
         title += f" -> {event.verdict}"
+    elif event.look_ups:
+        title += " -> checking"
     title += f" (would be {event.would_be})" if event.would_be not in (None, event.verdict) else ""
     return title + ("" if event.result == "applied" else f" [{event.result}]")
 
 
-def _details(event: Event) -> Iterator[str]:
+def _ended(status: str) -> str:
+    return "was answered" if status == "succeeded" else f"ended as {status}"
+
+
+def _details(event: Event, timeline: Timeline) -> Iterator[str]:
     if event.written_at is not None and event.at - event.written_at > _NOTABLE_DELAY:
         yield f"written at {when(event.written_at)}"
     if event.comment:
@@ -169,17 +210,53 @@ def _details(event: Event) -> Iterator[str]:
     yield from map(_edit, event.edits)
     if event.outcome is not None:
         reported = {"result": event.outcome.result, "error": event.outcome.error}
+        if event.fact and event.outcome.status == "succeeded":
+            yield f"facts.{event.fact} = {value_text(reported.pop('result'), 2_000)}"
+        if event.cut:
+            del reported["result"]
+            yield f"result: {event.cut.size_bytes:,} bytes, too large to keep on audit (hash {event.cut.sha256[:12]})"
         yield from (f"{name}: {value_text(value)}" for name, value in reported.items() if value is not None)
-    said = not event.reason or (event.objections and event.verdict not in (None, "approve") and event.kind != "review")
+    if event.masked:
+        yield _LEFT_OUT if event.result == "ignored" and event.outcome else _MASKED
+    said = (
+        not event.reason
+        or event.reason.startswith("Looking up ")
+        or (event.objections and event.verdict not in (None, "approve") and event.kind != "review")
+    )
     if not said and not (event.kind == "outcome" and event.granted_step is not None):
         yield event.reason
     for objection in event.objections:
         yield from _objection(objection, overruled=event.verdict == "approve")
+        yield from _origins(objection, timeline.cut_in_run)
+    yield from (f"looks up {each.fact} for step {each.step}: {_call(each.action)}" for each in event.look_ups)
+    if event.standing is not None:
+        yield f"passed by the standing approval that {event.approved_by} gave on {event.standing}"
+    if event.stands is not None:
+        yield from _standing(event.stands, timeline.passed)
     if event.suggestion:
         yield from (f"suggested: {_call(action)}" for action in event.suggestion.actions)
     yield from (_budget(effect, "") for effect in event.budgets)
     yield from (_budget(effect, " if approved") for effect in event.budgets_if_approved)
+    yield from map(warning_text, event.warnings)
     yield from map(_memory, event.remembered)
+
+
+def _origins(objection: Objection, cut: int) -> Iterator[str]:
+    for value in objection.finding.targets if objection.origins is not None else ():
+        if origin := (objection.origins or {}).get(value):
+            yield f"  {value_text(value)} first appeared in {origin.text}, at {when(origin.at)}:"
+            yield f"    {value_text(origin.excerpt, 1_000)}"
+        else:
+            unsearched = f" It lacks {counted(cut, 'large result')} of the run." if cut else ""
+            yield f"  {value_text(value)} is nowhere earlier in what audit has of this run.{unsearched}"
+
+
+def _standing(given: Standing, passed: list[str]) -> Iterator[str]:
+    terms = [f"for {given.duration}", f"up to {counted(given.calls, 'call')}"]
+    terms += [f"{name} may vary" for name in given.vary] + [f"{name} may be lower" for name in given.lower]
+    yield f"standing approval: {', '.join(terms)}"
+    more = f" and {len(passed) - _MAX_USES:,} more" if len(passed) > _MAX_USES else ""
+    yield f"  it has passed {', '.join(passed[:_MAX_USES]) or 'no call'}{more}"
 
 
 def _edit(edit: Edit) -> str:
@@ -216,5 +293,5 @@ def _memory(effect: MemoryEffect) -> str:
 def _ending(timeline: Timeline) -> str:
     if timeline.state is None:
         return "no proposal was judged under this id, in the history that is here."
-    waiting = {"escalated": ", and waiting for a review", "approved": ", and waiting for the executor"}
-    return f"{timeline.state}{waiting.get(timeline.state, '')}. {timeline.reason}".rstrip()
+    awaited = {"checking": "look-ups", "escalated": "a review", "approved": "the executor"}.get(timeline.state)
+    return f"{timeline.state}{f', and waiting for {awaited}' if awaited else ''}. {timeline.reason}".rstrip()

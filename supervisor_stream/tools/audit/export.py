@@ -6,6 +6,8 @@ from contextlib import aclosing
 from datetime import UTC, datetime
 from typing import Any, BinaryIO
 
+from msgspec.structs import replace
+
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.text import visible
@@ -30,6 +32,12 @@ COLUMNS = (
     "budgets",
     "input",
     "remembered",
+    "input_lacks",
+    "targets",
+    "look_ups",
+    "standing",
+    "approved_by",
+    "warnings",
 )
 # A spreadsheet runs a cell that starts with one of these, or with their full-width twins.
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -156,7 +164,16 @@ def _row(stored: Stored) -> list[Any]:
         fields["at"] = record.at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
         fields["rules"] = " ".join(dict.fromkeys(finding.rule for finding in record.findings))
         fields["trace_id"] = (record.traceparent or record.parent or "")[3:35]
-        fields["budgets"] = encode(record.budgets).decode() if record.budgets else None
-        fields["remembered"] = encode(record.remembered).decode() if record.remembered else None
+        lists: dict[str, list[Any]] = {
+            "budgets": record.budgets,
+            "remembered": [replace(effect, secrets=None) for effect in record.remembered],
+            "targets": [target for finding in record.findings for target in finding.targets],
+            "look_ups": record.look_ups,
+            "warnings": record.warnings,
+        }
+        fields |= {name: encode(items).decode() for name, items in lists.items() if items}
+        lacks = {"secrets": record.masked, "result": record.cut, "task": record.task_left_out}
+        fields["input_lacks"] = " ".join(name for name, lacked in lacks.items() if lacked)
+        fields["standing"], fields["approved_by"] = record.id if record.stands else record.standing, record.approved_by
         fields["input"] = bytes(record.input).decode(errors="replace")
     return [fields.get(name) for name in COLUMNS]

@@ -14,12 +14,12 @@ from supervisor_stream.protocol.commands import BaseCommand
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import Glob, selects
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS
-from supervisor_stream.protocol.records import Proposal, Verdict
+from supervisor_stream.protocol.records import Outcome, Proposal, Verdict
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.tools.audit.log import decode
 from supervisor_stream.tools.audit.redaction import is_for_many, redacted
-from supervisor_stream.tools.audit.wording import when
+from supervisor_stream.tools.audit.wording import warning_text, when
 
 Found = tuple[AuditRecord, bytes]
 
@@ -50,7 +50,7 @@ class Filter:
             and _any(self.verdicts, [record.verdict])
             and _any(self.kinds, [record.kind])
             and _any(self.rules, (finding.rule for finding in (*record.findings, *record.shadow)))
-            and (not self.actions or _any(self.actions, _actions(record)))
+            and (not self.actions or _any(self.actions, [*_actions(record), *(e.action.name for e in record.look_ups)]))
         )
 
     def narrowed(self, record: AuditRecord, value: bytes) -> Found:
@@ -88,14 +88,17 @@ def line_of(record: AuditRecord) -> str:
         reason = f"Partition {record.partition} now judges by {record.policy[:19]}."
     elif record.kind == "outcome" and record.id is None:
         what = "join"
+    elif record.kind == "outcome" and isinstance(outcome := input_of(record), Outcome) and outcome.fact is not None:
+        what, about = "look-up", [*about, f"facts.{outcome.fact}"]
     elif record.kind == "command" and isinstance(command := input_of(record), BaseCommand):
         what, about = command.type, [*about, f"by {command.by}"]
     elif record.kind == "timer" and isinstance(timer := input_of(record), Timer) and timer.timer == "sweep":
         reason = f"Expired entries forgotten: {timer.count}."
     rules = [finding.rule for finding in record.findings] + [f"shadow:{finding.rule}" for finding in record.shadow]
     about += [",".join(_actions(record)), f"[{' '.join(dict.fromkeys(rules))}]" if rules else None]
+    about += [shorten(reason, 300), *map(warning_text, record.warnings)]
     answer = record.verdict or (record.state if record.result == "applied" else None) or record.result
-    return f"{when(record.at)}  {what:8}  {answer:9}  " + "  ".join(filter(None, [*about, shorten(reason, 300)]))
+    return f"{when(record.at)}  {what:8}  {answer:9}  " + "  ".join(filter(None, about))
 
 
 async def watch(

@@ -4,13 +4,23 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from supervisor_stream.core.context import Refused
 from supervisor_stream.core.reviews import align
 from supervisor_stream.core.vault import is_stand_in
-from supervisor_stream.protocol.audit import AuditInput, AuditRecord, MemoryEffect, Timer, input_of
+from supervisor_stream.protocol.audit import (
+    AuditInput,
+    AuditRecord,
+    BudgetWarning,
+    Digest,
+    LookUp,
+    MemoryEffect,
+    Timer,
+    input_of,
+)
 from supervisor_stream.protocol.codec import canonical
-from supervisor_stream.protocol.commands import BaseCommand, Resolve, Review
+from supervisor_stream.protocol.commands import BaseCommand, Resolve, Review, Standing, Withdraw
 from supervisor_stream.protocol.records import (
     OPEN_STATES,
     Action,
@@ -25,10 +35,23 @@ from supervisor_stream.protocol.records import (
     Time,
     Verdict,
 )
+from supervisor_stream.tools.audit.origins import Origin
 
 EventKind = Literal[
-    "proposal", "repeat", "status", "cancel", "review", "resolve", "command", "outcome", "timeout", "invalid"
+    "proposal",
+    "repeat",
+    "status",
+    "cancel",
+    "review",
+    "resolve",
+    "withdraw",
+    "command",
+    "outcome",
+    "look_up",
+    "timeout",
+    "invalid",
 ]
+_COMMAND_KINDS: dict[type, EventKind] = {Review: "review", Resolve: "resolve", Withdraw: "withdraw"}
 
 
 class Objection(Struct, kw_only=True):
@@ -37,6 +60,8 @@ class Objection(Struct, kw_only=True):
     """What its rule saw, by name."""
     shadow: bool
     """It was recorded, and not enforced."""
+    origins: dict[str, Origin] | None = None
+    """Where in the run each of its targets first appeared, if audit holds that. None unless the run was searched."""
 
 
 class Edit(Struct, kw_only=True):
@@ -81,6 +106,20 @@ class Event(Record, kw_only=True):
     comment: str | None = None
     edits: list[Edit] = []
     outcome: StepResult | None = None
+    """Of a step or, with `fact`, of a look-up."""
+    fact: str | None = None
+    look_ups: list[LookUp] = []
+    """Those that were granted."""
+    masked: bool = False
+    """The input had secrets, which rules saw and audit has masks for."""
+    cut: Digest | None = None
+    """All that audit has of the result."""
+    warnings: list[BudgetWarning] = []
+    stands: Standing | None = None
+    """The standing approval that came into force."""
+    standing: str | None = None
+    """The proposal whose standing approval passed this one."""
+    approved_by: str | None = None
 
 
 class Timeline(Struct, kw_only=True):
@@ -91,6 +130,9 @@ class Timeline(Struct, kw_only=True):
     branch: str | None = None
     intent: str | None = None
     context: dict[str, Any] | None = None
+    task: str | None = None
+    task_left_out: bool = False
+    """It had a task, which the policy had no use for."""
     proposed: list[Action] = []
     """Empty if the proposal's own record is not there: it has expired, or nothing valid came under this id."""
     actions: list[Action] = []
@@ -100,6 +142,12 @@ class Timeline(Struct, kw_only=True):
     results: list[StepResult] = []
     trace_id: str | None = None
     events: list[Event] = []
+    asked_to_stand: Standing | None = None
+    """By the last approval."""
+    passed: list[str] = []
+    """The proposals that its standing approval has passed. Empty unless the run was searched."""
+    cut_in_run: int = 0
+    """How many of the run's results could not be searched for its targets."""
 
     @property
     def open(self) -> bool:
@@ -136,17 +184,21 @@ def timelines(records: Iterable[AuditRecord], filled: Filler = lambda policy, ac
 def _begin(timeline: Timeline, record: AuditRecord, given: Proposal) -> None:
     timeline.agent, timeline.run, timeline.trace_id = record.agent, record.run, None
     timeline.branch, timeline.intent, timeline.context = given.branch, given.intent, given.context
+    timeline.task, timeline.task_left_out = given.task, record.task_left_out
     timeline.proposed = timeline.actions = given.actions
 
 
 def _add(timeline: Timeline, record: AuditRecord, given: AuditInput | None, filled: Filler) -> None:
-    event = _event(record, given)
+    was_checking = timeline.state == "checking"
+    event = _event(record, given, judges_plan=was_checking and not timeline.results)
     if record.repeated:
         given = None
     if isinstance(given, BaseCommand):
         event.by, event.summary, event.comment = given.by, given.summary, given.comment
     if isinstance(given, Review):
         event.decision = given.decision
+        if record.result == "applied":
+            timeline.asked_to_stand = given.standing
         if changed := given.actions:
             # The reviewer was shown the defaults too, and did not change the plan by sending them back.
             event.edits = edits_between(filled(record.policy, timeline.actions), filled(record.policy, changed))
@@ -156,13 +208,16 @@ def _add(timeline: Timeline, record: AuditRecord, given: AuditInput | None, fill
         event.outcome = StepResult(step=given.step, status=given.status)
     elif isinstance(given, Outcome):
         event.outcome = StepResult(step=given.step, status=given.status, result=given.result, error=given.error)
-    elif isinstance(given, Timer) and given.timer == "outcome":
+        event.fact = given.fact
+    elif isinstance(given, Timer) and given.timer == "outcome" and not was_checking:
         step = next((e.granted_step for e in reversed(timeline.events) if e.granted_step is not None), 0)
         event.outcome = StepResult(step=step, status="unknown")
 
-    if record.result == "applied" and event.kind not in ("status", "repeat"):
+    if record.stands:  # with facts, that is some records after the vote
+        event.stands = timeline.asked_to_stand
+    if record.result == "applied" and event.kind not in ("status", "repeat", "withdraw"):
         timeline.state, timeline.reason = record.state, record.reason
-        if event.outcome is not None:
+        if event.outcome is not None and event.fact is None:
             timeline.results = [*(r for r in timeline.results if r.step != event.outcome.step), event.outcome]
     elif timeline.state is None:
         timeline.state = record.state
@@ -181,7 +236,8 @@ def _alike(one: Event, other: Event) -> bool:
     return same and other.kind in ("status", "repeat", "invalid")
 
 
-def _event(record: AuditRecord, given: AuditInput | None) -> Event:
+def _event(record: AuditRecord, given: AuditInput | None, *, judges_plan: bool) -> Event:
+    """`judges_plan` says that the plan was waiting for facts, with nothing held."""
     seen = {(item.rule, item.step): item.values for item in record.seen}
     objections = [
         Objection(finding=finding, values=seen.get((finding.rule, finding.step or 0), {}), shadow=shadow)
@@ -189,7 +245,7 @@ def _event(record: AuditRecord, given: AuditInput | None) -> Event:
         for finding in findings
     ]
     granted = record.verdict == "approve"
-    only_checked = not granted and (record.kind == "proposal" or isinstance(given, Review))
+    only_checked = not granted and (judges_plan or record.kind == "proposal" or isinstance(given, Review))
     return Event(
         at=record.at,
         kind=_kind(record, given),
@@ -206,7 +262,13 @@ def _event(record: AuditRecord, given: AuditInput | None) -> Event:
         granted_action=record.action if granted else None,
         objections=objections,
         suggestion=record.suggestion,
-        remembered=record.remembered,
+        remembered=[replace(effect, secrets=None) for effect in record.remembered],
+        look_ups=record.look_ups,
+        masked=record.masked,
+        cut=record.cut,
+        warnings=record.warnings,
+        standing=record.standing,
+        approved_by=record.approved_by,
         written_at=record.written_at,
         budgets=[] if only_checked else record.budgets,
         budgets_if_approved=record.budgets if only_checked else [],
@@ -218,7 +280,9 @@ def _kind(record: AuditRecord, given: AuditInput | None) -> EventKind:
         case _ if record.repeated:
             return "repeat"
         case "command":
-            return "review" if isinstance(given, Review) else "resolve" if isinstance(given, Resolve) else "command"
+            return _COMMAND_KINDS.get(type(given), "command")
+        case "outcome" if isinstance(given, Outcome) and given.fact is not None:
+            return "look_up"
         case "timer":
             return "timeout"
         case "policy" | "note":

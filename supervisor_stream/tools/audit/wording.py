@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
+from supervisor_stream.protocol.audit import BudgetWarning
 from supervisor_stream.protocol.codec import canonical
 from supervisor_stream.protocol.text import is_hidden, shorten
 from supervisor_stream.protocol.times import spell, to_ms
@@ -21,6 +22,12 @@ def counted(count: int, noun: str) -> str:
 
 def value_text(value: Any, limit: int = 400) -> str:
     return shorten(canonical(value).decode(), limit)
+
+
+def warning_text(warning: BudgetWarning) -> str:
+    name = warning.budget + (f" {value_text(warning.key)}" if warning.key else "")
+    what = "is near its limit" if warning.event == "near" else "has begun to refuse calls"
+    return f"The budget {name} {what}: {value_text(warning.used)} of {value_text(warning.limit)} is used."
 
 
 def selection_text(selection: LogSelection) -> str:

@@ -31,6 +31,28 @@ queues:
   finance: {approvals: 1, timeout: 4h}
 """
 SECRET = "correct horse battery"
+KEY = "sk-ant-api03-" + "Zx81Qm4TbW7cLk20RvNe" * 4
+SEEING = """\
+actions:
+  read_file: {read_only: true}
+  list_payees: {read_only: true, remember_result: {payees: result.payees}}
+  get_order: {read_only: true}
+  get_customer: {read_only: true}
+  pay: {targets: {payees: args.to}}
+  post: {}
+  refund:
+    facts:
+      order: {action: get_order, args: {id: args.order}}
+rules:
+  - {id: shipped, action: refund, when: "facts.order.status != 'delivered'", then: block}
+  - {id: large, action: refund, when: args.amount > 100, then: escalate, queue: finance}
+  - {id: no-keys, action: post, when: "'api_key' in pii(args)", then: block}
+budgets:
+  - {id: per-order, action: refund, cost: args.amount, per: [args.order], limit: facts.order.total, window: 24h}
+  - {id: paid, action: pay, cost: args.amount, settle: result.amount, limit: 1000, window: 24h}
+queues:
+  finance: {approvals: 1, timeout: 4h, standing: 1h}
+"""
 
 
 def refund(amount):
@@ -68,6 +90,17 @@ class Ledger(Desk):
             if self.reply(reply).state == "approved":
                 self.report(reply, "succeeded", step=step, idempotency_key=self.grants(reply)[-1].idempotency_key)
         return reply
+
+    def propose(self, *actions, **fields):
+        """Returns the reply or, since there is none before the facts, the audit record."""
+        record = self.send(topics.PROPOSALS, self.proposal(*actions, **fields))
+        return record if record.state == "checking" else self.log[topics.REPLIES][-1]
+
+    def answer(self, about, **result):
+        """The latest look-up."""
+        asked = self.grants(about)[-1]
+        fields = {"step": asked.step, "fact": asked.fact, "idempotency_key": asked.idempotency_key}
+        return self.report(about, "succeeded", result=result, **fields)
 
     def committed(self, transaction=3):
         """The audit records, as if committed so many at a time."""

@@ -1,8 +1,6 @@
 package example;
 
-import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
-import java.io.IOException;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.HashMap;
@@ -10,9 +8,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.Properties;
 import java.util.Set;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.TimeUnit;
-import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.kafka.clients.consumer.CommitFailedException;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
@@ -26,7 +21,7 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Runs each genuine grant at most once, one at a time.
+ * Runs each genuine grant at most once, one at a time. {@link LookUps} runs the look-ups.
  *
  * <p>What must stay true: a tool starts only after its grant's offset is known to be committed, this
  * life of the group has sent its join, and reading ahead has found no recall.
@@ -36,26 +31,22 @@ final class Executor implements ConsumerRebalanceListener {
   private static final int MAX_STUCK = 4;
   private static final long CHECKPOINT_NS = 1_000_000_000;
 
-  private final String name;
   private final String approved;
-  private final Key key;
-  private final Map<String, Tool> tools;
+  private final GrantReader grants;
   private final KafkaConsumer<byte[], byte[]> consumer;
   private final Outcomes outcomes;
   private final Lookahead lookahead;
-  private final AtomicInteger stuck = new AtomicInteger();
+  private final Runner runner;
+  private final LookUps lookUps;
   private final Map<TopicPartition, PartitionState> states = new HashMap<>();
-  private int partitionCount;
   private volatile boolean stopping;
 
   Executor(String name, String prefix, Key key, Properties kafka, Map<String, Tool> tools) {
     if (!key.coversExecutor(name)) {
       throw new IllegalArgumentException("the key may not report for the executor " + name);
     }
-    this.name = name;
     this.approved = prefix + "approved";
-    this.key = key;
-    this.tools = tools;
+    grants = new GrantReader(name, key);
     var reading = new Properties();
     reading.put("session.timeout.ms", "10000");
     reading.putAll(kafka);
@@ -68,18 +59,19 @@ final class Executor implements ConsumerRebalanceListener {
     reading.put("max.poll.records", "1");
     var bytes = new ByteArrayDeserializer();
     consumer = new KafkaConsumer<>(reading, bytes, bytes);
-    partitionCount = consumer.partitionsFor(approved).size();
-    if (partitionCount == 0) {
+    if (consumer.partitionsFor(approved).isEmpty()) {
       throw new IllegalArgumentException(
           "there is no topic " + approved + ". Check SUPERVISOR_PREFIX, or create the topics.");
     }
     outcomes = new Outcomes(name, prefix + "outcomes", key, kafka);
     lookahead = new Lookahead(name, key, kafka, states, outcomes::nowMs);
+    runner = new Runner(tools, outcomes);
+    lookUps = new LookUps(name, key, kafka, grants, runner, outcomes);
   }
 
   /** Serves until {@link #stop}. A failure of Kafka that outlasts the client's retries ends it. */
   void serve() {
-    try (consumer; outcomes; lookahead) {
+    try (consumer; outcomes; lookahead; lookUps) {
       outcomes.join("clock", List.of()); // this has no effect, but its answer carries the time
       consumer.subscribe(List.of(approved), this);
       long checkpointAtNs = System.nanoTime();
@@ -92,7 +84,8 @@ final class Executor implements ConsumerRebalanceListener {
           consumer.resume(consumer.paused());
           checkpointAtNs = System.nanoTime() + CHECKPOINT_NS;
         }
-        if (stuck.get() >= MAX_STUCK) {
+        lookUps.check();
+        if (runner.stuck() >= MAX_STUCK) {
           throw new IllegalStateException(MAX_STUCK + " tools are stuck past their timeouts.");
         }
       }
@@ -109,21 +102,15 @@ final class Executor implements ConsumerRebalanceListener {
     PartitionState state = states.get(partition);
     Grant grant;
     try {
-      JsonNode json = Json.MAPPER.readTree(record.value());
-      if (!json.required("executor").asText().equals(name)) {
-        return; // another's grant, a recall or an echo
-      }
-      grant = Grant.of(json);
-    } catch (IOException | RuntimeException unreadable) {
-      refuse(record, state, "it is not a grant");
+      grant = grants.read(record, outside -> true);
+    } catch (GrantReader.Refused refused) {
+      refuse(record, state, refused.getMessage());
       return;
     }
-    if (!key.verifiesGrant(record.value(), record.headers())) {
-      refuse(record, state, "its signature is missing or wrong");
-    } else if (grant.partition(partitionCount) != record.partition()) {
-      refuse(record, state, "it is not on its run's partition");
-    } else if (!key.coversTenant(grant.tenant())) {
-      refuse(record, state, "our key may not report for its tenant");
+    if (grant == null) {
+      return;
+    } else if (grant.fact() != null) {
+      state.firstSight(grant, record.offset()); // so that the partition's next owner reads it again
     } else if (!state.inherited(record.offset()) && !prepare(grant, partition, record.offset())) {
       return;
     } else if (!state.firstSight(grant, record.offset())) {
@@ -166,38 +153,18 @@ final class Executor implements ConsumerRebalanceListener {
       if (doubtful) {
         refuse(record, state, "it has expired, and may have run before");
       } else {
-        outcomes.report(grant.outcome("expired"), trace);
+        outcomes.report(grant, grant.outcome("expired"), trace);
       }
     } else if (past == PartitionState.Past.SOME) {
       String error = "The executor's consumer group was deleted, so it may have started before.";
-      outcomes.report(grant.outcome("unknown").put("error", error), trace);
+      outcomes.report(grant, grant.outcome("unknown").put("error", error), trace);
     } else if (recall != null) {
       boolean certain = !doubtful || (past == PartitionState.Past.NONE && grant.echoesJoins());
       ObjectNode outcome = grant.outcome(certain ? "expired" : "unknown");
-      outcomes.report(outcome.put("error", recall.reason()), trace);
+      outcomes.report(grant, outcome.put("error", recall.reason()), trace);
     } else {
-      runInTime(grant, trace);
+      runner.runInTime(grant, trace);
     }
-  }
-
-  private void runInTime(Grant grant, Iterable<Header> trace) {
-    var result = new CompletableFuture<ObjectNode>();
-    var thread = new Thread(() -> result.complete(run(grant)), "tool");
-    thread.setDaemon(true); // one that hangs must not keep the process alive
-    thread.start();
-    ObjectNode outcome =
-        result.copy().completeOnTimeout(null, grant.timeoutMs(), TimeUnit.MILLISECONDS).join();
-    if (outcome == null) {
-      thread.interrupt();
-      stuck.incrementAndGet();
-      outcome = grant.outcome("unknown").put("error", "The tool was still running at its timeout.");
-      result.thenAcceptAsync(
-          late -> {
-            stuck.decrementAndGet();
-            outcomes.report(late, trace);
-          });
-    }
-    outcomes.report(outcome, trace);
   }
 
   private static void refuse(ConsumerRecord<?, ?> record, PartitionState state, String cause) {
@@ -220,46 +187,32 @@ final class Executor implements ConsumerRebalanceListener {
     }
   }
 
-  private ObjectNode run(Grant grant) {
-    Tool tool = tools.get(grant.action());
-    if (tool == null) {
-      return grant.outcome("failed").put("error", "The executor has no tool for this action.");
-    }
-    try {
-      JsonNode result = tool.run(grant.args(), grant.idempotencyKey());
-      return grant.outcome("succeeded").set("result", result);
-    } catch (Tool.Failed failed) {
-      return grant.outcome("failed").put("error", failed.getMessage());
-    } catch (Exception | Error doubt) {
-      // Its message is left out, since it may quote a sensitive argument.
-      String error = "The tool threw " + doubt.getClass().getName() + ".";
-      LOG.error("{} {}", error, List.of(doubt.getStackTrace()));
-      return grant.outcome("unknown").put("error", error);
-    }
-  }
-
   private void open(Collection<TopicPartition> partitions) {
     var committed = consumer.committed(Set.copyOf(partitions));
     var starts = consumer.beginningOffsets(partitions);
     var ends = consumer.endOffsets(partitions);
+    var readFrom = new HashMap<TopicPartition, Long>();
     for (TopicPartition each : partitions) {
       var state =
           new PartitionState(committed.get(each), starts.get(each), ends.get(each), outcomes.nowMs());
       states.put(each, state);
       consumer.seek(each, state.readFrom());
       lookahead.follow(each);
+      readFrom.put(each, state.readFrom());
     }
+    lookUps.follow(states.keySet(), readFrom);
   }
 
   @Override
   public void onPartitionsAssigned(Collection<TopicPartition> partitions) {
-    partitionCount = consumer.partitionsFor(approved).size();
+    grants.partitionCount = consumer.partitionsFor(approved).size();
     open(partitions);
-    LOG.info("Ready, with {} of {} partitions.", states.size(), partitionCount);
+    LOG.info("Ready, with {} of {} partitions.", states.size(), grants.partitionCount);
   }
 
   @Override
   public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
     states.keySet().removeAll(partitions);
+    lookUps.follow(states.keySet(), Map.of());
   }
 }

@@ -7,7 +7,7 @@ import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.time.OffsetDateTime;
 import java.util.zip.CRC32;
 
-/** Permission to start one action before {@code expiresMs}. */
+/** Permission to start one action before {@code expiresMs}. Only a look-up has a {@code fact}. */
 record Grant(
     String id,
     String tenant,
@@ -20,7 +20,9 @@ record Grant(
     long decidedMs,
     long expiresMs,
     long timeoutMs,
-    boolean echoesJoins) {
+    boolean echoesJoins,
+    boolean takesParts,
+    String fact) {
 
   static Grant of(JsonNode json) {
     return new Grant(
@@ -35,7 +37,9 @@ record Grant(
         epochMs(json.required("decided_at")),
         epochMs(json.required("expires_at")),
         json.required("timeout_ms").asLong(),
-        json.path("echoes_joins").asBoolean());
+        json.path("echoes_joins").asBoolean(),
+        json.path("parts").asBoolean(),
+        json.path("fact").textValue());
   }
 
   static long epochMs(JsonNode time) {
@@ -50,12 +54,17 @@ record Grant(
   }
 
   ObjectNode outcome(String status) {
+    ObjectNode outcome = reference().put("status", status);
+    return fact == null ? outcome : outcome.put("fact", fact);
+  }
+
+  /** What an outcome and its parts begin with. */
+  ObjectNode reference() {
     return Json.MAPPER
         .createObjectNode()
         .put("id", id)
         .put("tenant", tenant)
         .put("step", step)
-        .put("idempotency_key", idempotencyKey)
-        .put("status", status);
+        .put("idempotency_key", idempotencyKey);
   }
 }

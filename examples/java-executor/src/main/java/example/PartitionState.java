@@ -71,6 +71,12 @@ final class PartitionState {
     forgottenMs = start.forgottenMs;
   }
 
+  /** For a reader that commits nothing, and only needs to know copies and recalls from there on. */
+  PartitionState(long offset) {
+    start = new Mark(FORMAT, offset, offset, 0, 0, 0);
+    life = new Life("", Past.UNASKED);
+  }
+
   long readFrom() {
     return start.recent;
   }

@@ -12,7 +12,7 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import org.apache.kafka.common.KafkaException;
 
-/** The executor named `payments`. Its two tools only print: put your own calls in their place. */
+/** The executor named `payments`. Its tools are stand-ins: put your own calls in their place. */
 public final class Payments {
   // Under the 30 seconds that Kubernetes allows a pod by default.
   private static final int STOP_WAIT_S = 25;
@@ -33,8 +33,27 @@ public final class Payments {
     return Json.MAPPER.createObjectNode().put("sent", true);
   }
 
+  /** The policy looks this up before it judges a refund. */
+  static JsonNode getCustomer(JsonNode args, String idempotencyKey) {
+    String id = args.required("id").asText();
+    return Json.MAPPER.createObjectNode().put("id", id).put("closed", id.equals("c-0"));
+  }
+
+  static JsonNode listPayments(JsonNode args, String idempotencyKey) {
+    var payments = Json.MAPPER.createArrayNode();
+    for (int number = 0; number < args.required("limit").asInt(); number++) {
+      payments.addObject().put("number", number).put("amount", new BigDecimal("49.90"));
+    }
+    return payments;
+  }
+
   public static void main(String[] arguments) throws Exception {
-    Map<String, Tool> tools = Map.of("refund", Payments::refund, "send_email", Payments::sendEmail);
+    Map<String, Tool> tools =
+        Map.of(
+            "refund", Payments::refund,
+            "send_email", Payments::sendEmail,
+            "get_customer", Payments::getCustomer,
+            "list_payments", Payments::listPayments);
     String prefix = System.getenv().getOrDefault("SUPERVISOR_PREFIX", "");
     Executor executor;
     try {
@@ -74,8 +93,9 @@ public final class Payments {
     } catch (IOException | GeneralSecurityException | IllegalArgumentException unusable) {
       // The cause is left out, since its message could quote the secret.
       throw new IllegalArgumentException(
-          "SUPERVISOR_EXECUTOR_KEY must hold the path or the text of an executor's key. Make one"
-              + " with `supervisor-stream keys issue executor --names payments --out payments.key`.");
+          "SUPERVISOR_EXECUTOR_KEY must hold the path or the text of an executor's key that has"
+              + " `seals`. Make one with `supervisor-stream keys issue executor --names payments"
+              + " --out payments.key`.");
     }
   }
 

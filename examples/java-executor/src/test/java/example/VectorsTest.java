@@ -1,11 +1,14 @@
 package example;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import java.io.File;
+import java.security.GeneralSecurityException;
 import org.apache.kafka.common.header.Headers;
 import org.apache.kafka.common.header.internals.RecordHeaders;
 import org.apache.kafka.common.utils.Utils;
@@ -35,6 +38,19 @@ class VectorsTest {
     for (JsonNode vector : cases("grants")) {
       boolean verified = key(vector).verifiesGrant(bytes(vector.get("value")), headers(vector));
       assertEquals(vector.get("valid").asBoolean(), verified, vector.toString());
+    }
+  }
+
+  @Test
+  void aSealOpensOnlyForTheKeysThatCoverIt() throws Exception {
+    JsonNode vector = cases("sealed_grant");
+    for (JsonNode each : vector.get("keys")) {
+      Seals seals = new Key(each.get("key"), vector.get("prefix").asText()).seals;
+      if (each.get("opens").asBoolean()) {
+        assertArrayEquals(bytes(vector.get("plain")), seals.open(vector.get("outside")));
+      } else {
+        assertThrows(GeneralSecurityException.class, () -> seals.open(vector.get("outside")));
+      }
     }
   }
 
