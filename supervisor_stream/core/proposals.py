@@ -117,7 +117,10 @@ def query(ctx: Context, query: Query) -> None:
     ctx.about(entry)
     listen(ctx, entry)
     if query.op == "cancel":
+        waiting = entry.request
         cancel(ctx, entry)
+        if waiting is not None:  # the proposal itself has had no answer yet
+            answers.reply(ctx, entry, waiting)
     lifecycle.tell(ctx, entry, query.request)
 
 
@@ -283,6 +286,7 @@ def decide(ctx: Context, entry: ProposalEntry, plan: Plan, no_room: Finding | No
 
 def cancel(ctx: Context, entry: ProposalEntry) -> None:
     if entry.state in ("escalated", "checking"):
+        entry.request = None
         lifecycle.refuse(ctx, entry, [CANCELLED])
     elif entry.state == "approved" and entry.step + 1 < len(entry.actions) and not entry.cancelled:
         entry.cancelled = True

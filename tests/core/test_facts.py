@@ -202,8 +202,12 @@ def test_a_later_step_has_its_facts_fetched_again_in_its_turn(desk):
 
 
 def test_the_agent_can_cancel_while_facts_are_out(desk):
-    first = start(desk, refund())
-    assert rules(desk.ask("cancel", first)) == ["cancelled"]
+    first = start(desk, refund(), request="proposed")
+    assert rules(desk.ask("cancel", first, request="withdrawn")) == ["cancelled"]
+    assert [(r.request, r.state) for r in desk.log[topics.REPLIES]] == [
+        ("proposed", "blocked"),
+        ("withdrawn", "blocked"),
+    ]
     assert answer(desk, first, ORDER).result == "ignored"
 
 
