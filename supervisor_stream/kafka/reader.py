@@ -198,10 +198,10 @@ async def places_of(connection: Connection, topic: str) -> list[Place]:
 
 
 @asynccontextmanager
-async def reading(connection: Connection, *, fetch_wait_ms: int = 5) -> AsyncIterator[Reader]:
+async def reading(connection: Connection, *, fetch_wait_ms: int = 5, **options: Any) -> AsyncIterator[Reader]:
     """A reader for a command that ends: it never skips what has expired, and a failure is traced to its cause."""
     # A fetch that waits at one partition's end delays the next request on its connection.
-    reader = Reader(connection, auto_offset_reset="none", fetch_max_wait_ms=fetch_wait_ms)
+    reader = Reader(connection, auto_offset_reset="none", fetch_max_wait_ms=fetch_wait_ms, **options)
     async with connection.explaining(), reader:
         yield reader
 

@@ -30,6 +30,8 @@ _CURRENT_MS = 900
 _REPLY_FETCH_WAIT_MS = 200
 # How far the timestamp of a result's parts may be from the time at which they were decided.
 _PARTS_WITHIN_MS = (5_000, 120_000)
+# A broker takes up to 25 s to abort a dead processor's transaction.
+_FETCH_TIMEOUT_S = 60
 
 log = logging.getLogger(__name__)
 _read_part = codec.decoder(ReplyPart).decode
@@ -204,15 +206,23 @@ class _ReplyLink(_KafkaLink):
             self._resting_since_ms = None
 
     async def fetch(self, where: ReplyParts) -> dict[int, bytes]:
+        try:
+            async with asyncio.timeout(_FETCH_TIMEOUT_S):
+                return await self._fetch(where)
+        except TimeoutError:
+            raise SupervisorError(f"Its parts could not be read within {_FETCH_TIMEOUT_S} s.") from None
+
+    async def _fetch(self, where: ReplyParts) -> dict[int, bytes]:
         place, found, name = Place(topics.REPLIES, where.partition), dict[int, bytes](), where.name.encode()
         first_ms, last_ms = to_ms(where.written_at) - _PARTS_WITHIN_MS[0], to_ms(where.written_at) + _PARTS_WITHIN_MS[1]
-        async with reading(self.connection) as reader:
+        # The parts are committed, but another processor's open transaction may still lie before them.
+        async with reading(self.connection, isolation_level="read_uncommitted") as reader:
             reader.assign({place: 0})
             reader.pause(place)
             end = (await reader.ends([place]))[place]
             start = (await reader.offsets_at([place], first_ms)).get(place, end)
             end = (await reader.offsets_at([place], last_ms)).get(place, end)
-            reader.resume(place)
+        async with reading(self.connection) as reader:
             async for records, _ in reader.read(place, range(start, end)):
                 for value in (record.value for record in records if record.value and name in record.value):
                     with suppress(ValueError):
