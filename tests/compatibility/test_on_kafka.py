@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 from datetime import UTC, datetime
 
 import pytest
@@ -13,6 +14,7 @@ from supervisor_stream.processor.checkpoint import CHECKPOINT_KEY
 from supervisor_stream.processor.metadata import describe_topics
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.cluster.topics import create_topics
 from tests.compatibility.samples import (
     KEYRING,
@@ -84,9 +86,18 @@ def now():
     return max(datetime.now(UTC), datetime.fromisoformat(SOON_AFTER))
 
 
-async def test_an_upgrade_finishes_the_open_work_and_runs_nothing_twice(released, start_processor):
+def key_issued_again(connection, directory):
+    """By the command that an executor names when it is started with the release's key."""
+    with pytest.raises(SupervisorError, match="from before grants were sealed") as refusal:
+        Executor("payments", connection=connection, key=SAMPLES / "executor.key")
+    _, *words = shlex.split(refusal.value.fix.split("`")[1])
+    run(*COMMAND, *words, "--keyring", KEYRING, "--out", directory / "executor.key")
+    return directory / "executor.key"
+
+
+async def test_an_upgrade_finishes_the_open_work_and_runs_nothing_twice(released, start_processor, tmp_path):
     start_processor(released, POLICY, keyring=KEYRING)
-    ran, key = [], SAMPLES / "executor.key"
+    ran, key = [], key_issued_again(released, tmp_path)
     payments = Executor("payments", connection=released, key=key)
     mail = Executor("mail", connection=released, key=key, at_least_once=True)
 
