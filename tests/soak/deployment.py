@@ -11,6 +11,7 @@ from typing import Any
 
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import topics
+from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.keys import save
 from supervisor_stream.tools.dev.kafka import free_port
 from tests.soak import checker, clients, processor, traffic, witness, workload
@@ -81,6 +82,10 @@ class SoakDeployment(Deployment):
             retention_s=workload.RETENTION_S,
             patience_s=workload.PATIENCE_S,
             public_key=base64.b64encode(self.keyring.public_keys()[self.keyring.signing]).decode(),
+            worker_key=json.loads(encode(self.keys["worker"])),
+            executor_key=json.loads(encode(self.keys["executor"])),
+            review_above=workload.REVIEW_ABOVE,
+            canary=workload.CANARY,
         )
         self.start("witness", witness.watch, self.subject, directory / "witnessed.jsonl")
 

@@ -87,7 +87,8 @@ def soak(directory: Path, seed: int, size: Size, say: Callable[[str], None]) -> 
                 faults.surprises.append(f"{child.name} ended with {status} on SIGTERM")
 
         say("Checking.")
-        report = checker.check(deployment.subject)
+        evidence = checker.Evidence.gather(deployment.subject)
+        report = checker.judge(evidence)
         _judge_run(report, deployment, faults.surprises, acknowledged=dials.acknowledged)
         if not (mishaps.compacted or checker.compacted(deployment.subject)):
             report.violation("run too small", "the changelog was never compacted")

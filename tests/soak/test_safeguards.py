@@ -194,7 +194,7 @@ DOCTORINGS = {
     "input lost": lambda run: run.inputs.pop(),
     "verdict not audited": lambda run: run.verdicts.append(run.verdicts[0]._replace(at="later")),
     "reply lost": lambda run: run.answers.clear(),
-    "worker misled": lambda run: run.heard.append({"tenant": "acme", "id": "p11", "heard": "succeeded"}),
+    "worker misled": lambda run: run.heard.append({"tenant": "acme", "id": "p11", "heard": "succeeded", "results": {}}),
     "handler never stopped": lambda run: run.overruns.append({"tenant": "acme", "id": "p0"}),
     "halt not witnessed": lambda run: run.witnessed.clear(),
     "granted under a halt": lambda run: run.audit[0].sort(

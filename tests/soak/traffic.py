@@ -103,6 +103,13 @@ class _Crowd:
             "created_at": datetime.now(UTC).isoformat(),
             "actions": workload.plan(rng, f"a{era + rng.randrange(_ACCOUNTS_AT_ONCE)}"),
         }
+        if number % 50 == 0:  # few enough runs for a standing approval to meet another call
+            run = {"tenant": rng.choice(workload.TENANTS[:2]), "run": f"w{number // 3_000}"}
+            proposal |= run | {"agent": rng.choice(workload.AGENTS[-2:]), "actions": workload.wire(rng)}
+        if password := proposal["actions"][-1]["args"].get("password"):
+            proposal["intent"] = f"Log in with {password}"
+        if number % 3 == 0:
+            proposal["reply_to"] = rng.randrange(self._partitions)
         sender.send(topics.PROPOSALS, proposal, partition=self._stray(0.03), new=True)
         self._recent.append(proposal)
         if number % 100 == 0:
@@ -126,8 +133,10 @@ class _Crowd:
             "digest": escalation["digest"],
             "decision": "reject" if roll < 0.35 else "approve",
         }
-        if roll > 0.85:
-            first, *rest = escalation["actions"]
+        first, *rest = escalation["actions"]
+        if roll > 0.6 and first["name"] == "wire":
+            command["standing"] = {"for": "10s", "calls": 2, "vary": ["memo"], "lower": ["amount"]}
+        if roll > 0.85 and first["name"] == "pay":
             command["actions"] = [workload.pay(first["args"]["account"], 7), *rest]
         for _ in range(2 if 0.5 < roll < 0.6 else 1):
             self._sender.send(topics.COMMANDS, command)
@@ -139,7 +148,8 @@ class _Crowd:
         elif roll < 0.033:
             send(topics.PROPOSALS, self._rng.choice(self._old))  # probably forgotten by now
         elif roll < 0.036:
-            send(topics.PROPOSALS, earlier | {"actions": [workload.pay("other", 1)], "request": f"x{self.count}"})
+            other = {"actions": [workload.pay("other", 1)], "intent": "Pay", "request": f"x{self.count}"}
+            send(topics.PROPOSALS, earlier | other)
         elif roll < 0.042:
             send(topics.PROPOSALS, names | {"op": self._rng.choice(["status", "cancel"]), "request": f"x{self.count}"})
         elif roll < 0.043:

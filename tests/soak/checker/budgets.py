@@ -7,10 +7,13 @@ import json
 import math
 from collections import Counter, defaultdict
 
-from tests.soak.checker.evidence import Evidence, Outcome, Step
+from tests.soak.checker.evidence import Evidence, Grant, Outcome, Step
 from tests.soak.checker.report import Report
 
-Account = tuple[str, str]
+Account = tuple[str, str, str]
+"""A tenant, a budget and its key."""
+_BUDGETS = {"pay": ("spend", "account"), "refund": ("per-order", "order")}
+"""By action: its budget, and the argument that is the key."""
 # No more fits than a plan's small second payment.
 _USED_UP_WITHIN = 30
 
@@ -24,10 +27,21 @@ def definite_outcomes(evidence: Evidence) -> dict[tuple[Step, str | None], Outco
     return first
 
 
+def charges(evidence: Evidence) -> Counter[tuple[str, str, str, str]]:
+    """What is charged in the end, by tenant, budget, agent and action."""
+    outcomes, charged = definite_outcomes(evidence), Counter[tuple[str, str, str, str]]()
+    for grant in evidence.grants:
+        if (action := grant.action["name"]) in _BUDGETS:
+            charge = _charge(grant, outcomes.get((grant.step, grant.key)))
+            charged[grant.step[0], _BUDGETS[action][0], grant.agent, action] += charge
+    return +charged
+
+
 def check(evidence: Evidence, report: Report) -> None:
-    limit, spent = evidence.subject.limit, Counter[Account]()
+    spent = Counter[Account]()
+    totals = {fact.order["id"]: fact.order["total"] for fact in evidence.facts.values() if fact.order}
     for account, changes in _changes(evidence).items():
-        peak = 0
+        peak, limit = 0, evidence.subject.limit if account[1] == "spend" else totals.get(account[2], 0)
         for _, amount in sorted(changes):
             spent[account] += amount
             peak = max(peak, spent[account])
@@ -39,7 +53,7 @@ def check(evidence: Evidence, report: Report) -> None:
     stored = {}
     for entries in evidence.state.values():
         for entry in (json.loads(value) for key, value in entries.items() if key.startswith(b"budget\0")):
-            stored[entry["tenant"], entry["key"][0]] = entry.get("spent", 0), entry.get("held", 0)
+            stored[entry["tenant"], entry["budget"], entry["key"][0]] = entry.get("spent", 0), entry.get("held", 0)
     for account in spent.keys() | stored.keys():
         if (found := stored.get(account, (0, 0))) != (spent[account], 0):
             report.violation("state differs", f"{account} has spent {spent[account]}; stored, with holds: {found}")
@@ -58,10 +72,17 @@ def _changes(evidence: Evidence) -> dict[Account, list[tuple[float, int]]]:
 
     outcomes, changes = definite_outcomes(evidence), defaultdict(list)
     for grant in evidence.grants:
-        if grant.action["name"] == "pay":
-            account, cost = (grant.step[0], grant.action["args"]["account"]), grant.action["args"]["amount"]
+        if grant.action["name"] in _BUDGETS:
+            budget, key = _BUDGETS[grant.action["name"]]
+            account, cost = (grant.step[0], budget, grant.action["args"][key]), grant.action["args"]["amount"]
             changes[account].append((granted_at.get(grant.step, -1), cost))
             if outcome := outcomes.get((grant.step, grant.key)):
-                charge = (outcome.amount or 0) if outcome.status == "succeeded" else 0
-                changes[account].append((reported_at.get(outcome.place, math.inf), charge - cost))
+                changes[account].append((reported_at.get(outcome.place, math.inf), _charge(grant, outcome) - cost))
     return changes
+
+
+def _charge(grant: Grant, outcome: Outcome | None) -> int:
+    """Only a payment is settled by its result."""
+    if outcome and outcome.status != "succeeded":
+        return 0
+    return (outcome.amount or 0) if outcome and grant.action["name"] == "pay" else grant.action["args"]["amount"]

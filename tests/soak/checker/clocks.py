@@ -21,8 +21,8 @@ def check(evidence: Evidence, report: Report) -> None:
         if item.decide_by and not -_UNSENT_S < item.decide_by - item.written < evidence.subject.patience_s + 1:
             report.violation(_WRONG, f"a worker allowed {item.decide_by - item.written:.0f} s for {item.place}")
 
-    expiries = {grant.key: grant.expires for grant in evidence.grants}
-    for effect in evidence.effects:
+    expiries = {grant.key: grant.expires for grant in evidence.grants + evidence.look_ups}
+    for effect in evidence.effects + evidence.looked_up:
         if effect["at"] > expiries.get(effect["key"], effect["at"]) + _SLACK_S:
             report.violation(_WRONG, f"an executor started {effect['id']} after it had expired")
     for outcome in evidence.outcomes:

@@ -32,7 +32,7 @@ def _each_once(evidence: Evidence, report: Report) -> None:
         expected = evidence.subject.partitions if item.broadcast and not item.origin else 1
         forwards = copies.pop(item.place, 0)
         found = audited.pop(item.place, 0) + (min(forwards, 1) if item.place in forwarded_again else forwards)
-        if found != expected:
+        if found != expected and not (item.part and found == 0):
             report.violation("input not audited" if found < expected else "input audited twice", item.place)
     for place in audited.keys() | copies.keys():
         report.violation("input lost", f"{place} was handled, but is not on its topic")

@@ -46,4 +46,4 @@ def _everywhere(evidence: Evidence, record: Audit) -> int:
 
 def _frozen(grants: dict[Step, Grant], record: Audit, amount: int) -> bool:
     grant = None if record.step is None else grants.get((*record.name, record.step))
-    return grant is not None and grant.action["args"].get("amount") == amount
+    return grant is not None and grant.action["name"] == "pay" and grant.action["args"]["amount"] == amount

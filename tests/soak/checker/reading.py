@@ -27,6 +27,13 @@ class Subject:
     patience_s: int
     """How far ahead the SDK's workers set `decide_by`."""
     public_key: str
+    worker_key: dict[str, Any]
+    executor_key: dict[str, Any]
+    """As in its file. It is for every name and tenant."""
+    review_above: int
+    """A payment or refund of more needs a person, as every wire does."""
+    canary: str
+    """Part of every secret."""
 
 
 def _consumer(subject: Subject, isolation: str) -> Consumer:

@@ -79,10 +79,9 @@ def _replies(evidence: Evidence, report: Report) -> None:
     for name, state in last.items():
         if state in OPEN:
             report.violation("proposal left open", name)
-        if evidence.last_replies.get(name) != state:
-            report.violation(
-                "reply lost", f"{name} is {state}, but its last reply is {evidence.last_replies.get(name)}"
-            )
+        told = [evidence.last_replies.get((name, number)) for number in range(evidence.subject.partitions)]
+        if state not in told:
+            report.violation("reply lost", f"{name} is {state}, but its last reply on each partition is {told}")
     for entry in evidence.heard:
         report.figures["calls through the SDK"] += 1
         if entry["heard"] != "undetermined" and ((entry["tenant"], entry["id"]), entry["heard"]) not in states:
