@@ -63,7 +63,7 @@ def admit(ctx: Context, read: Read) -> bool:
         if type(message) is OutcomePart:
             return not _keep_part(ctx, item, message, signer)
         if read.may_hold_secret:
-            ctx.secrets.search(read.compact)
+            ctx.secrets.search(read.compact, may_quote_masks=item.topic == topics.COMMANDS)
         accept(ctx, item, message, read.compact, signer)
     except BadSignature as cause:
         turn_away(ctx, item, "identity", f"The input is not trusted: {cause}.")

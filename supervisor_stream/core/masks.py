@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, TypeVar, cast
 from urllib.parse import quote, quote_plus
 
@@ -27,9 +27,10 @@ _QUOTED_OR_NOT = re.compile(rb'(?<!\\)"(%b)"|%b' % (_MASK.pattern, _MASK.pattern
 _LONG = 8
 """A shorter secret is in other words and numbers by chance, so it is masked only where it stands alone."""
 _LEAST_BEGINNING = 6
-_MAX_CUTS = 256
 _MAX_SEARCH = 1_000_000_000
-"""Of secrets times characters. Past this, everything is masked."""
+"""Of secrets times characters."""
+_MAX_PLACES = 200_000
+"""That are looked at more closely. Past either limit, everything is masked."""
 _read = decoder(Any).decode
 
 
@@ -60,10 +61,12 @@ class Secrets:
         self._kinds: dict[str, str] = {}
         self._real: dict[str, Any] = {}
 
-    def search(self, compact: bytes) -> None:
-        """Find the keys in an input's JSON."""
+    def search(self, compact: bytes, *, may_quote_masks: bool = False) -> None:
+        """Find the keys in an input's JSON. Text that spells a mask is masked too, or it would come back as a secret."""
         if b"[api_key:" in compact or b"[sensitive:" in compact:
             self.any = True
+            for spelt in _MASK.findall(compact) if self.vault.is_live and not may_quote_masks else ():
+                self._add(spelt.decode(), _SENSITIVE)
             compact = _MASK.sub(b"[]", compact)
         if may_hold_key(compact) and self.vault.is_live:
             for key in find_keys(_read(compact)):
@@ -114,10 +117,10 @@ class Secrets:
         kinds = {text: kind for text, kind in self._kinds.items() if kind == _KEY} if keys_only else self._kinds
         texts = list(_texts(value))
         joined = "\0".join(texts)
-        if everything or len(kinds) * len(joined) > _MAX_SEARCH:
+        if everything or (spans := _spans(joined, kinds)) is None:
             masked = [text and self.mask_of(text) for text in texts]
         else:
-            masked = "".join(self._pieces(joined, sorted(_spans(joined, kinds)))).split("\0")
+            masked = "".join(self._pieces(joined, spans)).split("\0")
         if masked == texts or not texts:
             return value
         pairs = zip(texts, masked, strict=True)
@@ -173,20 +176,33 @@ class Secrets:
         yield text[position:]
 
 
-def _spans(text: str, kinds: dict[str, str]) -> Iterator[Span]:
-    cuts = [found.start() for found in islice(re.finditer("…", text), _MAX_CUTS)]
+def _spans(text: str, kinds: dict[str, str]) -> list[Span] | None:
+    """In order. None if finding them would take too long."""
+    if len(kinds) * len(text) > _MAX_SEARCH:
+        return None
+    places = list(islice(_places(text, kinds), _MAX_PLACES + 1))
+    return None if len(places) > _MAX_PLACES else sorted(filter(None, places))
+
+
+def _places(text: str, kinds: dict[str, str]) -> Iterator[Span | None]:
+    """None for each that turns out to hold no secret."""
+    cuts = text.replace("...", "…..")
+    is_cut = "…" in cuts
     for secret, kind in kinds.items():
         start = text.find(secret)
         while start >= 0:
             end = start + len(secret)
-            if len(secret) >= _LONG or not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()):
-                yield start, end, kind
+            alone = len(secret) >= _LONG or not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
+            yield (start, end, kind) if alone else None
             start = text.find(secret, end)
         # A text that was shortened may end in a secret's beginning.
-        for cut in cuts if len(secret) > _LEAST_BEGINNING else ():
-            start = text.find(secret[:_LEAST_BEGINNING], max(0, cut - len(secret)), cut)
-            if start >= 0 and secret.startswith(text[start:cut]):
+        start = text.find(beginning := secret[:_LEAST_BEGINNING]) if is_cut and len(secret) > _LEAST_BEGINNING else -1
+        while start >= 0:
+            cut = start + _LEAST_BEGINNING - 1
+            while (cut := cuts.find("…", cut + 1, start + len(secret))) >= 0 and secret.startswith(text[start:cut]):
                 yield start, cut, kind
+            yield from repeat(None, 1 + len(secret) // 1_000)
+            start = text.find(beginning, start + 1)
 
 
 def _texts(value: Any, *, keys: bool = True) -> Iterator[str]:

@@ -140,3 +140,29 @@ def test_mask_hides_its_kinds_from_the_agent_and_not_from_rules(desk):
     record = desk.report(call, "succeeded", result={"text": "card 4111 1111 1111 1111 on file"})
     assert desk.reply(call).result == {"text": "card [card] on file"}
     assert record.remembered[0].values == ["card 4111 1111 1111 1111 on file"]
+
+
+def test_text_that_spells_a_mask_is_never_taken_for_the_secret(desk):
+    """An agent knows the hash from its reply. Restored, 5,000 such masks of a long secret would fill the memory."""
+    spelt = f"[sensitive:{VAULT.hash('acme', PASSWORD)}]"
+    call = desk.propose(act("login", user="u", password=PASSWORD))
+    desk.report(call, "succeeded", result=f"{PASSWORD} {spelt}")
+    desk.restart()
+    assert desk.ask("status", call).result == f"{PASSWORD} {spelt}"
+
+
+@pytest.mark.parametrize("dots", ["…", "..."])
+def test_a_secret_that_was_cut_short_is_masked_however_many_cuts_come_first(desk, dots):
+    call = desk.propose(act("login", user="u", password=PASSWORD))
+    said = f"row{dots} " * 300 + f"tr0ub4 {PASSWORD[:9]}{dots}"
+    desk.report(call, "failed", error=said)
+    assert (desk.reply(call).results[0].error, leaks(desk, PASSWORD[:9])) == (said, [])
+
+
+def test_a_search_that_would_take_long_masks_everything_instead(desk):
+    wheel = "".join(map(chr, range(0x4E00, 0x4E00 + 40)))
+    overlapping = [(wheel * 2)[start : start + length] for start in range(40) for length in range(8, 40)]
+    call = desk.propose(act("login", user="u", password=overlapping))
+    record = desk.report(call, "succeeded", result=["plain", wheel * 1_000])
+    assert (b"plain" in bytes(record.input), leaks(desk, wheel[:8])) == (False, [])
+    assert desk.reply(call).result == ["plain", wheel * 1_000]

@@ -1,10 +1,13 @@
 """Every target, by name."""
 
-from tests.fuzz import functions, inputs, policies, wire
+from tests.fuzz import functions, inputs, policies, secrets, wire
 
 TARGETS = {
     "codec": wire.CODEC,
     "signatures": wire.SIGNATURES,
+    "seals": secrets.SEALS,
+    "masks": secrets.MASKS,
+    "parts": secrets.PARTS,
     "proposals": inputs.PROPOSALS,
     "commands": inputs.COMMANDS,
     "outcomes": inputs.OUTCOMES,
