@@ -62,7 +62,7 @@ class Secrets:
         self._real: dict[str, Any] = {}
 
     def search(self, compact: bytes, *, may_quote_masks: bool = False) -> None:
-        """Find the keys in an input's JSON. Text that spells a mask is masked too, or it would come back as a secret."""
+        """Find the keys in an input's JSON. Text that spells a mask is masked too, so that it stays that text."""
         if b"[api_key:" in compact or b"[sensitive:" in compact:
             self.any = True
             for spelt in _MASK.findall(compact) if self.vault.is_live and not may_quote_masks else ():
