@@ -1,5 +1,6 @@
 """What waits for people, as one person sees it: escalations, singly or in groups, and `unknown` steps."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from decimal import localcontext
 from functools import cache
@@ -74,17 +75,20 @@ def groups(console: Console, person: Person, query: ListQuery) -> Page[Escalatio
 
 
 def needing(console: Console, person: Person) -> Callable[[ProposalEntry], bool]:
-    """`needs`, for many: those that nobody has voted on are alike if their queues are."""
+    """`needs`, for many: those that nobody has voted on are alike if their agents and queues are."""
     known: dict[tuple[object, ...], bool] = {}
+    now_ms = console.clock.now_ms()
+
+    @cache
+    def hand_overs_ms(tenant: str) -> list[int]:
+        queues = policy.queues.values() if (policy := console.state.policy(tenant)) else ()
+        return sorted(queue.hand_over.after_ms for queue in queues if queue.hand_over)
 
     def test(entry: ProposalEntry) -> bool:
         if entry.escalation is None or entry.escalation.votes:
             return needs(console, person, entry)
-        kind = (
-            entry.tenant,
-            entry.agent,
-            *[(quorum.queue, *quorum.reviewers) for quorum in console.quorums(entry)],
-        )
+        handed_over = bisect_right(hand_overs_ms(entry.tenant), now_ms - entry.received_ms)
+        kind = (entry.tenant, entry.agent, handed_over, *[(q.queue, *q.reviewers) for q in entry.escalation.quorums])
         if kind not in known:
             known[kind] = needs(console, person, entry)
         return known[kind]

@@ -67,8 +67,11 @@ class Outbox:
         self._settled &= notices.keys()
         due = {s: one for s, one in notices.items() if s not in self._settled and one.partition in partitions}
         self._settled |= {subject for subject, one in due.items() if not self.endpoint.wants(one)}
-        # Those already in line keep their places.
-        in_line = (subject for subject in (*self._pending, *due) if subject in due and subject not in self._settled)
+        # Those already in line keep their places, and a reminder takes that of the one before it.
+        places = {subject[:-1]: place for place, subject in enumerate(self._pending)}
+        in_line = sorted(
+            (s for s in due if s not in self._settled), key=lambda s: places.get(s[:-1], len(self._pending))
+        )
         self._pending = {subject: due[subject] for subject in in_line}
         self._partitions, self._latest_due_ms = len(partitions), {}
         for one in notices.values():
