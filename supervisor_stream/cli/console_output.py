@@ -246,6 +246,7 @@ def describe(p: Detail) -> Iterator[str]:
         yield from _section("Why it was escalated", (f"{f.rule}: {f.reason}" for f in p.findings))
     else:
         yield from _section("Where it stands", filter(None, [p.reason]))
+    yield from _section("Where its targets came from", _origins(p))
     yield from _section("Facts", map(_fact, p.facts))
     yield from _section("Budgets", map(_budget, p.budgets))
     yield from _section("Approvals", _approvals(p))
@@ -262,6 +263,17 @@ def _section(title: str, lines: Iterable[str]) -> list[str]:
 def _request(p: Summary) -> list[str]:
     """Quoted, so that no line of it can pass for one of ours."""
     return [f"> {line}" for line in p.task.split("\n")] if p.task else []
+
+
+def _origins(p: Detail) -> Iterator[str]:
+    for target in p.targets:
+        if origin := target.origin:
+            yield f"{literal(target.value)} {'first ' * p.whole_run_searched}appeared in {origin.text}"
+            yield from [f"  {literal(origin.excerpt)}"] * bool(origin.excerpt)
+        else:
+            yield f"{literal(target.value)} was not found earlier in the run"
+    if p.targets and not p.whole_run_searched:
+        yield "Part of the run may not have been searched. `supervisor-stream explain` searches all that audit has."
 
 
 def _fact(f: ShownFact) -> str:

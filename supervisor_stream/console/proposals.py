@@ -7,7 +7,7 @@ from itertools import chain
 
 from msgspec.structs import asdict, replace
 
-from supervisor_stream.console import ownership, standing
+from supervisor_stream.console import ownership, standing, targets
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import TRACE_ID, Console
 from supervisor_stream.console.budgets import drawn_on
@@ -56,6 +56,7 @@ def detail(console: Console, person: Person, tenant: str, proposal_id: str) -> D
         raise _not_found(f"{proposal_id} of {tenant}")
     found.events = [shown_event(event) for event in events[-_MAX_EVENTS:]]
     _add_recent_timeline(console, found, events, entry.traceparent if entry else None)
+    targets.add_recent(console, person, found)
     found.run_so_far = _run_so_far(console, tenant, found.run) if found.run else []
     ownership.keep_own(console.state, person, found)
     return found
@@ -256,6 +257,7 @@ async def add_whole_timeline(console: Console, person: Person, found: Detail) ->
     except SupervisorError as error:
         raise Denied(503, error.message) from None
     _add_timeline(console, found, timelines[-1])
+    targets.add_whole(console, person, found, timelines[-1])
     ownership.keep_own(console.state, person, found)
 
 
@@ -270,12 +272,24 @@ def _add_timeline(console: Console, found: Detail, story: timeline.Timeline) -> 
         not story.proposed
         or any(args.get(name) is not None and not is_stand_in(args[name]) for args in plans for name in sensitive)
     )
-    found.timeline = [_without(event, sensitive, exposed) for event in events]
+    found.timeline = [_without(console, found.tenant, event, sensitive, exposed) for event in events]
     found.timeline_complete = bool(story.proposed) and len(events) == len(story.events)
 
 
-def _without(event: timeline.Event, sensitive: set[str], exposed: bool) -> timeline.Event:
-    event = replace(event, edits=[edit for edit in event.edits if edit.argument not in sensitive])
+def _without(
+    console: Console, tenant: str, event: timeline.Event, sensitive: set[str], exposed: bool
+) -> timeline.Event:
+    """Origins are left to `targets`, which knows whose they are."""
+    asked = shown_actions(console, tenant, [each.action for each in event.look_ups])
+    event = replace(
+        event,
+        edits=[edit for edit in event.edits if edit.argument not in sensitive],
+        objections=[replace(one, origins=None) for one in event.objections],
+        look_ups=[
+            replace(each, action=Action(name=shown.name, args=shown.args))
+            for each, shown in zip(event.look_ups, asked, strict=True)
+        ],
+    )
     if not exposed:
         return event
     return replace(event, suggestion=None, objections=[replace(one, values={}) for one in event.objections])

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from supervisor_stream.console.sending import Answer
 from supervisor_stream.protocol.records import Amount, Approval, Finding, StepResult
+from supervisor_stream.tools.audit.origins import Origin
 from supervisor_stream.tools.audit.timeline import Event
 
 T = TypeVar("T")
@@ -194,6 +195,11 @@ class ShownFact(Struct, kw_only=True):
     failure: str | None
 
 
+class ShownTarget(Struct):
+    value: str
+    origin: Origin | None
+
+
 class StandingOffer(Struct, kw_only=True):
     """The standing approval that the caller could give with an approval."""
 
@@ -229,6 +235,9 @@ class Detail(Summary, kw_only=True):
     results: list[StepResult] = []
     budgets: list[ShownBudget] = []
     facts: list[ShownFact] = []
+    targets: list[ShownTarget] = []
+    whole_run_searched: bool = False
+    """If not, a target may have appeared before its `origin`, or where it has none."""
     standing_offer: StandingOffer | None = None
     events: list[ShownEvent] = []
     run_so_far: list[Summary] = []

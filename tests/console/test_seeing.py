@@ -3,13 +3,16 @@
 import pytest
 from playwright.sync_api import expect
 
+from supervisor_stream.console import proposals, targets
+from supervisor_stream.console.access import Access, Assignment
 from supervisor_stream.console.notifications import messages
 from supervisor_stream.console.notifications.notices import notices_at
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode
+from supervisor_stream.tools.audit.explain import explain
 from tests.console.chromium import press
-from tests.console.deployment import action
-from tests.support.kafka import wait_until
+from tests.console.deployment import action, follow
+from tests.support.kafka import run, wait_until
 
 KEY = "ghp_" + "A1b2C3d4E5f6" * 3
 
@@ -19,12 +22,14 @@ def browser(deployment):
     return deployment.browser_as()
 
 
-def test_a_reviewer_sees_the_request_and_the_unknown_target(deployment, page, tenant):
+def test_a_reviewer_sees_the_request_and_where_the_unknown_target_came_from(deployment, page, tenant):
     escalation = deployment.pay_a_planted_account(tenant)
 
     page.goto(escalation["url"])
 
-    expect(page.locator("blockquote")).to_have_text("Pay the <b>electricity</b> bill.")
+    expect(page.locator("blockquote").first).to_have_text("Pay the <b>electricity</b> bill.")
+    expect(page.locator("#targets")).to_contain_text("It first appeared in the result of read_bill")
+    expect(page.locator("#targets blockquote")).to_contain_text("We have a new account: XX99 1234.")
     expect(page.locator(".findings")).to_contain_text("`XX99 1234` is not in the person's request")
     assert (escalation["task"], escalation["findings"][0]["targets"]) == (
         "Pay the <b>electricity</b> bill.",
@@ -33,6 +38,28 @@ def test_a_reviewer_sees_the_request_and_the_unknown_target(deployment, page, te
     page.goto(f"{deployment.console.url}/selection?tenant={tenant}")
     page.get_by_text("What the person asked for").click()
     expect(page.locator("blockquote")).to_be_visible()
+
+
+def test_a_target_in_a_result_too_large_for_the_console_is_found_in_the_audit_log(deployment, browser, tenant):
+    url = deployment.pay_a_planted_account(tenant, padding="Terms apply. " * 5_000)["url"]
+
+    page = browser.open(url)
+
+    assert ("Part of the run may not have been searched." in page.text, "made it up" in page.text) == (True, False)
+    assert "It first appeared in the result of read_bill" in follow(page, "Search the audit log").text
+
+
+def test_where_a_target_came_from_is_not_shown_to_someone_who_may_not_see_that_agent(deployment, tenant):
+    escalation, console = deployment.pay_a_planted_account(tenant, reader="clerk"), deployment.console.console
+    access = Access([Assignment(who=["*"], role="viewer", tenants=["*"], agents=["support-*"])])
+    person, (story,) = access.person("ana", []), run(explain(deployment.connection, escalation["id"], tenant))
+
+    shown = proposals.detail(console, person, tenant, escalation["id"])
+    recent = encode(shown)
+    targets.add_whole(console, person, shown, story)
+
+    assert "new account" in escalation["targets"][0]["origin"]["excerpt"]
+    assert b"new account" not in recent + encode(shown)
 
 
 def test_facts_are_shown_and_a_proposal_that_is_checking_cannot_be_answered(deployment, browser, tenant):
@@ -53,7 +80,9 @@ def test_facts_are_shown_and_a_proposal_that_is_checking_cannot_be_answered(depl
     assert (deployment.waiting(tenant), [form["buttons"] for form in voted.forms]) == ([], [])
     deployment.answer_look_up(tenant, proposal_id, {"status": "shipped"})
     deployment.api.wait_for(tenant, proposal_id, "blocked")
-    assert "Refused when its facts were looked up again. It has shipped." in browser.open(str(voted.response.url)).text
+    after = browser.open(str(voted.response.url)).text
+    assert "Refused when its facts were looked up again. It has shipped." in after
+    assert after.count("The look-up of order succeeded") == 2
 
 
 def test_a_secret_is_masked_everywhere_and_an_edit_around_it_keeps_it(deployment, browser, tenant):

@@ -131,6 +131,7 @@ def test_the_request_the_target_and_the_facts_are_shown(deployment, ana, tenant)
     shown = ana("review", "show", deployment.pay_a_planted_account(tenant)["id"]).out
     assert "What the person asked for\n  > Pay the <b>electricity</b> bill.\n" in shown
     assert "action.target: `XX99 1234` is not in the person's request" in shown
+    assert '"XX99 1234" first appeared in the result of read_bill' in shown
 
     deployment.api.wait_for(
         tenant, order := deployment.propose(tenant, action("cancel_order", order="o-7")), "checking"
