@@ -256,8 +256,11 @@ async def add_whole_timeline(console: Console, person: Person, found: Detail) ->
         raise Denied(503, problem) from None
     except SupervisorError as error:
         raise Denied(503, error.message) from None
-    _add_timeline(console, found, timelines[-1])
-    targets.add_whole(console, person, found, timelines[-1])
+    story = timelines[-1]
+    if not found.actions:  # it was too large for the console to keep
+        found.actions, found.task = shown_actions(console, found.tenant, story.actions), story.task
+    _add_timeline(console, found, story)
+    targets.add_whole(console, person, found, story)
     ownership.keep_own(console.state, person, found)
 
 

@@ -1,5 +1,7 @@
 """What a reviewer sees of the person's request, of targets and of facts, and what nobody sees."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -99,10 +101,18 @@ def test_a_secret_is_masked_everywhere_and_an_edit_around_it_keeps_it(deployment
     done = preview.press("Approve with changes")
 
     assert all("[hidden API key " in text for text in (page.text, preview.text, lists[0].text, slack.decode()))
+    assert re.search(r"Deploy with \[hidden API key \w{4}\] today", page.text)
     assert "stands for a secret" in form.text
     shown = [one.response.content for one in (page, form, preview, done, *lists)] + [slack, webhook, encode(escalation)]
     assert [KEY[4:].encode() in each for each in shown] == [False] * len(shown)
     assert deployment.granted(tenant) == [action("publish", text=f"Deploy with {KEY} tomorrow", env={"token": KEY})]
+
+
+def test_a_finished_plan_that_the_console_did_not_keep_is_found_in_the_audit_log(deployment, browser, tenant):
+    large = deployment.propose(tenant, action("get_order", order="o-7", notes="n" * 60_000))
+    url = deployment.api.wait_for(tenant, large, "approved")["url"]
+
+    assert "ordero-7" in follow(browser.open(url), "Search the audit log for the rest").text
 
 
 def test_a_result_that_audit_did_not_keep_says_so(deployment, browser, tenant):

@@ -97,9 +97,8 @@ def _marked(text: str | None, limit: int | None = None) -> Markup:
     else:
         mark = Markup('<mark class="unseen" title="An invisible character">{}</mark>')
         shown = Markup().join(mark.format(visible(c)) if is_hidden(c) and c not in _LAYOUT else c for c in text)
-    return Markup(
-        wording.MASK_IN_WORDS.sub(r'<span class="mask" title="A secret, which no page shows">\g<0></span>', shown)
-    )
+    set_off = r'<span class="mask" title="A secret, which no page shows">\g<0></span>'
+    return Markup(wording.MASK_IN_WORDS.sub(set_off, str(shown)))
 
 
 def _time(at: datetime | None) -> Markup:
