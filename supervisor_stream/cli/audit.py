@@ -180,7 +180,12 @@ def backtest(
     until: Until = None,
     tenant: Tenants = None,
     examples: Annotated[int, typer.Option(min=0, max=1_000_000, help="How many to list for each kind of change.")] = 3,
-    fail_on_change: Annotated[bool, typer.Option("--fail-on-change", help="Exit 1 if any verdict changes.")] = False,
+    fail_on_change: Annotated[
+        bool,
+        typer.Option(
+            "--fail-on-change", help="Exit 1 if any verdict changes, or lacks a task or a fact to be judged by."
+        ),
+    ] = False,
     jobs: Annotated[
         int | None, typer.Option(min=1, help="Processes that share the partitions. Default: one a core, up to 8.")
     ] = None,
@@ -206,7 +211,7 @@ def backtest(
         )
         found = _complete(work)
     _report(found if as_json else None, describe(found, str(policy)))
-    if fail_on_change and found.changed:
+    if fail_on_change and found.may_change:
         raise typer.Exit(1)
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from decimal import localcontext
 from typing import TypeVar
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from supervisor_stream.core import (
@@ -73,6 +74,37 @@ class AuditFollower(Engine):
         self._ctx.outbox.take(None)
         if error is not None:
             raise error if isinstance(error, CannotFollow) else CannotFollow(f"it causes {type(error).__name__}")
+
+    def adopt(self, record: AuditRecord, *, verdict_only: bool = False) -> bool:
+        """Follow one record of a proposal, on a state that other verdicts have built. False if it does not fit.
+
+        With `verdict_only`, its input has been handled, and has left the proposal waiting for look-ups.
+        """
+        self._advance(to_ms(record.at))
+        if isinstance(given := input_of(record), Outcome):  # under another policy, grants have other keys
+            record = replace(record, input=Raw(encode(replace(given, idempotency_key=None))))
+        queues = (None, *self.policy.queues)
+        record = replace(
+            record, findings=[f if f.queue in queues else replace(f, queue="default") for f in record.findings]
+        )
+        with localcontext(budgets.EXACT):
+            return self._attempt(self._conclude if verdict_only else self._apply, record) is None
+
+    def adopt_memories(self, record: AuditRecord, step: int) -> bool:
+        """Remember what was remembered of this step's result. False if audit lacks that too."""
+
+        def remember(record: AuditRecord) -> None:
+            self._begin(record.kind)
+            if (entry := _subject(self._ctx, record, "approved", "unknown")).awaits(step):
+                _remember_as_recorded(self._ctx, record, entry, of_result=True)
+
+        self._advance(to_ms(record.at))
+        self._attempt(remember, record)
+        return not any(effect.cut for effect in record.remembered)
+
+    def _conclude(self, record: AuditRecord) -> None:
+        self._begin(record.kind)
+        _after_look_up(self._ctx, record, _subject(self._ctx, record, "checking"))
 
     def _load(self, record: AuditRecord) -> None:
         given = _input(record, PolicyText)

@@ -46,7 +46,7 @@ def may_hold_secret(compact: bytes) -> bool:
 class Secrets:
     """Those that the input in hand has met: in itself, in its proposal, and in memories."""
 
-    __slots__ = ("_kinds", "_real", "any", "broken", "tenant", "unknown", "vault")
+    __slots__ = ("_kinds", "_real", "any", "broken", "saw_masks", "tenant", "unknown", "vault")
 
     def __init__(self, vault: Vault) -> None:
         self.vault, self.tenant = vault, ""
@@ -58,6 +58,8 @@ class Secrets:
         self.broken: SealBroken | None = None
         self.unknown = False
         """The proposal has sensitive values that are no longer known, so any text of a result may be one."""
+        self.saw_masks = False
+        """In a rerun: an expression has read a remembered value whose secrets are not known."""
         self._kinds: dict[str, str] = {}
         self._real: dict[str, Any] = {}
 
@@ -85,6 +87,8 @@ class Secrets:
             self._real |= table
             for mask, real in table.items():
                 self._add(str(real), mask[1:].partition(":")[0])
+        else:
+            self.saw_masks = True
 
     def take_up(self, entry: ProposalEntry) -> None:
         self.tenant = entry.tenant

@@ -17,7 +17,7 @@ from supervisor_stream.protocol.codec import canonical
 from supervisor_stream.protocol.records import OPEN_STATES, Amount, Finding, Verdict
 from supervisor_stream.tools.audit.log import LogSelection, Stored, decode
 from supervisor_stream.tools.audit.redaction import is_shared_with
-from supervisor_stream.tools.backtest.report import Change, Count, Example, Spend, Stage
+from supervisor_stream.tools.backtest.report import Change, Count, Example, Lack, Spend, Stage, Unjudged
 from supervisor_stream.tools.backtest.rerun import PartitionRerun, RecordedPolicies, took_place
 
 _BY_STRICTNESS: tuple[Verdict, ...] = get_args(Verdict)
@@ -25,9 +25,11 @@ _VERDICT_OF_STATE: dict[str | None, Verdict | None] = {
     "escalated": "escalate",
     "revise": "revise",
     "blocked": "block",
+    "checking": None,
     "not_found": None,
     None: None,
 }
+_STAGES: dict[str, Stage] = {"proposal": "proposal", "command": "review"}
 _MAX_KINDS = 1_000
 _MAX_DIVERGED = 1_000_000
 _MAX_NOTES = 20
@@ -96,43 +98,49 @@ def count_rows(was: Counter[str], now: Counter[str]) -> list[Count]:
     return [Count(name=name, was=was[name], now=now[name]) for name in sorted({*was, *now})]
 
 
+def _example(record: AuditRecord, action: str | None, reason: str) -> Example:
+    return Example(at=record.at, tenant=record.tenant, id=record.id, agent=record.agent, action=action, reason=reason)
+
+
 class Changes:
     def __init__(self, examples: int) -> None:
         self._examples = examples
         self._kinds: dict[tuple[Verdict, Verdict, Stage, tuple[str, ...]], Change] = {}
+        self.unjudged: dict[Lack, Unjudged] = {}
 
-    def add(self, record: AuditRecord, answer: AuditRecord, findings: list[Finding]) -> None:
-        """`findings` are those behind the `answer`."""
+    def add(self, question: AuditRecord, record: AuditRecord, answer: AuditRecord, findings: list[Finding]) -> None:
+        """`record` and `answer` are what came of `question` then and now. `findings` are those behind the `answer`."""
         was, now = standing(record), standing(answer)
         assert was is not None and now is not None
         stricter = _BY_STRICTNESS.index(now) > _BY_STRICTNESS.index(was)
         strict, lax = (findings, record.findings) if stricter else (record.findings, findings)
-        known = {(finding.rule, finding.verdict) for finding in lax}
+        known = {(finding.rule, finding.verdict) for finding in lax if not (record if stricter else answer).standing}
         causes = [finding for finding in strict if (finding.rule, finding.verdict) not in known]
         strictest = verdict_of(causes)
-        stage: Stage = (
-            "proposal" if record.kind == "proposal" else "review" if record.kind == "command" else "later step"
-        )
+        stage = _STAGES.get(question.kind, "later step")
         # With the same findings on both sides, it is a queue's or an action's settings that differ.
         rules = tuple(sorted({finding.rule for finding in causes if finding.verdict == strictest}))
         change = self._kind(was, now, stage, rules)
         change.count += 1
         if len(change.examples) < self._examples:
-            example = Example(
-                at=record.at,
-                tenant=record.tenant,
-                id=record.id,
-                agent=record.agent,
-                action=record.action or answer.action,
-                reason=reason_of(causes) if causes else (answer if stricter else record).reason,
-            )
-            change.examples.append(example)
+            reason = reason_of(causes) if causes else (answer if stricter else record).reason
+            change.examples.append(_example(record, record.action or answer.action, reason))
+
+    def add_unjudged(self, record: AuditRecord, lack: Lack) -> None:
+        found = self.unjudged.setdefault(lack, Unjudged(lacking=lack))
+        found.count += 1
+        if len(found.examples) < self._examples:
+            found.examples.append(_example(record, record.action, record.reason))
 
     def absorb(self, other: "Changes") -> None:
         for kind, more in other._kinds.items():
             change = self._kind(*kind)
             change.count += more.count
             change.examples += more.examples[: self._examples - len(change.examples)]
+        for lack, others in other.unjudged.items():
+            found = self.unjudged.setdefault(lack, Unjudged(lacking=lack))
+            found.count += others.count
+            found.examples += others.examples[: self._examples - len(found.examples)]
 
     def commonest_first(self) -> list[Change]:
         return sorted(self._kinds.values(), key=lambda change: -change.count)
@@ -247,6 +255,8 @@ class Comparison:
     def _apply(self, rerun: PartitionRerun, record: AuditRecord, counted: bool) -> None:
         totals, control = self._totals, self._control
         self._applied += 1
+        if record.kind == "proposal" and self._diverged:
+            self._diverged.pop((record.tenant, record.id), None)
         happened = rerun.apply(record)
         totals.now.add(happened, counted=counted)
         before = (record,) if control is None else happened if control is rerun else control.apply(record)
@@ -259,9 +269,13 @@ class Comparison:
             self._compare(rerun, record, rerun.answer, counted)
 
     def _count(self, rerun: PartitionRerun, record: AuditRecord) -> None:
-        totals = self._totals
-        if rerun.assumed_steps:
-            totals.counts["never_ran"] += rerun.assumed_steps
+        totals, judge = self._totals, rerun.judge
+        if judge.assumed_steps:
+            totals.counts["never_ran"] += judge.assumed_steps
+        if judge.recorded_result:
+            totals.counts["recorded_results"] += 1
+        if judge.lack and not rerun.inherited and (record.tenant, record.id) not in self._diverged:
+            totals.changes.add_unjudged(record, judge.lack)
         if record.kind == "proposal":
             totals.counts["proposals"] += 1
             if b'"sensitive:' in bytes(record.input):
@@ -270,15 +284,13 @@ class Comparison:
                 totals.first_at = record.at
             if totals.last_at is None or record.at > totals.last_at:
                 totals.last_at = record.at
-        elif record.kind == "command" and record.id is not None and record.result == "applied":
+        elif record.kind == "command" and record.state is not None and record.result == "applied":
             totals.counts["same_answers"] += 1
 
     def _compare(self, rerun: PartitionRerun, record: AuditRecord, answer: AuditRecord, counted: bool) -> None:
         totals, diverged, key = self._totals, self._diverged, (record.tenant, record.id)
         if key in diverged:
-            if record.kind != "proposal":
-                return
-            del diverged[key]
+            return
         was, now = standing(record), standing(answer)
         if was == now or was is None or now is None:
             return
@@ -292,5 +304,5 @@ class Comparison:
         if control is not None and standing(control) == now:
             totals.counts["not_reproduced"] += 1
             return
-        totals.changes.add(record, answer, rerun.findings_behind(answer))
+        totals.changes.add(rerun.judge.question or record, record, answer, rerun.findings_behind(answer))
         totals.counts["never_seen"] += now == "escalate"

@@ -15,6 +15,13 @@ from supervisor_stream.tools.audit.log import LogSelection
 from supervisor_stream.tools.audit.wording import counted, selection_text, table, value_text, when
 
 Stage = Literal["proposal", "review", "later step"]
+Lack = Literal["fact", "task", "secret", "result"]
+_LACKS: dict[Lack, str] = {
+    "fact": "the policy asks a look-up that has no recorded answer",
+    "task": "the policy reads a task that was not kept, since the recorded policy had no use for it",
+    "secret": "rules saw a secret, in the input, a fact or a memory, that audit has only a mask for",
+    "result": "a step's result was lost, or could not be handled",
+}
 _WIDTH = 110
 _STAGES = {"proposal": "", "review": " at its review", "later step": " at a later step"}
 
@@ -26,7 +33,7 @@ class Example(Struct, kw_only=True):
     agent: str | None
     action: str | None
     reason: str
-    """That of the stricter of the two verdicts."""
+    """That of the stricter of the two verdicts, or else the recorded one."""
 
 
 class Change(Struct, kw_only=True):
@@ -37,6 +44,14 @@ class Change(Struct, kw_only=True):
     rules: list[str]
     """Those that now object, or no longer do."""
     stage: Stage
+    count: int = 0
+    examples: list[Example] = []
+
+
+class Unjudged(Struct, kw_only=True):
+    """The proposals for which audit lacks one kind of thing. From there on, each goes as it was recorded."""
+
+    lacking: Lack
     count: int = 0
     examples: list[Example] = []
 
@@ -64,6 +79,7 @@ class Assumption(Struct):
         "never_seen",
         "same_answers",
         "sensitive",
+        "recorded_results",
         "starts_midway",
         "not_reproduced",
         "unknown_policy",
@@ -90,12 +106,18 @@ class Backtest(Struct, kw_only=True):
     last_at: Time | None
     changed: int
     changes: list[Change]
+    unjudged: list[Unjudged]
     spend: list[Spend]
     queues: list[Count]
     """Escalations put before each queue."""
     shadow: list[Count]
     """Findings that are not enforced, by rule."""
     assumptions: list[Assumption]
+
+    @property
+    def may_change(self) -> bool:
+        """The recorded policy lacks no task or fact, so one that does may well judge otherwise."""
+        return self.changed > 0 or any(each.lacking in ("fact", "task") for each in self.unjudged)
 
 
 def assumptions(counts: Counter[str], notes: list[str], reload_refusal: str | None) -> list[Assumption]:
@@ -163,6 +185,12 @@ def assumptions(counts: Counter[str], notes: list[str], reload_refusal: str | No
             "schema if they did.",
         ),
         Assumption(
+            "recorded_results",
+            counts["recorded_results"],
+            f"Where a result is masked or cut ({of('recorded_results', 'outcome')}), `settle` and `remember_result` "
+            "give what they gave then.",
+        ),
+        Assumption(
             "same_inputs",
             counts["proposals"],
             "Agents propose the same, whatever they are told: none retries, revises or gives up because of a change.",
@@ -174,12 +202,19 @@ def assumptions(counts: Counter[str], notes: list[str], reload_refusal: str | No
 def describe(found: Backtest, policy_name: str) -> Iterator[str]:
     yield from _scope(found, policy_name)
     yield ""
-    if found.changed:
-        yield f"Verdicts that change: {found.changed:,}, of {counted(found.proposals, 'proposal')}."
-    else:
-        yield f"No verdict changes, of {counted(found.proposals, 'proposal')}."
+    unjudged = sum(each.count for each in found.unjudged)
+    judged = counted(found.proposals, "proposal") + (f", of which {unjudged:,} could not be judged" if unjudged else "")
+    yield (
+        f"Verdicts that change: {found.changed:,}, of {judged}."
+        if found.changed
+        else f"No verdict changes, of {judged}."
+    )
     for change in found.changes:
         yield from _change_lines(change)
+    for each in found.unjudged:
+        yield from ("", f"  {each.count:,} x not judged, because {_LACKS[each.lacking]}.")
+        yield "    The recorded verdicts, charges and remembered values are used."
+        yield from _example_lines(each.examples)
     if found.spend:
         rows = [("Budget", "charged: was", "now", "change", "still held: was", "now")]
         for line in found.spend:
@@ -212,7 +247,11 @@ def _change_lines(change: Change) -> Iterator[str]:
     cause = ", ".join(change.rules) or "a quorum or a timeout"
     yield ""
     yield f"  {change.count:,} x {change.was} -> {change.now}{_STAGES[change.stage]}, because of {cause}"
-    for example in change.examples:
+    yield from _example_lines(change.examples)
+
+
+def _example_lines(examples: list[Example]) -> Iterator[str]:
+    for example in examples:
         names = "  ".join(filter(None, (f"{example.tenant}/{example.id}", example.agent, example.action)))
         yield f"      {when(example.at)}  {names}: {shorten(example.reason, 200)}"
 

@@ -22,8 +22,8 @@ from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import Amount, BudgetEffect, Finding
 from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.tools.audit.log import Log, decode
+from supervisor_stream.tools.backtest.judging import Judge
 
-_INPUTS = frozenset({"proposal", "cancel", "command", "outcome"})
 _MAX_TIMED_OUT = 100_000
 MAX_KEYS = 2_000_000
 """Keys that first appear after this many start from zero."""
@@ -185,14 +185,13 @@ class PartitionRerun:
 
     def __init__(self, policy_for: Callable[[str], Policy], first: Policy | None) -> None:
         self._rerun = Rerun(policy_for, first)
+        self.judge = Judge(self._rerun)
         self._first = first
         self._timed_out: OrderedDict[tuple[str | None, str | None], AuditRecord] = OrderedDict()
         """Escalations that timed out here alone. Their recorded review may come after the core has forgotten them."""
         self.balances: OpeningBalances | None = None
         self.answer: AuditRecord | None = None
         """What came of the last record this time, if it was an input."""
-        self.assumed_steps = 0
-        """How many steps that record released which never ran."""
         self.inherited = False
         """That record was about a proposal from before the history, so it is taken as it is."""
 
@@ -201,31 +200,24 @@ class PartitionRerun:
 
     def apply(self, record: AuditRecord) -> list[AuditRecord]:
         """Everything that happens up to and with this record."""
-        rerun = self._rerun
-        self.answer, self.assumed_steps, self.inherited = None, 0, False
+        self.answer, self.inherited = None, False
         if self.balances is not None and record.tenant is not None:
             self._open_balances(self.balances, record, record.tenant)
         try:
-            batch = rerun.apply(record)
+            records = self.judge.apply(record)
         except SupervisorError as error:
-            if record.kind != "policy" or rerun.engine.stored_policy is None:
+            if record.kind != "policy" or self._rerun.engine.stored_policy is None:
                 raise
             raise SupervisorError(
                 f"The policy cannot follow the one that was in force before {record.at:%Y-%m-%d %H:%M:%S}. "
                 + error.message,
                 fix=f"{error.fix}; or try it from the start with --whole-history",
             ) from None
-        records = batch.records
         timeout = self._timeout_of(record, records)
         if self.inherited and timeout is None:
             return [*records, record]
-        if record.kind in _INPUTS:
-            last = records[-1]
-            self.answer = timeout or last
-            while last.verdict == "approve" and record.verdict != "approve":
-                self.assumed_steps += 1
-                records += rerun.assume_success(last).records
-                last = records[-1]
+        if not self.judge.unjudged and (self.judge.answer is not None or record.kind != "timer"):
+            self.answer = timeout or self.judge.answer
         return records
 
     def findings_behind(self, answer: AuditRecord) -> list[Finding]:

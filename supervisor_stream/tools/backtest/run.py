@@ -95,6 +95,7 @@ def _report(log: Log, selection: LogSelection, policies: RecordedPolicies, total
         last_at=totals.last_at,
         changed=sum(change.count for change in changes),
         changes=changes,
+        unjudged=[found for _, found in sorted(totals.changes.unjudged.items())],
         spend=spend_rows(totals.was, totals.now),
         queues=count_rows(totals.was.queues, totals.now.queues),
         shadow=count_rows(totals.was.shadow, totals.now.shadow),

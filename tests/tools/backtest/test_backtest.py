@@ -9,16 +9,6 @@ from tests.tools.audit.ledger import POLICY, SECRET, Ledger, refund
 LOWER = POLICY.replace("limit: 10000", "limit: 1000")
 
 
-@pytest.fixture
-def backtest(ledger, cli):
-    def run(policy, *options, path=None):
-        ran = cli("backtest", path or ledger.export(), "--policy", ledger.policy_file(policy), "--json", *options)
-        assert ran.status == 0, ran.err
-        return ran.json
-
-    return run
-
-
 def changes(found):
     return {(c["was"], c["now"], c["stage"], *c["rules"]): [e["id"] for e in c["examples"]] for c in found["changes"]}
 
