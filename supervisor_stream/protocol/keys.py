@@ -20,7 +20,7 @@ from nacl.signing import SigningKey
 
 from supervisor_stream.protocol.errors import SupervisorError, may_be_secret, shown
 from supervisor_stream.protocol.globs import matches
-from supervisor_stream.protocol.seals import BadSeal, audience_secret, is_derivable
+from supervisor_stream.protocol.seals import BadSeal, audience_secret, derived_grant_secret, is_derivable
 from supervisor_stream.protocol.text import decode_text
 
 KEY_FORMAT = 1
@@ -67,10 +67,15 @@ def _patterns(text: str) -> tuple[str, ...]:
     return tuple(unquote(part) for part in text.split(","))
 
 
-@lru_cache(maxsize=64)
 def _pairs(key_name: str) -> list[tuple[str, str]]:
     name = KeyName.parse(key_name)
     return list(product(name.names, name.tenants))
+
+
+@lru_cache(maxsize=4_096)
+def _grant_secret(key_name: str, secrets: tuple[bytes, ...], tenant: str, executor: str, wraps: bytes) -> bytes:
+    audiences = [(*pair, secret) for pair, secret in zip(_pairs(key_name), secrets, strict=False)]
+    return derived_grant_secret(audiences, tenant, executor, wraps)
 
 
 class Key(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -87,11 +92,11 @@ class Key(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def __repr__(self) -> str:
         return f"Key({self.name!r})"
 
-    def audiences(self, generation: int) -> tuple[tuple[str, str, bytes], ...]:
-        """Each pattern of executors and of tenants, with the secret that opens their grants. Raises `BadSeal`."""
+    def grant_secret(self, generation: int, tenant: str, executor: str, wraps: bytes) -> bytes:
+        """What opens the grants with this outside. Raises `BadSeal`."""
         if (secrets := self.seals.get(generation)) is None:
             raise BadSeal("it is sealed by a generation of the keyring that this key does not know")
-        return tuple((*pair, secret) for pair, secret in zip(_pairs(self.name), secrets, strict=False))
+        return _grant_secret(self.name, tuple(secrets), tenant, executor, wraps)
 
     def require_seals(self) -> None:
         """An executor that could open no grant must not start."""

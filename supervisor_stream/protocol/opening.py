@@ -6,7 +6,7 @@ from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import decoder
 from supervisor_stream.protocol.keys import Key
 from supervisor_stream.protocol.records import Grant, Reply
-from supervisor_stream.protocol.seals import BadSeal, derived_grant_secret, unseal
+from supervisor_stream.protocol.seals import BadSeal, unseal
 
 
 class _Outside(Struct, gc=False):
@@ -29,8 +29,7 @@ def open_grant(value: bytes, key: Key | None, prefix: str) -> Grant:
         return _read_grant(value)
     if key is None:
         raise BadSeal("it is sealed, and this executor has no key")
-    audiences = key.audiences(outside.generation)
-    secret = derived_grant_secret(audiences, outside.tenant, outside.executor, outside.wraps)
+    secret = key.grant_secret(outside.generation, outside.tenant, outside.executor, outside.wraps)
     return _read_grant(unseal(secret, topics.APPROVED, prefix, outside.sealed))
 
 

@@ -81,7 +81,6 @@ def grant_secret(generation_secret: bytes, tenant: str, executor: str) -> tuple[
     return secret, b"".join(aes_key_wrap(key, secret) for key in wrapping)
 
 
-@lru_cache(maxsize=4_096)
 def derived_grant_secret(
     audiences: Sequence[tuple[str, str, bytes]], tenant: str, executor: str, wraps: bytes
 ) -> bytes:

@@ -19,7 +19,7 @@ from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.headers import Headers
 from supervisor_stream.protocol.records import ReplyPart, ReplyParts
 from supervisor_stream.protocol.times import to_ms
-from supervisor_stream.sdk.transport import Commit, Delivery, ExecutorLink, GrantSink, OnFailure, ReplyLink
+from supervisor_stream.sdk.transport import NOTICE, Commit, Delivery, ExecutorLink, GrantSink, OnFailure, ReplyLink
 
 _RETRY_S = 0.25
 _OPEN_TIMEOUT_S = 30
@@ -252,6 +252,7 @@ class _GroupLink(_KafkaLink):
         )
         super().__init__(reader, partitions, clock, on_failure)
         self.lookahead = Lookahead(connection)
+        self.lookahead.skip_batches_without(NOTICE)
         self._taking_on: asyncio.Task[bool] | None = None
         self._looking: list[asyncio.Task[bool]] = []
         self._unread: dict[Place, int] = {}

@@ -10,6 +10,9 @@ from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.headers import Headers
 from supervisor_stream.protocol.records import ReplyParts
 
+NOTICE = b'"executor":""'
+"""What recalls and echoes have, and grants need not. The processor writes no spaces."""
+
 OnFailure = Callable[[SupervisorError], None]
 """Told when a link has stopped reading for good."""
 
@@ -46,7 +49,10 @@ class GrantSink(Protocol):
         """Take the next records. `position` is the offset that will be read after them."""
 
     def look_ahead(self, partition: int, deliveries: Sequence[Delivery]) -> None:
-        """Take the next records of a second reading, which is never paused and may include aborted ones."""
+        """Take the next records of a second reading, which is never paused.
+
+        It may include aborted ones, and leave out those without `NOTICE`.
+        """
 
     async def revoke(self) -> None:
         """Give up every partition. The link must still accept commits until this returns."""

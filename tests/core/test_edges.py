@@ -3,6 +3,7 @@
 import pytest
 
 from supervisor_stream.core import Engine, Input, outcomes
+from supervisor_stream.core.packing import Pack
 from supervisor_stream.core.replay import Rerun
 from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import topics
@@ -193,3 +194,19 @@ def test_a_shadow_rule_does_not_pay_for_an_enforced_ones_parsing():
     query = act("query", **{name: f"select '{name * 60_000}'" + ",a" * 1_100 for name in "ab"})
     for listed in (enforced, f"{shadow}, {enforced}"):
         assert "passed the limit" in Desk(f"default: approve\nrules: [{listed}]").propose(query).reason
+
+
+def test_finished_proposals_are_answered_and_forgotten_alike_when_they_are_packed():
+    plain, packing = Desk(SPEND), Desk(SPEND, packs=True)
+    for desk in (plain, packing):
+        calls = [desk.propose(act("pay", amount=0, n=number)) for number in range(200)]
+        for call in calls:
+            desk.report(call, "unknown" if call is calls[3] else "succeeded", result=call.id)
+        assert any(isinstance(value, Pack) for value in desk.engine.state.data.values()) == (desk is packing)
+        desk.engine = Engine(desk.engine.state.data, packs=desk is packing)
+        desk.load(SPEND)
+        desk.report(calls[3], "failed")
+        assert desk.ask("status", calls[7]).result == calls[7].id
+        desk.wait(days=9)
+    assert (packing.outputs, packing.stored) == (plain.outputs, plain.stored)
+    assert packing.engine.state.size_bytes("acme") == 0

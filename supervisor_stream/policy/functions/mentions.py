@@ -58,6 +58,7 @@ _CLEAR_AFTER = re.compile(r"[.,;:!?()\[\]{}'*o]*+(?: |(?<!\.)U)").fullmatch
 _CLEAR_BEFORE = re.compile(r"(?:[,;:!?()\[\]{}'*o]|\.\.\.)*+[ U]").fullmatch
 _LISTED_AFTER = re.compile(r"(?!,0)[.!?'*]*(?:[,;()\[\]{}]|\.\.\.)[,;()\[\]{}'*#@]*+[a0]").fullmatch
 _LISTED_BEFORE = re.compile(r"(?!,0)['*]*+(?:[,;()\[\]{}]|\.\.\.)[.,;:!?()\[\]{}'*]*+[a0]").fullmatch
+_PLAINLY_ENDS = re.compile(r"[.,]?(?:[ \n]|\Z)").match
 _POSSESSIVE = re.compile(r"['\u2019][sS](?![^\W_])").match
 _LABEL = re.compile(
     r"(?<![^\s(\[<\"',;])(?:mailto|tel|to|cc|bcc|from|e-?mail|iban|account|order|id|url|file|user|channel):\Z",
@@ -96,8 +97,7 @@ def is_mentioned(text: str, value: str | Number, spend: Spend = free) -> bool:
         return False
     # Most often it is there once, between spaces, just as the agent wrote it.
     start = text.find(wanted)
-    end = start + len(wanted)
-    if start > 0 and text[start - 1] == " " and text[end : end + 2] in ("", ".", ". ", ", ") and " " not in wanted:
+    if start > 0 and text[start - 1] == " " and _PLAINLY_ENDS(text, start + len(wanted)) and " " not in wanted:
         return True
     grouped = _GROUPED.fullmatch(wanted) is not None
     scheme, user, host = _caseless_parts(wanted)

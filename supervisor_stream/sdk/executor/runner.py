@@ -30,7 +30,7 @@ from supervisor_stream.sdk.credentials import Credentials
 from supervisor_stream.sdk.errors import Failed, InDoubt
 from supervisor_stream.sdk.executor.queue import QueuedGrant
 from supervisor_stream.sdk.executor.results import records_of
-from supervisor_stream.sdk.transport import Delivery, ExecutorLink, OnFailure
+from supervisor_stream.sdk.transport import NOTICE, Delivery, ExecutorLink, OnFailure
 
 Handler = Callable[[Grant], Any]
 Objection = Callable[[], Awaitable[Outcome | None]]
@@ -115,8 +115,7 @@ class Runner:
 
     def notices(self, partition: int, deliveries: Sequence[Delivery]) -> Iterator[Recall | Joined]:
         for delivery in deliveries:
-            # The processor writes no spaces, so this spares verifying each grant twice.
-            if b'"executor":""' in (delivery.value or b""):
+            if NOTICE in (delivery.value or b""):
                 found = self.read(partition, delivery, quiet=True)
                 if isinstance(found, Recall | Joined):
                     yield found
@@ -127,6 +126,8 @@ class Runner:
         `objection` is asked at the last moment before the handler starts.
         """
         grant = entry.grant
+        if entry.traceparent is None and tracing.is_off():
+            return await self.report(await self._outcome(entry, objection, None), grant, None)
         with tracing.continuing(entry.traceparent), tracing.executing(grant) as span:
             traceparent = tracing.traceparent()
             outcome = await self._outcome(entry, objection, traceparent)

@@ -40,6 +40,7 @@ class Exchange:
     until: Until
 
     def __post_init__(self) -> None:
+        self.watch.until_end = self.until == "end"
         self._copies = 0
         self._sending: asyncio.Task[None] | None = None
         self._unreachable: BrokerUnreachable | None = None

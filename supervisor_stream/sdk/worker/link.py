@@ -7,7 +7,7 @@ about another proposal that used the same id.
 import asyncio
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import msgspec
 
@@ -58,7 +58,10 @@ class Watch:
         self.unopened: str | None = None
         """Why our own answer did not open."""
         self.failure: SupervisorError | None = None
-        self._changed = asyncio.Event()
+        self.until_end = False
+        """An approval is then not worth waking for."""
+        self._changed = False
+        self._waiter: asyncio.Future[None] | None = None
 
     def hear(self, reply: Reply) -> None:
         latest = self.latest
@@ -79,7 +82,8 @@ class Watch:
         if self.latest is reply and reply.state != "checking" and (self.verdict is None or self.verdict.standalone):
             self.verdict = reply
         self.heard += 1
-        self._changed.set()
+        if not (self.until_end and self.heard == 1 and reply.state == "approved"):
+            self._wake()
 
     def miss(self, state: str | None, request: str | None, cause: BadSeal) -> None:
         """A reply does not open. Only a new state is worth asking about, or two waiters would set each other off."""
@@ -87,18 +91,27 @@ class Watch:
             self.unopened = str(cause)
         elif self.latest is not None and state != self.latest.state:
             self.missed = True
-            self._changed.set()
+            self._wake()
 
     def fail(self, failure: SupervisorError) -> None:
         self.failure = failure
-        self._changed.set()
+        self._wake()
 
     async def change(self, until: float) -> None:
         """Wait for news, or for the event loop's clock to reach `until`."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(until):
-                await self._changed.wait()
-        self._changed.clear()
+        if not self._changed:
+            loop = asyncio.get_running_loop()
+            self._waiter, timer = loop.create_future(), loop.call_at(until, self._wake)
+            try:
+                await self._waiter
+            finally:
+                timer.cancel()
+        self._changed = False
+
+    def _wake(self) -> None:
+        self._changed = True
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
 
 
 class Replies:
