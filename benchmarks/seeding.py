@@ -11,7 +11,8 @@ from supervisor_stream.core.entries import PROPOSAL, key_of
 from supervisor_stream.processor.checkpoint import Checkpoint
 from supervisor_stream.processor.writer import Writer
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.records import Action
+from supervisor_stream.protocol.codec import encode
+from supervisor_stream.protocol.records import Action, Outcome
 
 AGENT = "agent-0"
 """Whose the remembered proposals are."""
@@ -52,6 +53,16 @@ def remember(
         last = (tenant, label + id[len(label) :])
         state[key_of(PROPOSAL, *last)] = value.replace(b"old00000", label.encode())
     return state, last
+
+
+def know_payees(referee: Referee, tenants: Sequence[str], how_many: int) -> dict[bytes, bytes]:
+    """A state in which each tenant's action `payees` has returned this many."""
+    payees = [f"payee-{number}@example.com" for number in range(how_many)]
+    for proposal in Workload([Action(name="payees")], tenants, label="payees").take(len(tenants)):
+        referee.judge([proposal])
+        outcome = Outcome(id=proposal.id, tenant=proposal.tenant, step=0, status="succeeded", result=payees)
+        referee.simulation.send(topics.OUTCOMES, encode(outcome), 0)
+    return referee.simulation.engine.state.data
 
 
 async def write_state(deployment: BenchDeployment, state: Mapping[bytes, bytes]) -> None:

@@ -35,7 +35,7 @@ def _under(name: str, unit: str, bound: float) -> Callable[[Results], Reading]:
 
 def _grown(what: str) -> Callable[[Results], Reading]:
     def read(results: Results) -> Reading:
-        change = results.median(f"growth.{what}.per_s") / results.median("growth.baseline.per_s") - 1
+        change = results.median(f"growth.{what}.per_s") / results.median(f"growth.{GROWN[what]}.per_s") - 1
         return f"{change:+.1%}", change >= -0.2
 
     return read

@@ -11,13 +11,25 @@ from benchmarks.referee import Referee
 from benchmarks.results import Table, spell
 from benchmarks.workload import POLICY, tenant_names
 
-GROWN = ("tenants", "budget_keys", "open_holds", "remembered_ids")
+GROWN = {
+    **dict.fromkeys(("tenants", "budget_keys", "open_holds", "remembered_ids"), "baseline"),
+    "remembered_targets": "few_targets",
+}
+"""Each case, and the one that it is ten times of."""
+_WITH_TARGETS = POLICY.replace(
+    '  "*": {}\n\nrules:\n',
+    """  payees: {remember_result: {payees: result}}
+  "*": {targets: {payees: "'payee-7@example.com'"}}
+memory: {payees: {per: [tenant], ttl: 1d}}
+rules:
+""",
+)
 _LAYOUTS = ((1, 1, TENANTS), (4, 1, TENANTS), (12, 1, TENANTS), (4, 2, TENANTS), (12, 2, TENANTS), (4, 2, 1))
 """Partitions, processes and tenants."""
 
 
 async def growth(bench: Bench) -> None:
-    """Ten times the tenants, budget keys, open holds or remembered ids, in turns with the baseline."""
+    """Ten times the tenants, budget keys, open holds, remembered ids or targets, in turns with a baseline."""
     rounds, backlog = bench.size.few_rounds, bench.size.backlog // 2
     # The baseline starts empty and gains an id, and at most one hold, with each proposal that it is given.
     many, tenants = 10 * backlog * rounds, tenant_names(TENANTS, 1)
@@ -31,6 +43,10 @@ async def growth(bench: Bench) -> None:
         "open_holds": (f"Starting with {many:,} open holds", {"referee": holding, "state": held}),
         "remembered_ids": (f"Starting with {many:,} remembered ids", {"referee": remembering, "state": remembered}),
     }
+    for name, how_many in (("few_targets", 100), ("remembered_targets", 1_000)):
+        known = seeding.know_payees(referee := Referee(_WITH_TARGETS), tenants, how_many)
+        options = {"policy": _WITH_TARGETS, "referee": referee, "state": known}
+        cases[name] = f"Each call has a target, among {how_many:,} that its tenant remembers", options
     async with AsyncExitStack() as stack:
         running = {}
         for name, (_, options) in cases.items():

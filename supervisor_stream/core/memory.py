@@ -1,6 +1,6 @@
 """What earlier actions left for later rules to see."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from supervisor_stream.core.masks import masks_in
 from supervisor_stream.core.memory_pages import Contents
 from supervisor_stream.core.vault import SealBroken
 from supervisor_stream.policy.cel import to_json
+from supervisor_stream.policy.functions.mentions import comparable
 from supervisor_stream.policy.model import Memory
 from supervisor_stream.policy.scope import ExpressionError, Scope
 from supervisor_stream.protocol.audit import MemoryEffect
@@ -39,16 +40,32 @@ class Recollection:
         self._added: list[tuple[bytes, list[Remembered], int | None]] = []
         self._finding_key = False
 
-    def read(self, name: str, scope: Scope, step: int, *, despite_gap: bool = False) -> list[Any]:
+    def read(self, name: str, scope: Scope, step: int) -> list[Any]:
         """Without what this step or a later one remembered. Raises `ExpressionError`."""
         memory = self._ctx.policy.memories[name]
         found = self._current(self._place(memory, scope)[1])
-        if found.gap is not None and not despite_gap:
+        if found.gap is not None:
             raise ExpressionError(f"memory.{name} is incomplete, because {found.gap.value}")
         scope.spend(len(found.items) // 8)
         token = self._entry.token
         seen = [item for item in found.items if item.by != token or item.step < step]
         return [self._real(item, name) if item.secrets else item.value for item in seen]
+
+    def known(self, memory: Memory, texts: Collection[str], scope: Scope, step: int) -> set[str]:
+        """The targets that it has, whatever else it has lost. Raises `ExpressionError`."""
+        key, token, now_ms = self._place(memory, scope)[1], self._entry.token, self._ctx.now_ms
+        draft = self._drafts.get(key)
+        found: list[tuple[str, Remembered]] = []
+        for index in [memory_pages.index_of(draft[1].items)] if draft else memory_pages.indexes(self._ctx, key):
+            found += [(text, item) for text in texts for item in index.by_text.get(text, ())]
+            for item in index.masked:
+                if type(real := self._real(item, memory.name)) in memory_pages.COMPARED_TYPES:
+                    found.append((comparable(real), item))
+        return {
+            text
+            for text, item in found
+            if (item.until_ms is None or item.until_ms > now_ms) and (item.by != token or item.step < step)
+        }
 
     def add(self, memory: Memory, value: Any, scope: Scope, step: int | None) -> None:
         """`step` is None for a result, which every check may see. Raises `ExpressionError` or `MemoryFull`."""

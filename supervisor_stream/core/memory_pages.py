@@ -3,7 +3,10 @@
 So adding a value writes one small entry, however many the memory has, and a memory can outgrow a Kafka record.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import lru_cache
 
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import (
@@ -18,8 +21,11 @@ from supervisor_stream.core.entries import (
     forget_at,
     kind_and_tenant,
 )
-from supervisor_stream.protocol.codec import encode
+from supervisor_stream.policy.functions.mentions import comparable
+from supervisor_stream.protocol.codec import decoder, encode
 
+COMPARED_TYPES = (str, int, Decimal)
+_read_entry = decoder(MemoryEntry).decode
 _PAGE_BYTES = 16 * 1024
 _IN_PAGES = Remembered(value="its earlier values are in pages, which were not read")
 """The gap of an entry that has pages, so that no reader takes the entry alone for the whole memory."""
@@ -32,6 +38,44 @@ class Contents:
 
     def __bool__(self) -> bool:
         return bool(self.items) or self.gap is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    """Some of a memory's values, by the text by which targets are equal."""
+
+    by_text: dict[str, list[Remembered]]
+    masked: list[Remembered]
+    pages: Sequence[int] = ()
+
+
+def index_of(items: list[Remembered], pages: Sequence[int] = ()) -> Index:
+    index = Index({}, [item for item in items if item.secrets], pages)
+    for item in items:
+        if type(item.value) in COMPARED_TYPES and not item.secrets:
+            index.by_text.setdefault(comparable(item.value), []).append(item)
+    return index
+
+
+def indexes(ctx: Context, key: bytes) -> list[Index]:
+    """Of the entry and each page, with what has run out. So a look costs no more in a full memory."""
+    entry = _index_at(ctx, key, MemoryEntry)
+    pages = (_index_at(ctx, page_key(key, number), PageEntry) for number in entry.pages) if entry else ()
+    return [index for index in (entry, *pages) if index is not None]
+
+
+def _index_at(ctx: Context, key: bytes, kind: type[MemoryEntry] | type[PageEntry]) -> Index | None:
+    stored = ctx.state.data.get(key)
+    if stored is not None and len(stored) <= 2 * _PAGE_BYTES and not ctx.state.is_changed(key):
+        return _stored_index(stored)
+    entry: MemoryEntry | PageEntry | None = ctx.state.get(key, kind)
+    return None if entry is None else index_of(entry.items, entry.pages if isinstance(entry, MemoryEntry) else ())
+
+
+@lru_cache(maxsize=1_024)  # about 90 MB, if all are full pages
+def _stored_index(value: bytes) -> Index:
+    entry = _read_entry(value)  # a page reads as an entry with no pages
+    return index_of(entry.items, entry.pages)
 
 
 def exists(ctx: Context, key: bytes) -> bool:

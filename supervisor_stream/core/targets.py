@@ -1,10 +1,10 @@
 """Targets: each value must be in the task, in its memory, or approved by a person before."""
 
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any
 
 from supervisor_stream.core.memory import MemoryFull, Recollection
+from supervisor_stream.core.memory_pages import COMPARED_TYPES
 from supervisor_stream.policy.cel import type_name
 from supervisor_stream.policy.functions.mentions import comparable, is_mentioned
 from supervisor_stream.policy.model import Target
@@ -14,7 +14,6 @@ from supervisor_stream.protocol.records import Finding
 from supervisor_stream.protocol.text import shorten, visible
 
 RULE = "action.target"
-_TYPES = (str, int, Decimal)
 _LONGEST_SHOWN = 500
 _SHOWN_IN_ALL = 1_500
 
@@ -28,7 +27,7 @@ def not_in_task(target: Target, scope: Scope) -> list[Value]:
     for value in given if type(given) is list else (given,):
         if value is None or value == "":
             continue
-        if type(value) not in _TYPES:
+        if type(value) not in COMPARED_TYPES:
             raise ExpressionError(f"a target is text or a number, not {type_name(value)}")
         if not task or not is_mentioned(task, value, scope.spend):
             left.append(value)
@@ -40,9 +39,8 @@ def not_remembered(target: Target, values: list[Value], memory: Recollection, sc
     scope.spend(len(values))
     left = {comparable(value): value for value in values}
     for kind in (target.memory, target.memory.approved):
-        for known in memory.read(kind.name, scope, step, despite_gap=True) if kind and left else ():
-            if type(known) in _TYPES:
-                left.pop(comparable(known), None)
+        for text in memory.known(kind, left, scope, step) if kind and left else ():
+            left.pop(text, None)
     return list(left.values())
 
 

@@ -101,3 +101,13 @@ def test_a_task_is_kept_only_where_the_policy_reads_it_and_the_first_one_counts(
 
 def test_a_task_over_the_limit_is_refused_with_the_limit(desk):
     assert "32,768" in pay(desk, MINE, task="é" * 20_000).reason
+
+
+def test_a_full_memory_vouches_from_any_of_its_pages_until_the_value_runs_out():
+    desk = Desk(POLICY + "  payees: {per: [agent], ttl: 1h}\n")
+    accounts = [{"iban": f"{MINE}-{number}"} for number in range(1_000)]
+    desk.report(desk.propose(act("payees")), "succeeded", result=accounts)
+    assert "page" in desk.kinds_stored()
+    assert [pay(desk, f"{MINE}-{n}").state for n in (0, 500, 999, 1_000)] == ["approved"] * 3 + ["escalated"]
+    desk.wait(hours=1, timers=False)
+    assert pay(desk, f"{MINE}-0").state == "escalated"
