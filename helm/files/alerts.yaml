@@ -126,6 +126,16 @@ groups:
             See whose it is with `supervisor-stream budgets`. If the spend is wanted, raise the limit for a while with
             `supervisor-stream adjust`.
 
+      - alert: SupervisorBudgetWarning
+        expr: sum by (namespace, job, budget, event) (increase(supervisor_budget_warnings_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            A key of the budget {{ $labels.budget }} has
+            {{ if eq $labels.event "near" }}reached its `warn_at`{{ else }}had no room for a call{{ end }}.
+          description: >-
+            See whose it is with `supervisor-stream budgets`, and where it went with `supervisor-stream spend`.
+
       - alert: SupervisorAtCapacity
         expr: sum by (namespace, job) (increase(supervisor_capacity_refusals_total[15m])) > 0
         labels: {severity: warning}

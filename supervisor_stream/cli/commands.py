@@ -36,7 +36,12 @@ COMMANDS = {
         "review": "review:app",
         **{command.__name__: f"operate:{command.__name__}" for command in operate.COMMANDS},
     },
-    "See what happened": {"tail": "audit:tail", "explain": "audit:explain", "audit": "audit:app"},
+    "See what happened": {
+        "spend": "spend:spend",
+        "tail": "audit:tail",
+        "explain": "audit:explain",
+        "audit": "audit:app",
+    },
     "Set up a cluster": {
         "setup": "setup:setup",
         "topics": "cluster:topics",

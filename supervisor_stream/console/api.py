@@ -8,18 +8,43 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from supervisor_stream.console import auth, budgets, bulk, inbox, proposals, queries, standing
+from supervisor_stream.console import (
+    agents,
+    auth,
+    budgets,
+    bulk,
+    inbox,
+    policies,
+    proposals,
+    queries,
+    reporting,
+    standing,
+)
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import Console
 from supervisor_stream.console.queries import ListQuery
+from supervisor_stream.console.reporting import ReportQuery
+from supervisor_stream.console.reports import SpendReport
 from supervisor_stream.console.responses import VoteAnswers
 from supervisor_stream.protocol import codec
 
 STATUS_OF_RESULT = {"applied": 200, "refused": 409, "undetermined": 504}
+_LEDGER_WAIT_S = 20
 
 
 def json_response(value: Any, status: int = 200) -> Response:
     return Response(codec.encode(value), status, media_type="application/json")
+
+
+def spend_response(report: SpendReport, query: ReportQuery) -> Response:
+    if query.format in (None, "json"):
+        return json_response(report)
+    if query.format != "csv":
+        raise Denied(400, "`format` must be json or csv.")
+    name = "spend.csv" if report.complete else "spend-incomplete.csv"
+    return Response(
+        report.as_csv(), headers={"content-disposition": f'attachment; filename="{name}"'}, media_type="text/csv"
+    )
 
 
 def proposal_named(request: Request) -> tuple[str, str]:
@@ -93,6 +118,26 @@ async def _selection(request: Request) -> Response:
     return _view(console, bulk.asked_for(console, person, request.query_params))
 
 
+async def _spend(request: Request) -> Response:
+    console, person = await _caller(request)
+    await console.require_ledger(_LEDGER_WAIT_S)
+    query = ReportQuery.read(request.query_params)
+    return spend_response(reporting.spend(console, person, query), query)
+
+
+async def _rules(request: Request) -> Response:
+    console, person = await _caller(request)
+    await console.require_ledger(_LEDGER_WAIT_S)
+    return json_response(reporting.rules(console, person, ReportQuery.read(request.query_params)))
+
+
+async def _policy(request: Request) -> Response:
+    console, person = await _caller(request)
+    console.require_ready()
+    tenant, wanted_hash = ListQuery.read(request.query_params).tenant, request.query_params.get("hash")
+    return _view(console, policies.in_force(console, person, tenant, wanted_hash))
+
+
 async def _command(request: Request) -> Response:
     console, person = await _caller(request)
     answer = await console.send(person, await _body(request))
@@ -133,6 +178,11 @@ ROUTES = [
     _listing("/decisions", _decisions),
     _listing("/budgets", _budgets),
     _listing("/holds", _holds),
+    _listing("/agents", agents.seen),
+    _listing("/agent", agents.status),
+    Route("/spend", _spend),
+    Route("/rules", _rules),
+    Route("/policy", _policy),
     _listing("/halts", lambda console, person, query: queries.halts(console.state, person, query)),
     _listing("/stopped-runs", lambda console, person, query: queries.stopped_runs(console.state, person, query)),
 ]

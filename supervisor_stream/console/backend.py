@@ -16,6 +16,7 @@ from supervisor_stream.console.access import Access, Denied, Person
 from supervisor_stream.console.follower import TopicFollower
 from supervisor_stream.console.health import Health, ProcessorWatch
 from supervisor_stream.console.history import AuditClock, AuditHistory
+from supervisor_stream.console.ledger import Ledger
 from supervisor_stream.console.oidc import OidcSettings, Provider, is_public
 from supervisor_stream.console.sending import TIMEOUT_S, Answer, send_commands
 from supervisor_stream.console.sessions import Identity, Sessions
@@ -40,6 +41,8 @@ TRACE_ID = "{trace_id}"
 _MAX_COMMANDS_IN_FLIGHT = 64
 _SETTLE_S = 3
 _RESTART_S = 5
+# Pages are served between batches, all through a long read.
+_LEDGER_BATCH_RECORDS = 1_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,6 +87,7 @@ class Console:
         self.clock = AuditClock()
         self._state = TopicFollower(settings.connection, topics.CHANGELOG, StateView)
         self._audit = TopicFollower(settings.connection, topics.AUDIT, AuditHistory, self._set_clock)
+        self._ledger = TopicFollower(settings.connection, topics.AUDIT, Ledger, batch_records=_LEDGER_BATCH_RECORDS)
         self._processor = ProcessorWatch(settings.connection)
         self._in_flight = 0
         self.audit_search = asyncio.Lock()
@@ -97,6 +101,23 @@ class Console:
     @property
     def history(self) -> AuditHistory:
         return self._audit.view
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._ledger.view
+
+    @property
+    def ledger_ready(self) -> bool:
+        return self._ledger.loaded and not self._ledger.problem
+
+    async def require_ledger(self, wait_s: float) -> None:
+        """A sum over part of audit, or over an old view of it, would pass for the whole."""
+        deadline = time.monotonic() + wait_s
+        while not self.ledger_ready:
+            if time.monotonic() > deadline:
+                reading = f"The console has added up {self.ledger.share_read:.0%} of audit. Try again in a moment."
+                raise Denied(503, self._ledger.problem or reading)
+            await asyncio.sleep(0.02)
 
     @property
     def ready(self) -> bool:
@@ -130,6 +151,7 @@ class Console:
         if self.provider is not None:
             await self.provider.discover()
         work = [self._state.run(), self._audit.run(), self._processor.run(), self.settings.access.follow()]
+        work.append(self._add_up_audit())
         tasks = [asyncio.create_task(job) for job in (*work, *map(self._keep_up, self.settings.tasks))]
         try:
             yield
@@ -215,6 +237,12 @@ class Console:
         people = dict.fromkeys(who for q in quorums if q.queue in short for who in q.reviewers or ["any reviewer"])
         needs = f"{lacking(quorums, entry.escalation.votes)} ({', '.join(people)})" if short else "one more approval"
         return f"Nothing has run. It still needs {needs}. Why: {entry.reason}"
+
+    async def _add_up_audit(self) -> None:
+        """It can take long, and reviews and halts must not wait for it."""
+        while not self.ready:
+            await asyncio.sleep(0.05)
+        await self._ledger.run()
 
     def _set_clock(self, history: AuditHistory) -> None:
         if history.last_ms is not None:

@@ -46,7 +46,7 @@ def in_use(state: StateView, person: Person, query: ListQuery, now_ms: int) -> B
         if query.agent is None and visible(tenant):
             return True
         agent = agent_of(state, tenant, budget, _read_key(values))
-        return visible(tenant, agent) and (agent is None or query.agent in (None, agent))
+        return query.agent in (None, agent) and visible(tenant, agent)
 
     with localcontext(EXACT):
         keys = sorted(islice(filter(wanted, state.budgets), MAX_RANKED))
@@ -64,6 +64,22 @@ def in_use(state: StateView, person: Person, query: ListQuery, now_ms: int) -> B
         if query.budget in (None, one.budget) and (counts[one.budget] or query.found_in([one.budget]))
     ]
     return Budgets(page.items, page.total, page.offset, page.limit, listed)
+
+
+def full_and_shared(state: StateView, tenant: str, now_ms: int) -> list[ShownBudget]:
+    """The used-up keys that are no one agent's, so that any of a tenant's agents may meet them."""
+    policy = state.policy(tenant)
+    starts = tuple(
+        key_of(BUDGET, tenant, f"{budget.id}\0")
+        for budget in (policy.budgets.values() if policy else ())
+        if not any(expression.canonical == "agent" for expression in budget.per)
+    )
+    with localcontext(EXACT):
+        keys = sorted(islice((key for key in state.budgets if key.startswith(starts)), MAX_RANKED))
+        found = [entry for key in keys if (entry := state.budget(key, now_ms))]
+        for entry in found:
+            entry.limit = _limit_of_key(policy, entry, now_ms)
+        return [_shown(state, entry) for entry in found if _fullness(entry) >= 1]
 
 
 def declared(state: StateView, person: Person, tenant: str | None) -> list[DeclaredBudget]:

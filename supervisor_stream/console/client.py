@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
+from supervisor_stream.console.reports import SpendReport
 from supervisor_stream.console.responses import Budgets, Detail, Page, Selected, ShownBudget, VoteAnswer, VoteAnswers
 from supervisor_stream.console.sending import Answer
 from supervisor_stream.protocol import codec
@@ -59,6 +60,9 @@ class ApiClient:
         page = self.listing("/budgets", ShownBudget, filters, limit)
         declared = self._get("/budgets", {**filters, "limit": 1}, Budgets).declared
         return Budgets(page.items, page.total, 0, limit, declared)
+
+    def spend(self, query: Mapping[str, Any]) -> SpendReport:
+        return self._get("/spend", query, SpendReport)
 
     def command(self, fields: Mapping[str, Any]) -> Answer:
         """Raises `SupervisorError` only if the command was certainly not sent."""

@@ -34,7 +34,12 @@ V = TypeVar("V", bound=View)
 
 class TopicFollower(Generic[V]):
     def __init__(
-        self, connection: Connection, topic: str, new_view: Callable[[], V], on_news: Callable[[V], None] | None = None
+        self,
+        connection: Connection,
+        topic: str,
+        new_view: Callable[[], V],
+        on_news: Callable[[V], None] | None = None,
+        batch_records: int = _BATCH_RECORDS,
     ) -> None:
         """`on_news` is called after records that arrive once the view has caught up."""
         self.view = new_view()
@@ -45,7 +50,7 @@ class TopicFollower(Generic[V]):
         self._connection, self._topic, self._new_view = connection, topic, new_view
         self._filling, self._on_news = self.view, on_news
         self._positions: dict[Place, int] = {}
-        self._heard_s = 0.0
+        self._heard_s, self._batch_records = 0.0, batch_records
 
     async def run(self) -> NoReturn:
         while True:
@@ -98,7 +103,7 @@ class TopicFollower(Generic[V]):
         return {place: offsets.stop for place, offsets in logs.items()}
 
     async def _read(self, reader: Reader) -> bool:
-        fetched = await reader.poll(200, max_records=_BATCH_RECORDS)
+        fetched = await reader.poll(200, max_records=self._batch_records)
         for place, messages in fetched.items():
             self._filling.apply(place.partition, messages)
             self._positions[place] = messages[-1].offset + 1

@@ -34,6 +34,9 @@ def agent_of_key(policy: Policy | None, budget: str, key: Sequence[Any]) -> str 
 def agent_of_proposal(state: StateView, history: AuditHistory, tenant: str, proposal_id: str) -> str | None:
     if (entry := state.proposal(tenant, proposal_id)) is not None:
         return entry.agent
+    for given in state.standing.values():
+        if given.tenant == tenant and any(approval.proposal == proposal_id for approval in given.approvals):
+            return given.of[0]
     events = reversed(history.of_proposal(tenant, proposal_id))
     return next((event.agent for event in events if event.result == "applied" and event.state), None)
 

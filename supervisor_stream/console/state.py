@@ -3,12 +3,14 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from decimal import localcontext
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from supervisor_stream.core import entries
+from supervisor_stream.core.budgets import EXACT
 from supervisor_stream.core.entries import (
     ActionName,
     ActiveHalt,
@@ -26,7 +28,7 @@ from supervisor_stream.core.quorums import in_force
 from supervisor_stream.policy import Policy, parse_policy
 from supervisor_stream.protocol.codec import decoder
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import EVERY_TENANT, Quorum
+from supervisor_stream.protocol.records import EVERY_TENANT, Amount, Quorum
 from supervisor_stream.protocol.topics import home_partition
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,18 @@ class HoldingProposal(Struct, gc=False):
     holds: list[Hold] = []
 
 
+class BudgetAlarm(NamedTuple):
+    """A key as it stood when it was warned of."""
+
+    tenant: str
+    budget: str
+    key: list[Any]
+    used: Amount
+    limit: Amount
+    until_ms: int
+    place: tuple[int, int]
+
+
 _decode_holder = decoder(HoldingProposal).decode
 
 
@@ -63,6 +77,7 @@ class StateView:
         self.standing: dict[bytes, StandingEntry] = {}
         self.budgets: dict[bytes, bytes] = {}
         """Undecoded, since they change with every approval and are seldom looked at."""
+        self.budget_alarms: dict[bytes, dict[str, BudgetAlarm]] = {}
         self.holders: dict[bytes, HoldingProposal] = {}
         self.halts: dict[tuple[str, int], list[ActiveHalt]] = {}
         """By tenant and partition: each partition has its own copy of those for every tenant."""
@@ -70,10 +85,10 @@ class StateView:
         self.written_at: dict[bytes, tuple[int, int]] = {}
         """The partition and offset of the latest record of each escalation and unknown step."""
         self.revision = 0
-        """It grows whenever one of those changes, or a policy."""
+        """It grows whenever one of those changes, or a policy, or a budget's warnings."""
         self.read_to: dict[int, int] = defaultdict(int)
         self._heads: dict[int, bytes] = {}
-        self._policy_entries: dict[int, PolicyEntry] = {}
+        self.policy_entries: dict[int, PolicyEntry] = {}
         self._policies: dict[str, Policy | None] = {}
         self._inbox: list[ProposalEntry] | None = None
 
@@ -99,6 +114,8 @@ class StateView:
                     self._proposal(key, value, (partition, message.offset))
             elif key.startswith(_BUDGET):
                 _store(self.budgets, key, value)
+                if key in self.budget_alarms or (value and b'"warned"' in value):
+                    self._alarms(key, value, (partition, message.offset))
             elif key.startswith(_RUN):
                 run = _read(RunEntry, key, value) if value and b'"stopped"' in value else None
                 _store(self.stopped_runs, key, run if run and run.stopped else None)
@@ -110,10 +127,22 @@ class StateView:
             elif key.startswith(_STANDING):
                 _store(self.standing, key, _read(StandingEntry, key, value))
             elif key == entries.POLICY_KEY:
-                _store(self._policy_entries, partition, _read(PolicyEntry, key, value))
+                _store(self.policy_entries, partition, _read(PolicyEntry, key, value))
                 self.revision += 1
         if messages:
             self.read_to[partition] = messages[-1].offset + 1
+
+    def _alarms(self, key: bytes, value: bytes | None, place: tuple[int, int]) -> None:
+        row, known, alarms = _read(BudgetEntry, key, value), self.budget_alarms.get(key, {}), {}
+        for event, until_ms in row.warned.items() if row else ():
+            if event in known and known[event].until_ms == until_ms:
+                alarms[event] = known[event]
+                continue
+            with localcontext(EXACT):
+                used, limit = row.spent + row.held, (row.limit or 0) + row.extra
+            alarms[event] = BudgetAlarm(row.tenant, row.budget, row.key, used, limit, until_ms, place)
+        self.revision += alarms != known
+        _store(self.budget_alarms, key, alarms)
 
     def _holder(self, key: bytes, value: bytes) -> None:
         try:
@@ -160,13 +189,17 @@ class StateView:
         head = _read(PartitionEntry, entries.PARTITION_KEY, self._heads.get(partition))
         return head.seq if head else 0
 
+    def last_record_ms(self, partition: int) -> int:
+        head = _read(PartitionEntry, entries.PARTITION_KEY, self._heads.get(partition))
+        return head.now_ms if head else 0
+
     def policy(self, tenant: str) -> Policy | None:
         """The policy that judges this tenant. None if there is none yet, or only a newer release can read it."""
-        entry = self._policy_entries.get(home_partition(tenant, self.partitions))
+        entry = self.policy_entries.get(home_partition(tenant, self.partitions))
         if entry is None:
             return None
         if entry.hash not in self._policies:
-            in_use = {other.hash for other in self._policy_entries.values()}
+            in_use = {other.hash for other in self.policy_entries.values()}
             self._policies = {name: policy for name, policy in self._policies.items() if name in in_use}
             try:
                 self._policies[entry.hash] = parse_policy(entry.text)

@@ -155,6 +155,13 @@ class Engine:
         self._begin("policy", PolicyText(text=policy.text, written_ms=written_ms or None))
         self._finish_alone()
 
+    def note_not_loaded(self, errors: str | None, now_ms: int) -> None:
+        """Store why the policy file is not in force, for the console to show. None says that it is."""
+        stored = self.stored_policy
+        if stored is not None and (entry := reloads.with_errors(stored, errors, now_ms)) is not stored:
+            self._keep(POLICY_KEY, entry)
+            self._ctx.stored_policy = self.stored_policy = entry
+
     def handle(self, inputs: Sequence[Input], now_ms: int, should_stop: Callable[[], bool] = lambda: False) -> int:
         """Handle inputs in order, asking `should_stop` after each. Returns how many were handled."""
         self._advance(now_ms)

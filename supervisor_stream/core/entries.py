@@ -106,6 +106,13 @@ class WindowShape(Record, kw_only=True):
     timezone: str | None = None
 
 
+class NotLoaded(Record, kw_only=True):
+    """Why the policy file of a partition's processor is not the policy in force."""
+
+    since_ms: int
+    errors: str
+
+
 class PolicyEntry(Entry, kw_only=True):
     hash: str
     text: str
@@ -117,6 +124,8 @@ class PolicyEntry(Entry, kw_only=True):
     budgets: dict[str, WindowShape] = {}
     written_ms: int = 0
     """When its file was last written, as far as any processor has seen."""
+    not_loaded: NotLoaded | None = None
+    """It is only for showing."""
 
 
 class Hold(Record, kw_only=True):

@@ -1,13 +1,17 @@
 """What must hold from one policy to the next."""
 
-from supervisor_stream.core.entries import STATE_FORMAT, PolicyEntry, WindowShape
+from msgspec.structs import replace
+
+from supervisor_stream.core.entries import STATE_FORMAT, NotLoaded, PolicyEntry, WindowShape
 from supervisor_stream.policy.model import BudgetSpec, Policy
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS, MAX_RECORD_BYTES
+from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import spell
 
 _MAX_FORMER_BUDGETS = 1_000
+_MAX_ERRORS_LENGTH = 20_000
 
 
 class OlderPolicy(SupervisorError):
@@ -44,6 +48,17 @@ def next_entry(stored: PolicyEntry | None, policy: Policy, now_ms: int, written_
     if len(encode(entry)) > MAX_RECORD_BYTES - 4_096:
         raise SupervisorError("The policy is too large to be stored in one Kafka record.", fix="shorten it")
     return entry
+
+
+def with_errors(stored: PolicyEntry, errors: str | None, now_ms: int) -> PolicyEntry:
+    """The same object if it says that already."""
+    if errors is not None:
+        # In JSON a character may take six bytes.
+        room = (MAX_RECORD_BYTES - len(encode(replace(stored, not_loaded=None)))) // 6 - 100
+        errors = shorten(errors, min(room, _MAX_ERRORS_LENGTH))
+    if errors == (stored.not_loaded.errors if stored.not_loaded else None):
+        return stored
+    return replace(stored, not_loaded=None if errors is None else NotLoaded(since_ms=now_ms, errors=errors))
 
 
 def too_old_ms(stored: PolicyEntry, now_ms: int) -> int:

@@ -115,7 +115,7 @@ class Processor:
             await metadata.facts()
             await metadata.start()
             # Before joining, so that a processor which cannot serve does not disturb those that do.
-            for number in range(0 if self._policies.version else count):
+            for number in range(0 if self._policies.has_policy else count):
                 if not any((await metadata.ends([topics.AUDIT], number)).values()):
                     await self._policies.require_file()
         return count

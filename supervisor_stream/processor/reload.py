@@ -33,7 +33,7 @@ def _compile_stored(text: str) -> Policy:
 class Policies:
     def __init__(self, path: str, telemetry: Telemetry, clock: BrokerClock, *, hides_secrets: bool) -> None:
         self.version = 0
-        """Grows when there is a new policy to `offer`."""
+        """Grows when there is a new policy, or a new error, to `offer`."""
         self.error: SupervisorError | None = None
         """Why the file, as it now is, does not load."""
         self.looked = asyncio.Event()
@@ -54,6 +54,8 @@ class Policies:
             self._reported = {True} if first else set()
             if isinstance(result, SupervisorError):
                 self.error = result
+                self.version += 1
+                on_change()
                 # At a start it is told only once there proves to be a stored policy to go on with.
                 if not first:
                     self._report(result)
@@ -63,6 +65,10 @@ class Policies:
                     self._report(None)
             self.looked.set()
             self._read.set()
+
+    @property
+    def has_policy(self) -> bool:
+        return self._good is not None
 
     async def require_file(self) -> None:
         """For a partition that has no stored policy. Waits for the file's writer, and raises if it does not load."""
@@ -79,6 +85,7 @@ class Policies:
         stored = engine.stored_policy
         # A stored policy with no time may be newer than the last good one, and nothing else would tell.
         if self._good is None or (self.error is not None and stored is not None and not stored.written_ms):
+            self._store(engine, self.error)
             return False
         policy, written = self._good
         try:
@@ -87,7 +94,9 @@ class Policies:
             if stored is None:
                 raise
             self._report(refusal, partition)
+            self._store(engine, self.error or refusal)
             return False
+        self._store(engine, self.error)
         if self.error is None:
             self._report(None)
         return True
@@ -103,6 +112,9 @@ class Policies:
         async with self._compiling:
             policy = await off_loop(lambda: _compile_stored(stored.text))
         engine.load(policy, self._clock.now_ms())
+
+    def _store(self, engine: Engine, problem: SupervisorError | None) -> None:
+        engine.note_not_loaded(str(problem) if problem else None, self._clock.now_ms())
 
     def _on_open(self) -> None:
         log.warning(

@@ -12,7 +12,8 @@ from pydantic import Field
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from supervisor_stream.console.notifications.notices import Notice
+from supervisor_stream.console.notifications.budget_notices import BudgetNotice
+from supervisor_stream.console.notifications.notices import AnyNotice
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.errors import SupervisorError, may_be_secret
 from supervisor_stream.protocol.globs import matches
@@ -36,7 +37,7 @@ class _ListedEndpoint(Body):
     url: str | None = None
     url_env: _Variable | None = None
     secret_env: _Variable | Annotated[list[_Variable], Field(min_length=1, max_length=_MAX_SECRETS)] | None = None
-    events: Annotated[list[Literal["escalation", "unknown"]], Field(min_length=1)] | None = None
+    events: Annotated[list[Literal["escalation", "unknown", "budget"]], Field(min_length=1)] | None = None
     queues: _Patterns | None = None
     reviewers: _Patterns | None = None
     tenants: _Patterns | None = None
@@ -58,8 +59,11 @@ class Endpoint:
     """Empty if it takes no escalations."""
     reviewers: list[str] | None
     unknown_steps: bool
+    budgets: bool = False
 
-    def wants(self, notice: Notice) -> bool:
+    def wants(self, notice: AnyNotice) -> bool:
+        if isinstance(notice, BudgetNotice):
+            return self.budgets and _any_match(self.tenants, [notice.alarm.tenant])
         if not _any_match(self.tenants, [notice.entry.tenant]):
             return False
         if notice.kind == "step.unknown":
@@ -104,9 +108,8 @@ def _endpoint(item: _ListedEndpoint) -> Endpoint:
         raise SupervisorError(f"has `{narrowed}`, but takes no escalations", fix="add `escalation` to its `events`")
     queues = (item.queues or ["*"]) if "escalation" in events else []
     reviewers = item.reviewers and [who.lower() for who in item.reviewers]
-    return Endpoint(
-        item.name, _url(item), _secrets(item), item.tenants or ["*"], queues, reviewers, "unknown" in events
-    )
+    others = "unknown" in events, "budget" in events
+    return Endpoint(item.name, _url(item), _secrets(item), item.tenants or ["*"], queues, reviewers, *others)
 
 
 def _url(item: _ListedEndpoint) -> str:

@@ -4,11 +4,13 @@ from collections import Counter
 from datetime import UTC, datetime
 from html import escape
 from typing import Any
+from urllib.parse import urlencode
 
 from standardwebhooks import Webhook
 
 from supervisor_stream.console.backend import Console
-from supervisor_stream.console.notifications.notices import Kind, Notice
+from supervisor_stream.console.notifications.budget_notices import BudgetNotice
+from supervisor_stream.console.notifications.notices import AnyNotice, Kind, Notice
 from supervisor_stream.console.proposals import shown_actions
 from supervisor_stream.console.wording import masks_in_words
 from supervisor_stream.protocol.codec import encode, fingerprint
@@ -35,13 +37,21 @@ _COUNTED: dict[Kind, str] = {
 }
 
 
-def webhook(console: Console, notice: Notice, secrets: list[bytes]) -> tuple[bytes, dict[str, str]]:
-    entry, data, now = notice.entry, _facts(console, notice), datetime.now(UTC)
-    data["text"] = "\n".join([_headline(notice, data), *_lines(data), data["url"]])
-    at = from_ms(notice.due_ms or entry.escalation.issued_ms) if entry.escalation else now
+def webhook(console: Console, notice: AnyNotice, secrets: list[bytes]) -> tuple[bytes, dict[str, str]]:
+    at = now = datetime.now(UTC)
+    identity: list[Any] = [console.settings.connection.prefix]
+    if isinstance(notice, BudgetNotice):
+        alarm, data = notice.alarm, notice.facts | {"url": _budget_link(console, notice)}
+        data["text"] = "\n".join([_line(notice.headline), _line(notice.line), data["url"]])
+        identity += [alarm.tenant, alarm.budget, alarm.key, notice.kind, alarm.until_ms]
+    else:
+        entry, data = notice.entry, _facts(console, notice)
+        data["text"] = "\n".join([_headline(notice, data), *_lines(data), data["url"]])
+        at = from_ms(notice.due_ms or entry.escalation.issued_ms) if entry.escalation else now
+        identity += [entry.tenant, entry.id, entry.token, data.get("digest", entry.step)]
+        identity += [notice.kind, notice.due_ms] if notice.due_ms else []
     body = printable_json(encode({"type": notice.kind, "timestamp": at, "data": data}))
-    identity = [console.settings.connection.prefix, entry.tenant, entry.id, entry.token, data.get("digest", entry.step)]
-    message_id = f"msg_{fingerprint([*identity, notice.kind, notice.due_ms] if notice.due_ms else identity)}"
+    message_id = f"msg_{fingerprint(identity)}"
     return body.encode(), _JSON | {
         "webhook-id": message_id,
         "webhook-timestamp": str(int(now.timestamp())),
@@ -49,9 +59,12 @@ def webhook(console: Console, notice: Notice, secrets: list[bytes]) -> tuple[byt
     }
 
 
-def slack(console: Console, notices: list[Notice]) -> tuple[bytes, dict[str, str]]:
+def slack(console: Console, alike: list[AnyNotice]) -> tuple[bytes, dict[str, str]]:
     """An agent's text goes only in `plain_text` blocks, in which Slack reads no mention, link or style."""
-    if len(notices) == 1:
+    notices = [notice for notice in alike if isinstance(notice, Notice)]
+    if not notices:
+        headline, lines, links = _of_budgets(console, [one for one in alike if isinstance(one, BudgetNotice)])
+    elif len(notices) == 1:
         data = _facts(console, notices[0])
         headline, lines, links = _headline(notices[0], data), _lines(data), {"Open it in the console": data["url"]}
     else:
@@ -65,6 +78,20 @@ def slack(console: Console, notices: list[Notice]) -> tuple[bytes, dict[str, str
     texts.append({"type": "mrkdwn", "text": link, "verbatim": True})
     blocks = [{"type": "section", "text": text} for text in texts]
     return encode({"text": texts[0]["text"], "blocks": blocks, "unfurl_links": False, "unfurl_media": False}), _JSON
+
+
+def _of_budgets(console: Console, notices: list[BudgetNotice]) -> tuple[str, list[str], dict[str, str]]:
+    if len(notices) == 1:
+        (one,) = notices
+        return _line(one.headline), [_line(one.line)], {"Open it in the console": _budget_link(console, one)}
+    lines = [_line(f"{one.headline}: {one.line}") for one in notices[:_LISTED_GROUPS]]
+    lines += [f"… and {len(notices) - len(lines):,} more"] * (len(notices) > len(lines))
+    return f"Warnings about budgets: {len(notices):,}", lines, {"Open the budgets": f"{console.settings.url}/budgets"}
+
+
+def _budget_link(console: Console, notice: BudgetNotice) -> str:
+    query = urlencode({"tenant": notice.alarm.tenant, "budget": notice.alarm.budget})
+    return f"{console.settings.url}/budgets?{query}"
 
 
 def _summary(console: Console, notices: list[Notice]) -> tuple[str, list[str], dict[str, str]]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from supervisor_stream.console.notifications.budget_notices import BudgetNotice, budget_notices
 from supervisor_stream.console.state import StateView
 from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.core.quorums import shortfall
@@ -31,7 +32,10 @@ class Notice(NamedTuple):
     """Set if it is the passing of time that calls for it, and not that record."""
 
 
-def notices_at(state: StateView, now_ms: int) -> tuple[dict[Subject, Notice], float]:
+AnyNotice = Notice | BudgetNotice
+
+
+def notices_at(state: StateView, now_ms: int) -> tuple[dict[Subject, AnyNotice], float]:
     """With the time at which there will be another. Of an escalation's reminders, only the latest is due."""
     found: dict[Subject, Notice] = {}
     next_ms = math.inf
@@ -57,7 +61,7 @@ def notices_at(state: StateView, now_ms: int) -> tuple[dict[Subject, Notice], fl
                     same = found.get(subject, Notice(kind, entry, opened.partition, opened.offset, due_ms=due_ms))
                     people = (*same.reviewers, *(asked or quorum.reviewers))
                     found[subject] = same._replace(queues=(*same.queues, quorum.queue), reviewers=people)
-    return found, next_ms
+    return {**found, **budget_notices(state, now_ms)}, next_ms
 
 
 def _times(queue: Queue, entry: ProposalEntry, now_ms: int) -> Iterator[tuple[Kind, int, tuple[str, ...]]]:

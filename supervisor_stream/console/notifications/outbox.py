@@ -12,7 +12,7 @@ import httpx
 from supervisor_stream.console.backend import Console
 from supervisor_stream.console.notifications import messages
 from supervisor_stream.console.notifications.endpoints import Endpoint
-from supervisor_stream.console.notifications.notices import Notice, Subject
+from supervisor_stream.console.notifications.notices import AnyNotice, Subject
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Cursor(NamedTuple):
     offset: int = 0
     due_ms: int = 0
 
-    def is_past(self, notice: Notice) -> bool:
+    def is_past(self, notice: AnyNotice) -> bool:
         return notice.offset < self.offset if notice.due_ms is None else notice.due_ms < self.due_ms
 
 
@@ -53,17 +53,17 @@ class Outbox:
     def __init__(self, endpoint: Endpoint, turn: asyncio.Lock) -> None:
         """Endpoints for one Slack channel share their `turn`."""
         self.endpoint, self._turn = endpoint, turn
-        self._pending: dict[Subject, Notice] = {}
+        self._pending: dict[Subject, AnyNotice] = {}
         self._settled: set[Subject] = set()
         """Delivered, or not for this endpoint."""
         self._latest_due_ms: dict[int, int] = {}
         self._partitions = 0
         self._has_work = asyncio.Event()
 
-    def resume(self, notices: Mapping[Subject, Notice], cursors: Mapping[int, Cursor]) -> None:
+    def resume(self, notices: Mapping[Subject, AnyNotice], cursors: Mapping[int, Cursor]) -> None:
         self._settled |= {s for s, one in notices.items() if cursors.get(one.partition, Cursor()).is_past(one)}
 
-    def update(self, notices: Mapping[Subject, Notice], partitions: Collection[int]) -> None:
+    def update(self, notices: Mapping[Subject, AnyNotice], partitions: Collection[int]) -> None:
         self._settled &= notices.keys()
         due = {s: one for s, one in notices.items() if s not in self._settled and one.partition in partitions}
         self._settled |= {subject for subject, one in due.items() if not self.endpoint.wants(one)}
@@ -129,8 +129,10 @@ class Outbox:
     async def _send_next(self, console: Console, http: httpx.AsyncClient) -> _Failure | None:
         if not self._pending:
             return None
-        burst = not self.endpoint.secrets and len(self._pending) >= _SUMMED_UP_FROM
-        subjects = list(self._pending) if burst else [next(iter(self._pending))]
+        subjects = [first := next(iter(self._pending))]
+        if not self.endpoint.secrets:
+            alike = [subject for subject, one in self._pending.items() if type(one) is type(self._pending[first])]
+            subjects = alike if len(alike) >= _SUMMED_UP_FROM else subjects
         failure = await self._post(console, http, [self._pending[subject] for subject in subjects])
         for subject in subjects:
             still_due = self._pending.pop(subject, None)
@@ -141,7 +143,7 @@ class Outbox:
                 self._pending[subject] = still_due
         return failure
 
-    async def _post(self, console: Console, http: httpx.AsyncClient, notices: list[Notice]) -> _Failure | None:
+    async def _post(self, console: Console, http: httpx.AsyncClient, notices: list[AnyNotice]) -> _Failure | None:
         try:
             if secrets := self.endpoint.secrets:
                 body, headers = messages.webhook(console, notices[0], secrets)

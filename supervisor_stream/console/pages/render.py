@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from supervisor_stream.console import auth, queries, wording
+from supervisor_stream.console import auth, policies, queries, wording
 from supervisor_stream.console.access import Denied, Person
 from supervisor_stream.console.backend import Console, proposal_path
 from supervisor_stream.console.pages.typed_keys import ALWAYS_TEXT
@@ -78,6 +78,7 @@ def _overview(console: Console, person: Person) -> dict[str, Any]:
         "/": sum(sees(entry.tenant, entry.agent) for entry in state.escalations.values()),
         "/unknown": sum(sees(entry.tenant, entry.agent) for entry in state.unknown.values()),
         "/halts": queries.halts(state, person, ListQuery()).total,
+        "/policy": policies.count_problems(state, person),
     }
     return {"counts": counts if console.ready else {}}
 

@@ -1,6 +1,6 @@
 """Every page's address. A page that lists things is a `MenuPage`: a row here, a function and a template."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,10 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from supervisor_stream.console import budgets, inbox, queries, standing
+from supervisor_stream.console import agents, budgets, inbox, queries, standing
 from supervisor_stream.console.access import Person
 from supervisor_stream.console.backend import Console
-from supervisor_stream.console.pages import operations, queue, review, selection, signin
+from supervisor_stream.console.pages import operations, overviews, queue, review, selection, signin
 from supervisor_stream.console.pages.render import TEMPLATES, render, visitor
 from supervisor_stream.console.queries import ListQuery
 from supervisor_stream.protocol.text import visible
@@ -31,12 +31,25 @@ class MenuPage:
     template: str
     values: Callable[[Console, Person, ListQuery], Values]
     """What the template gets. It must hold only what the person may see: `ListQuery.tenants` is the test."""
+    under: str | None = None
+    """The page that it is a tab of on a phone, whose bar has room for only six."""
 
     async def show(self, request: Request) -> Response:
         console, person = visitor(request)
         console.require_ready()
         values = self.values(console, person, ListQuery.read(request.query_params))
         return render(request, self.template, **values)
+
+
+@dataclass(frozen=True, slots=True)
+class ReportPage:
+    """One in the menu that answers for itself."""
+
+    path: str
+    label: str
+    icon: str
+    show: Callable[[Request], Awaitable[Response]]
+    under: str | None = None
 
 
 def _inbox(console: Console, person: Person, query: ListQuery) -> Values:
@@ -56,6 +69,10 @@ def _inbox(console: Console, person: Person, query: ListQuery) -> Values:
 
 def _decisions(console: Console, person: Person, query: ListQuery) -> Values:
     return {"page": queries.decisions(console.history, person, query, console.clock.now_ms())}
+
+
+def _agents(console: Console, person: Person, query: ListQuery) -> Values:
+    return {"page": agents.seen(console, person, query)}
 
 
 def _budgets(console: Console, person: Person, query: ListQuery) -> Values:
@@ -85,13 +102,17 @@ def _halts(console: Console, person: Person, query: ListQuery) -> Values:
     return {"halts": halts, "runs": queries.stopped_runs(console.state, person, query)}
 
 
-MENU = [
+MENU: list[MenuPage | ReportPage] = [
     MenuPage("/", "Inbox", "inbox", "inbox.html", _inbox),
-    MenuPage("/standing", "Standing", "repeat", "standing.html", _standing),
+    MenuPage("/standing", "Standing", "repeat", "standing.html", _standing, under="/"),
     MenuPage("/decisions", "Decisions", "chart", "decisions.html", _decisions),
+    ReportPage("/rules", "Rules", "ranking", overviews.rules, under="/decisions"),
+    MenuPage("/agents", "Agents", "agent", "agents.html", _agents, under="/decisions"),
     MenuPage("/budgets", "Budgets", "gauge", "budgets.html", _budgets),
+    ReportPage("/spend", "Spend", "coins", overviews.spend, under="/budgets"),
     MenuPage("/unknown", "Unknown", "question", "unknown.html", _unknown_steps),
     MenuPage("/halts", "Halts", "stop", "halts.html", _halts),
+    ReportPage("/policy", "Policy", "document", overviews.policy),
 ]
 TEMPLATES.globals["menu"] = MENU
 
@@ -102,6 +123,7 @@ ROUTES = [
     Route("/queue", queue.start),
     Route("/selection", selection.selection, methods=_FORM),
     Route("/halt", operations.halt),
+    Route("/agent", overviews.agent),
     Route("/budget", _budget_key),
     Route("/adjust", operations.adjust),
     Route("/forget", operations.forget),

@@ -56,6 +56,9 @@ LATENCY = _metric(
     "verdict_latency_seconds", "histogram", "", "From a proposal's Kafka timestamp to the commit of its verdict."
 )
 BUDGET_CHARGED = _metric("budget_charged_total", "counter", "budget", "What was charged, in the budget's own unit.")
+BUDGET_WARNINGS = _metric(
+    "budget_warnings_total", "counter", "budget event", "Keys that came `near` their limit, or `refused` a call."
+)
 BUDGET_USED = _metric(
     "budget_used_ratio", "gauge", "partition budget", "Spent and held, over the limit, for a budget's fullest key."
 )

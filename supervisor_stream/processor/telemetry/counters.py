@@ -58,6 +58,8 @@ class Counters:
     def count(self, records: Sequence[AuditRecord]) -> None:
         approvals = 0
         for record in records:
+            for warning in record.warnings:
+                self.add(catalog.BUDGET_WARNINGS, (warning.budget, warning.event))
             if record.verdict == "approve" and record.kind == "proposal" and not record.shadow:
                 approvals += 1
             else:

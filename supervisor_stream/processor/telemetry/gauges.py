@@ -109,6 +109,7 @@ def _read_policy(values: Values, policy: Policy) -> None:
         values[catalog.FINDINGS][source.id, source.then, "shadow" if source.shadow or policy.shadow else "enforce"] = 0
     for budget in policy.budgets:
         values[catalog.BUDGET_CHARGED][budget,] = 0
+        values[catalog.BUDGET_WARNINGS].update({(budget, "near"): 0, (budget, "refused"): 0})
 
 
 def _read_state(values: Values, partition: str, engine: Engine, tracked: _Tracked, now_ms: int) -> None:

@@ -151,6 +151,18 @@ tests:
         exp_samples: [{labels: '{job="bad", budget="refunds"}', value: 1}]
       - {expr: *BudgetNearlySpent, eval_time: 4m, exp_samples: []}
 
+  - name: a key reaches its warn_at
+    interval: 1m
+    input_series:
+      - {series: 'supervisor_budget_warnings_total{job="bad", budget="refunds", event="near"}', values: 0x5 1x30}
+      - {series: 'supervisor_budget_warnings_total{job="good", budget="refunds", event="near"}', values: 7x10 0x25}
+    promql_expr_test:
+      - expr: &BudgetWarning count by (job, event) (ALERTS{alertname="SupervisorBudgetWarning", alertstate="firing"})
+        eval_time: 12m
+        exp_samples: [{labels: '{job="bad", event="near"}', value: 1}]
+      - {expr: *BudgetWarning, eval_time: 5m, exp_samples: []}
+      - {expr: *BudgetWarning, eval_time: 25m, exp_samples: []}
+
   - name: one refusal at a cap
     interval: 1m
     input_series:
