@@ -5,17 +5,21 @@
 The real core writes the state changelog and `audit` straight into a local Kafka, in transactions. Every past
 proposal is still remembered and nothing is compacted, so most are in the changelog twice: granted, then finished.
 The real `console` command then starts in a process of its own, and is timed from launch to `/readyz`.
+Its `spend` is checked against a sum that is kept while the history is written.
 Exits 1 if a target is missed or an answer is wrong.
 """
 
 import argparse
 import asyncio
+import json
 import os
 import random
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,6 +29,7 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from supervisor_stream.console.pages.render import pack
 from supervisor_stream.core import Batch, Engine, Input
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.policy import parse_policy
@@ -58,14 +63,15 @@ queues:
 PROPOSALS_PER_TRANSACTION = 200
 HISTORY_MS = 3_600_000
 REQUESTS = 20
-READY_S, INBOX_MS, MEMORY_MB = 30, 300, 500
+READY_S, PAGE_MS, MEMORY_MB, SPEND_S = 30, 300, 500, 15
+REFUND = 50
 
 
 def proposal(tenant: str, number: int, escalated: bool, roll: float) -> Input:
     action: dict[str, Any] = {"name": "get_order", "args": {"order": f"o-{number}"}}
     if escalated or roll < 0.5:
         customer = f"{'test' if roll < 0.05 and not escalated else 'c'}-{number}"
-        action = {"name": "refund", "args": {"customer": customer, "amount": 5000 if escalated else 50}}
+        action = {"name": "refund", "args": {"customer": customer, "amount": 5000 if escalated else REFUND}}
     names = {"id": f"p-{number}", "tenant": tenant, "agent": f"support-{number % 20}", "run": f"ticket-{number // 5}"}
     return Input(topics.PROPOSALS, encode(names | {"intent": f"Help with order {number}", "actions": [action]}))
 
@@ -91,15 +97,16 @@ def history(partition: int, partitions: int, escalations: int, decisions: int) -
         ]
 
 
-async def fill(connection: Connection, partitions: int, escalations: int, decisions: int) -> int:
-    """Returns how many records the changelog has."""
-    written = 0
+async def fill(connection: Connection, partitions: int, escalations: int, decisions: int) -> Counter[str]:
+    """Returns how many records the changelog and audit have, and what the refunds cost."""
+    written = Counter[str]()
     async with connection.producer(transactional_id="benchmark", max_batch_size=1_000_000) as producer:
         for partition in range(partitions):
             shares = (len(range(partition, count, partitions)) for count in (escalations, decisions))
             for batch in history(partition, partitions, *shares):
                 audit = [(output.key, output.value) for output in batch.outputs if output.topic == topics.AUDIT]
-                written += len(batch.changes)
+                refunds = sum(r.verdict == "approve" and r.action == "refund" for r in batch.records)
+                written.update(changelog=len(batch.changes), audit=len(audit), spent=REFUND * refunds)
                 async with producer.transaction():
                     sends = []
                     for topic, pairs in ((topics.CHANGELOG, batch.changes.items()), (topics.AUDIT, audit)):
@@ -131,22 +138,48 @@ def peak_memory_mb(pid: int) -> float:
     return psutil.Process(pid).memory_info().rss / 1e6
 
 
-def measure(connection: Connection, directory: Path, escalations: int) -> bool:
+def time_spend(url: str, token: str) -> tuple[float, int]:
+    """The real command, over everything. It is run again for as long as the console is still adding up audit."""
+    command = [sys.executable, "-m", "supervisor_stream", "spend", "--period=all", "--by=day,tenant,agent", "--json"]
+    environment, started = os.environ | {"SUPERVISOR_CONSOLE_URL": url, "SUPERVISOR_TOKEN": token}, time.perf_counter()
+    while "added up" in (ran := subprocess.run(command, env=environment, capture_output=True, text=True)).stderr:
+        pass
+    assert ran.returncode == 0, ran.stderr
+    return time.perf_counter() - started, sum(row["charged"] for row in json.loads(ran.stdout)["rows"])
+
+
+def operators_pages(tenant: str) -> list[str]:
+    key = pack({"tenant": tenant, "budget": "daily-refunds", "key": ["support-1"]})
+    reports = ["/rules?period=all", "/spend?period=all", "/spend?by=tenant,agent", "/spend?by=day,agent&format=csv"]
+    of_one = [f"/agent?tenant={tenant}&agent=support-1", f"/budget?target={key}", "/decisions?rule=no-test-customers"]
+    return ["/policy", "/forget", "/agents", "/budgets", *reports, *of_one]
+
+
+def measure(connection: Connection, directory: Path, escalations: int, spent: int) -> bool:
     with Issuer() as issuer:
         started = time.perf_counter()
         with console_process(ConsoleDeployment(connection), issuer.url, directory) as console:
             ready_s, cpu_s = time.perf_counter() - started, sum(psutil.Process(console.pid).cpu_times()[:2])
             print(f"ready in {ready_s:.1f} s, of which {cpu_s:.1f} s on a core (target: {READY_S} s)")
+            cold_s, _ = time_spend(console.url, issuer.token("root"))
+            cpu_s = sum(psutil.Process(console.pid).cpu_times()[:2]) - cpu_s
+            spend_s, reported = time_spend(console.url, issuer.token("root"))
+            print(f"spend answered {cold_s:.1f} s after that, of which {cpu_s:.1f} s on a core adding up audit")
+            print(f"spend then takes {spend_s:.1f} s (target: {SPEND_S} s), and reports {reported:,} of {spent:,}")
             http = Browser(console.url).open("/").press("Continue", {"user": "ana"}).browser.http
             inbox = Api(console.url, issuer.token("ana")).get("/escalations")
             inbox_ms = max(time_requests(http, address) for address in ("/", "/?mine=true", "/?q=order+77"))
             first = inbox["items"][0]["url"].removeprefix(console.url)
-            for address in (first, "/decisions", "/decisions?q=test-customers", "/budgets"):
+            for address in (first, "/decisions", "/decisions?q=test-customers"):
                 time_requests(http, address)
+            http = Browser(console.url).open("/").press("Continue", {"user": "root"}).browser.http
+            page_ms = max(time_requests(http, address) for address in operators_pages(inbox["items"][0]["tenant"]))
             memory_mb = peak_memory_mb(console.pid)
-    print(f"slowest inbox {inbox_ms:.0f} ms (target: {INBOX_MS} ms); it lists {inbox['total']:,} escalations")
+    print(f"slowest inbox {inbox_ms:.0f} ms (target: {PAGE_MS} ms); it lists {inbox['total']:,} escalations")
+    print(f"slowest of an operator's pages {page_ms:.0f} ms (target: {PAGE_MS} ms)")
     print(f"peak memory {memory_mb:.0f} MB (target: {MEMORY_MB} MB)")
-    return inbox["total"] == escalations and ready_s < READY_S and inbox_ms < INBOX_MS and memory_mb < MEMORY_MB
+    fast = ready_s < READY_S and max(inbox_ms, page_ms) < PAGE_MS and spend_s < SPEND_S
+    return inbox["total"] == escalations and reported == spent and fast and memory_mb < MEMORY_MB
 
 
 def main() -> None:
@@ -161,12 +194,13 @@ def main() -> None:
         LocalKafka(Path(name) / "kafka", properties=settings, full_speed=True) as kafka,
     ):
         create_topics(connection := Connection(kafka.broker), options.partitions)
-        records = asyncio.run(fill(connection, options.partitions, options.escalations, options.decisions))
+        written = asyncio.run(fill(connection, options.partitions, options.escalations, options.decisions))
         print(
             f"{options.escalations:,} open escalations, {options.decisions:,} past decisions, "
-            f"{records:,} changelog records, {options.partitions} partitions, {os.cpu_count()} cores"
+            f"{written['changelog']:,} changelog and {written['audit']:,} audit records, "
+            f"{options.partitions} partitions, {os.cpu_count()} cores"
         )
-        fine = measure(connection, Path(name), options.escalations)
+        fine = measure(connection, Path(name), options.escalations, written["spent"])
     sys.exit(0 if fine else 1)
 
 

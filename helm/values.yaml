@@ -172,7 +172,7 @@ console:
     trustEmail: false
     # The claim that lists their groups.
     groupsClaim: groups
-  # Who may do what, as in `{who: ["group:ops"], role: operator, tenants: ["*"]}`. A change needs no restart.
+  # Who may do what, as in `{who: ["group:ops"], role: operator, tenants: ["*"]}`; `agents` narrows one. A change needs no restart.
   roles: []
   # Programs that call the API, as in the access file: `{name: deploy, token_hashes: ["sha256:…"]}`.
   serviceAccounts: []

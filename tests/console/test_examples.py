@@ -121,6 +121,17 @@ def test_a_plan_is_edited_and_its_budget_raised(deployment, tenant, proposal_id,
     assert deployment.api.get("/budgets", tenant=tenant)["items"][0]["limit"] == 15_000
 
 
+@examples("docs/operating.md", spend="supervisor-stream spend")
+def test_spend_is_printed_and_saved(deployment, tenant, typed, spend):
+    deployment.report(tenant, deployment.propose(tenant, refund(70)), "succeeded")
+    wait_until(lambda: deployment.api.get("/spend", tenant=tenant)["rows"])
+
+    printed = typed(f"{spend}cat spend.csv")
+
+    assert "support-7  daily-refunds       70" in printed
+    assert f'"{tenant}","daily-refunds","70"' in printed
+
+
 @examples("docs/terminal.md", halt="halt --list", direct="--halt-key halt.key")
 def test_agents_are_halted_with_the_console_and_without(deployment, typed, halt, direct):
     printed = typed(halt)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from supervisor_stream.kafka.connection import Connection
-from tests.soak import checker, traffic
+from tests.soak import books, checker, traffic
 from tests.soak.children import CONTEXT
 from tests.soak.deployment import COMPACT_EAGERLY, SoakDeployment, proxied_cluster, wait_until
 from tests.soak.faults import Fault, Faults
@@ -82,6 +82,9 @@ def soak(directory: Path, seed: int, size: Size, say: Callable[[str], None]) -> 
             worker.kill()
         if not deployment.settle(_SETTLE_TIMEOUT_S):
             faults.surprises.append(f"work was still open after {_SETTLE_TIMEOUT_S} s without a fault")
+        books.resolve_and_adjust(deployment)
+        if not deployment.settle(_SETTLE_TIMEOUT_S):
+            faults.surprises.append("an operator's commands were not applied")
         for child in faults.executors + faults.processors:
             if (status := child.stop()) != 0:
                 faults.surprises.append(f"{child.name} ended with {status} on SIGTERM")
@@ -89,6 +92,7 @@ def soak(directory: Path, seed: int, size: Size, say: Callable[[str], None]) -> 
         say("Checking.")
         evidence = checker.Evidence.gather(deployment.subject)
         report = checker.judge(evidence)
+        books.compare_spend(deployment, evidence, report)
         _judge_run(report, deployment, faults.surprises, acknowledged=dials.acknowledged)
         if not (mishaps.compacted or checker.compacted(deployment.subject)):
             report.violation("run too small", "the changelog was never compacted")

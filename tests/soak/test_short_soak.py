@@ -37,6 +37,7 @@ def test_nothing_is_lost_or_doubled_through_faults_on_three_brokers(tmp_path):
     assert result["figures"]["grants recalled in time"] > 0
     for figure in ("refunds granted", "blocked by per-order", "results in parts", "calls with secrets"):
         assert result["figures"][figure] > 0
+    assert all(result["figures"][figure] > 0 for figure in ("spend compared", "steps resolved", "adjustments"))
 
 
 def test_a_directory_that_exists_is_left_alone(tmp_path):

@@ -27,9 +27,19 @@ def definite_outcomes(evidence: Evidence) -> dict[tuple[Step, str | None], Outco
     return first
 
 
+def _endings(evidence: Evidence) -> dict[tuple[Step, str | None], Outcome]:
+    """An operator's word stands in for an outcome that never came. It has no result to settle by."""
+    said = {
+        (grant.step, grant.key): Outcome("", grant.step, grant.key, status, grant.action["args"].get("amount"), 0)
+        for grant in evidence.grants
+        if (status := evidence.resolved.get(grant.step))
+    }
+    return {**said, **definite_outcomes(evidence)}
+
+
 def charges(evidence: Evidence) -> Counter[tuple[str, str, str, str]]:
     """What is charged in the end, by tenant, budget, agent and action."""
-    outcomes, charged = definite_outcomes(evidence), Counter[tuple[str, str, str, str]]()
+    outcomes, charged = _endings(evidence), Counter[tuple[str, str, str, str]]()
     for grant in evidence.grants:
         if (action := grant.action["name"]) in _BUDGETS:
             charge = _charge(grant, outcomes.get((grant.step, grant.key)))
@@ -70,7 +80,7 @@ def _changes(evidence: Evidence) -> dict[Account, list[tuple[float, int]]]:
             if record.kind == "outcome":
                 reported_at.setdefault(record.source, position)
 
-    outcomes, changes = definite_outcomes(evidence), defaultdict(list)
+    outcomes, changes = _endings(evidence), defaultdict(list)
     for grant in evidence.grants:
         if grant.action["name"] in _BUDGETS:
             budget, key = _BUDGETS[grant.action["name"]]

@@ -116,6 +116,8 @@ class Evidence:
     plans: set[Name] = field(default_factory=set)
     """Proposals of several steps, which can be refused after a grant."""
     outcomes: list[Outcome] = field(default_factory=list)
+    resolved: dict[Step, str] = field(default_factory=dict)
+    """What an operator said of an `unknown` step."""
     audit: dict[int, list[Audit]] = field(default_factory=dict)
     last_audit: dict[int, bytes] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
@@ -200,6 +202,8 @@ class Evidence:
                     self.created[proposal] = value["created_at"]
                     if len(plan) > 1:
                         self.plans.add(proposal)
+                if value.get("type") == "resolve":
+                    self.resolved.setdefault((*name, value["step"]), value["status"])
                 if "fact" in value:
                     order = value["result"] if value["status"] == "succeeded" else None
                     self.facts[place] = Answer((*name, value["step"]), value["idempotency_key"], order)
@@ -310,6 +314,10 @@ def at_rest(subject: Subject) -> bool:
     state = _read_state(subject)
     proposals = (value for entries in state.values() for key, value in entries.items() if key.startswith(b"proposal"))
     return not any(json.loads(value)["state"] in OPEN for value in proposals) and _past_every_input(subject, state)
+
+
+def stored(subject: Subject) -> Iterator[tuple[bytes, dict[str, Any]]]:
+    return ((key, json.loads(value)) for entries in _read_state(subject).values() for key, value in entries.items())
 
 
 def _past_every_input(subject: Subject, state: dict[int, dict[bytes, bytes]]) -> bool:
