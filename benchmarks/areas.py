@@ -12,19 +12,21 @@ Stack = tuple[str, ...]
 # the codec, matches none, so its time goes to its caller.
 # A place is the start of a frame within our package, or, after a leading slash, within a library.
 AREAS = {
-    "Verify the signature": "protocol/signatures.py:verify core/intake.py:_authorize protocol/keys.py",
-    "Sign grants and audit": "protocol/signatures.py:sign core/engine.py:_sign /nacl/",
-    "Decode and validate": "core/intake.py:_read core/intake.py:_without core/intake.py:_unnested",
+    "Verify the signature": "protocol/signatures.py:verify core/reading.py:_authorize protocol/keys.py",
+    "Sign grants and audit": "protocol/signatures.py:sign core/outbox.py:_sign /nacl/",
+    "Decode and validate": "core/reading.py",
+    "Look for secrets": "core/masks.py",
+    "Seal grants and replies": "core/outbox.py:_seal",
     "Audit record and chain": "core/engine.py:_begin core/engine.py:_finish protocol/audit.py",
-    "Encode verdict and reply": "core/answers.py",
-    "State and changelog entries": "core/state.py:commit core/state.py:_track core/state.py:_thin core/state.py:_clear "
+    "Encode verdict and reply": "core/answers.py core/outbox.py",
+    "State and changelog entries": "core/state.py:commit core/state.py:_track core/timers.py core/state.py:_clear "
     "core/engine.py:take core/engine.py:_keep",
     "Judge: rules": "policy/ core/check.py:_rule core/check.py:_object core/check.py:_arguments",
     "Judge: budgets": "core/budgets.py core/check.py:_budget",
     "Judge: the rest of the core": "core/check.py core/proposals.py core/lifecycle.py core/intake.py core/engine.py "
     "core/outcomes.py core/runs.py",
     "Metrics and logs": "processor/telemetry/",
-    "Kafka: pack records": "kafka/producers.py:pack processor/writer.py:_changelog /message_accumulator.py:append",
+    "Kafka: pack records": "kafka/producers.py:pack processor/writer.py:_changelog",
     "Kafka: transactions": "processor/writer.py kafka/producers.py /aiokafka/producer/",
     "Kafka: fetch": "kafka/feed.py kafka/reader.py processor/inbox.py /aiokafka/consumer/ /faust/",
     "Kafka: wire protocol and sockets": "/aiokafka/conn.py /aiokafka/client.py",

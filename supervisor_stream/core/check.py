@@ -1,4 +1,4 @@
-"""Checking a plan against the policy, budgets and halts, and suggesting one that would pass.
+"""Checking a plan against the policy, budgets and halts.
 
 A check changes nothing until `accept`. The same check judges a new proposal, a reviewer's approval, a
 suggestion and a step that is about to be released. Whatever fails to evaluate blocks.
@@ -17,20 +17,16 @@ from supervisor_stream.core.facts import Facts, Wanted
 from supervisor_stream.core.findings import MAX_FINDINGS, Findings, failure, fires
 from supervisor_stream.core.masks import masks_in
 from supervisor_stream.core.memory import MemoryFull, Recollection
-from supervisor_stream.core.plans import Plan, plan_of, with_defaults
+from supervisor_stream.core.plans import Plan
 from supervisor_stream.core.vault import is_stand_in
 from supervisor_stream.policy import model
 from supervisor_stream.policy.cel import Expression, to_json
 from supervisor_stream.policy.functions.pii import masked
 from supervisor_stream.policy.scope import MAX_STEPS, ExpressionError, Number, Scope
-from supervisor_stream.protocol import codec
-from supervisor_stream.protocol.limits import MAX_PLAIN_RESULT_BYTES
-from supervisor_stream.protocol.records import Action, BudgetEffect, Finding, Suggestion
+from supervisor_stream.protocol.records import Action, BudgetEffect, Finding
 
 _MAX_SHADOW_HOLDS = 100
 """More could make a plan's records too large, which would block it."""
-# Repairing an argument's type lets rules run, whose repair may in turn meet a budget.
-_REPAIR_ROUNDS = 4
 
 
 def enter(scope: Scope, action: Action, spec: model.ActionSpec, hidden: Sequence[str]) -> None:
@@ -356,40 +352,3 @@ class Check:
 
 def _no_memory(name: str) -> list[Any]:
     raise ExpressionError(f"memory.{name} cannot be read here")
-
-
-def repaired(actions: list[Action], repairs: list[tuple[int, model.ArgumentProblem]]) -> list[Action]:
-    changed = [Action(name=action.name, args=dict(action.args)) for action in actions]
-    for step, repair in repairs:
-        if repair.fix == "replace":
-            changed[step].args[repair.argument] = repair.replacement
-        elif repair.fix == "drop":
-            changed[step].args.pop(repair.argument, None)
-    return changed
-
-
-def suggest(ctx: Context, entry: ProposalEntry, actions: list[Action]) -> Suggestion | None:
-    """These actions, repaired further if need be, provided that they would be approved right now."""
-    steps = MAX_STEPS
-    for _ in range(_REPAIR_ROUNDS):
-        actions = with_defaults(ctx.policy, actions)
-        plan = plan_of(ctx, entry.tenant, actions)
-        # A suggestion cannot carry a sensitive value, and without it the plan is not the one that was checked.
-        if plan.hidden or not _can_be_sent(entry, actions):
-            return None
-        check = Check(ctx, entry, plan, steps=steps).whole_plan()
-        if check.findings.verdict == "approve":
-            return None if check.waits or runs.would_stop(ctx, entry, plan.shown) else Suggestion(actions=plan.shown)
-        if check.findings.verdict != "revise" or not check.repairs:
-            return None
-        actions, steps = repaired(actions, check.repairs), check.steps_left
-    return None
-
-
-def _can_be_sent(entry: ProposalEntry, actions: list[Action]) -> bool:
-    """And stored beside the plan that it changes."""
-    try:
-        codec.parse(codec.encode({"actions": actions, "context": entry.context}), MAX_PLAIN_RESULT_BYTES)
-    except codec.Unreadable:
-        return False
-    return True

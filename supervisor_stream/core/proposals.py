@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from supervisor_stream.core import answers, capacity, endings, halts, lifecycle, reloads, runs, standing
 from supervisor_stream.core.budgets import BudgetTable
-from supervisor_stream.core.check import Check, repaired, suggest
+from supervisor_stream.core.check import Check
 from supervisor_stream.core.context import Context
 from supervisor_stream.core.entries import PROPOSAL, STATE_FORMAT, Ending, Listener, ProposalEntry, forget_at, key_of
 from supervisor_stream.core.plans import Plan, hide, plan_of, with_defaults
+from supervisor_stream.core.suggestions import repaired, suggest
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS

@@ -6,13 +6,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from supervisor_stream.core import answers, halts, lifecycle, runs, standing
-from supervisor_stream.core.check import Check, suggest
+from supervisor_stream.core.check import Check
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.entries import PROPOSAL, Escalation, ProposalEntry, Vote, key_of
 from supervisor_stream.core.findings import reason_of, unseen
 from supervisor_stream.core.masks import masks_in
 from supervisor_stream.core.plans import Plan, plan_of, stored_plan, with_defaults
 from supervisor_stream.core.quorums import in_force, lacking, may_review, same_person
+from supervisor_stream.core.suggestions import suggest
 from supervisor_stream.core.vault import LOST, SealBroken
 from supervisor_stream.protocol.codec import canonical
 from supervisor_stream.protocol.commands import Review

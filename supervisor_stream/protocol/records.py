@@ -10,6 +10,8 @@ from supervisor_stream.protocol.limits import MAX_ACTIONS, MAX_NAME_LENGTH, MAX_
 
 DEFAULT_TENANT = "default"
 EVERY_TENANT = "*"
+CLOCK_ID = "supervisor-clock"
+"""What a worker asks about when it only wants the broker's time."""
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 Time = Annotated[datetime, Meta(tz=True)]

@@ -81,10 +81,10 @@ def test_a_bug_in_the_core_is_logged_by_its_place_and_never_its_text(make_connec
     bug = """
     from supervisor_stream.core import intake
     admit = intake.admit
-    def broken(ctx, item, notary):
-        if b"hunter2" in item.value:
-            raise ValueError(item.value.decode())
-        return admit(ctx, item, notary)
+    def broken(ctx, read):
+        if b"hunter2" in read.compact:
+            raise ValueError(read.compact.decode())
+        return admit(ctx, read)
     intake.admit = broken
     """
     connection = make_connection(partitions=1)

@@ -344,13 +344,13 @@ import time
 from supervisor_stream.core import intake
 admit, costly = intake.admit, []
 
-def slow(ctx, item, *rest):
-    if b"costly" in item.value:
+def slow(ctx, read):
+    if b"costly" in read.compact:
         costly.append(print("costly", len(costly), flush=True))
         until = time.thread_time() + (0.1 if len(costly) == 1 else 3600)
         while time.thread_time() < until:
             pass
-    return admit(ctx, item, *rest)
+    return admit(ctx, read)
 
 intake.admit = slow
 """

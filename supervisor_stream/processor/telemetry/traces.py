@@ -12,7 +12,7 @@ from supervisor_stream.processor.telemetry.counters import outcome_status
 from supervisor_stream.protocol.audit import AuditRecord, input_of
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import BaseCommand, Review
-from supervisor_stream.protocol.records import Proposal
+from supervisor_stream.protocol.records import CLOCK_ID, Proposal
 from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.service.settings import setting
 
@@ -55,6 +55,9 @@ class Sampler:
         if record.id is None and record.kind in ("timer", "policy", "note"):
             return None
         parent = record.parent
+        # An executor's join, and a worker's question for the time, are no story of their own.
+        if parent is None and record.result == "ignored" and record.id in (None, CLOCK_ID):
+            return None
         if parent is not None:
             sampled = self._samples_child(record, parent)
             if not sampled and not is_sampled(parent):

@@ -14,7 +14,7 @@ from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol import codec
 from supervisor_stream.protocol.codec import Unreadable, check_task
 from supervisor_stream.protocol.errors import SupervisorError
-from supervisor_stream.protocol.records import DEFAULT_TENANT, EVERY_TENANT, Proposal, Query, Reply
+from supervisor_stream.protocol.records import CLOCK_ID, DEFAULT_TENANT, EVERY_TENANT, Proposal, Query, Reply
 from supervisor_stream.protocol.times import from_ms
 from supervisor_stream.protocol.topics import PROPOSALS
 from supervisor_stream.sdk import tracing, values
@@ -39,7 +39,6 @@ from supervisor_stream.sdk.worker.results import with_whole_results
 # Longer than the 15 s in which another processor takes over from a dead one.
 PATIENCE_S = 20.0
 _LONGEST_WAIT_S = 366 * 86_400
-_CLOCK_ID = "supervisor-clock"
 
 
 class Worker:
@@ -163,7 +162,7 @@ class Worker:
     async def _propose(self, watch: Watch, draft: ProposalDraft, timeout: float | None, until: Until) -> Reply:
         async def request() -> bytes:
             if not draft.settled:
-                query = await self._encode_query("status", _CLOCK_ID, _CLOCK_ID)
+                query = await self._encode_query("status", CLOCK_ID, CLOCK_ID)
                 await self._link.learn_time(query, self._credentials.sign(PROPOSALS, query, None))
                 draft.correct(self._transport.now_ms())
                 self._settle(draft)
