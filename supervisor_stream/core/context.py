@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from supervisor_stream.core.entries import Listener, PolicyEntry, ProposalEntry
 from supervisor_stream.core.masks import Secrets
-from supervisor_stream.core.outbox import Outbox, Output
+from supervisor_stream.core.outbox import Output, RecordOutbox
 from supervisor_stream.core.state import PartitionState
 from supervisor_stream.core.vault import Vault
 from supervisor_stream.policy.model import Policy
@@ -73,7 +73,7 @@ class Context:
     stored_policy: PolicyEntry = field(init=False)
     now_ms: int = field(init=False)
     now: datetime = field(init=False)
-    outbox: Outbox = field(default_factory=Outbox)
+    outbox: RecordOutbox = field(default_factory=RecordOutbox)
 
     record: AuditRecord = field(init=False)
     """The audit record of the input in hand, filled in as it is handled."""

@@ -44,7 +44,7 @@ from supervisor_stream.core.entries import (
     ProposalEntry,
     kind_and_tenant,
 )
-from supervisor_stream.core.outbox import Outbox
+from supervisor_stream.core.outbox import RecordOutbox
 from supervisor_stream.core.state import COUNTED_STATES, MAX_STALE_TIMERS, PartitionState, TooLarge
 from supervisor_stream.core.vault import Vault
 from supervisor_stream.policy.model import Policy
@@ -104,7 +104,7 @@ class Engine:
                 "so tenants would lose their budgets.",
                 fix="move the state to a new prefix with `state export` and `state import`",
             )
-        self._ctx.outbox = Outbox(stored.seq, stored.prev) if stored else Outbox()
+        self._ctx.outbox = RecordOutbox(stored.seq, stored.prev) if stored else RecordOutbox()
         self._ctx.now_ms = stored.now_ms if stored else 0
         self.stored_policy = self.state.get(POLICY_KEY, PolicyEntry)
         """The last good policy. `load` it, or a newer one, before anything else."""

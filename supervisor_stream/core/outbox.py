@@ -34,7 +34,7 @@ class Output(Struct, gc=False):
         return self.value.startswith(b'{"executor":""')
 
 
-class Outbox:
+class RecordOutbox:
     def __init__(self, seq: int = 0, prev: str = audit.CHAIN_START) -> None:
         self.outputs: list[Output] = []
         self.records: list[AuditRecord] = []

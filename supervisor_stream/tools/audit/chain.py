@@ -42,7 +42,7 @@ class Fault(Struct, omit_defaults=True):
     offset: int | None = None
 
 
-class Notice(Struct, omit_defaults=True):
+class ChainNotice(Struct, omit_defaults=True):
     """No fault, but a limit on what the chain proves."""
 
     kind: NoticeKind
@@ -276,7 +276,7 @@ class ChainCheck:
         self.records = 0
         self.first_seq: int | None = None
         self.fault: Fault | None = None
-        self.notices: list[Notice] = []
+        self.notices: list[ChainNotice] = []
         self._expired, self._filtered = partition in extent.expired, bool(extent.selection)
         self._signatures = None if keys is None else SignatureCheck(partition, keys, extent.prefix)
         self._saved = saved
@@ -432,4 +432,4 @@ class ChainCheck:
 
     def _notice(self, kind: NoticeKind, message: str, seq: int | None) -> None:
         if len(self.notices) < _MAX_NOTICES:
-            self.notices.append(Notice(kind, message, self.partition, seq))
+            self.notices.append(ChainNotice(kind, message, self.partition, seq))

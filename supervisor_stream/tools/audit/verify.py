@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.text import decode_text
-from supervisor_stream.tools.audit.chain import ChainCheck, ChainHead, Fault, Notice
+from supervisor_stream.tools.audit.chain import ChainCheck, ChainHead, ChainNotice, Fault
 from supervisor_stream.tools.audit.log import BrokenExport, Log, LogSelection, Progress
 from supervisor_stream.tools.audit.wording import counted, selection_text, table
 
@@ -64,7 +64,7 @@ class Verification(Struct, kw_only=True):
     vouched: int
     faults: list[Fault]
     """The first of each partition, and then the export's own."""
-    notices: list[Notice]
+    notices: list[ChainNotice]
     chains: list[ChainSummary]
 
     def heads(self, earlier: SavedHeads | None = None) -> SavedHeads:
