@@ -1,10 +1,10 @@
 """What happened lately: a bounded tail of `audit`, and the broker's time as its records tell it."""
 
-import heapq
 import logging
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from operator import attrgetter
 from sys import intern
 from typing import Any
@@ -142,10 +142,11 @@ class AuditHistory:
             for _ in range(1 + len(events) // 100):
                 sizes[largest] -= events.popleft().size_bytes
 
-    def newest_first(self, tenant: str | None = None) -> Iterator[HistoryEvent]:
-        """Use it up before the next `await`. With a tenant, it skips most of the others but not all."""
-        tails = [reversed(self._events[partition]) for partition in self._partitions_of(tenant)]
-        return heapq.merge(*tails, key=attrgetter("at_ms"), reverse=True)
+    def newest_first(self, tenant: str | None = None) -> list[HistoryEvent]:
+        """With a tenant, it skips most of the others but not all."""
+        tails = (reversed(self._events[partition]) for partition in self._partitions_of(tenant))
+        # `sorted` merges sorted runs, and several times faster than `heapq.merge`.
+        return sorted(chain.from_iterable(tails), key=attrgetter("at_ms"), reverse=True)
 
     def of_proposal(self, tenant: str, proposal_id: str) -> list[HistoryEvent]:
         return [e for e in self._home(tenant) if e.id == proposal_id and e.tenant == tenant and e.kind != "invalid"]
