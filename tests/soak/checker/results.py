@@ -17,6 +17,8 @@ def check(evidence: Evidence, report: Report) -> None:
     def compare(step: Step, digest: str | None, at: float, how: str) -> None:
         if step not in done or digest == done[step]["result"]:
             return
+        if step in evidence.resolved:  # an operator says how it ended, and has no result to give
+            return
         # Audit has neither secrets nor the parts that wait for their outcome, so a restore cannot bring them back.
         action = done[step]["action"]
         beyond_audit = action["name"] == "log_in" or action["args"].get("size", 0) > 256 * 1024
