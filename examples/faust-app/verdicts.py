@@ -22,10 +22,10 @@ verdicts = app.topic(*(PREFIX + name for name in ("approved", "revise", "escalat
 async def count(records: faust.StreamT) -> None:
     seen: Counter[str] = Counter()
     async for record in records:
-        # Recalls and echoes share `approved` with the grants, and have no verdict.
-        if verdict := record.get("verdict"):
+        # Recalls and echoes share `approved` with the grants, and have no verdict. A look-up is none either.
+        if (verdict := record.get("verdict")) and "fact" not in record:
             seen[verdict] += 1
-            print(f"{verdict} #{seen[verdict]}: {record.get('id')}: {record['reason']}", flush=True)
+            print(f"{verdict} #{seen[verdict]}: {record.get('id')}: {record.get('reason', 'sealed')}", flush=True)
 
 
 if __name__ == "__main__":

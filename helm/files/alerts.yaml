@@ -98,6 +98,17 @@ groups:
           description: >-
             Find the processor with the odd hash in `supervisor_policy_info`, and check its policy file and its log.
 
+      - alert: SupervisorLookUpsFailing
+        expr: >-
+          sum by (namespace, job, fact) (rate(supervisor_look_ups_total{status=~"failed|timeout"}[5m]))
+          / sum by (namespace, job, fact) (rate(supervisor_look_ups_total{status="granted"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of the look-ups of the fact {{ $labels.fact }} fail or time out.'
+          description: >-
+            Each blocks its proposal, unless only shadow rules read the fact. Check the executor of the fact's action.
+
       - alert: SupervisorEscalationWaiting
         expr: max by (namespace, job) (supervisor_oldest_escalation_age_seconds) > 3600
         labels: {severity: warning}

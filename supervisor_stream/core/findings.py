@@ -15,6 +15,7 @@ from supervisor_stream.protocol.records import Finding, Verdict
 from supervisor_stream.protocol.text import shorten
 
 MAX_FINDINGS = 100
+_SEEN_OF_TASK = 200
 _STRICTNESS: dict[Verdict, int] = {"approve": 0, "escalate": 1, "revise": 2, "block": 3}
 _ENFORCED_IN_SHADOW_MODE = frozenset({"halt", "action.risk"})
 _TOO_MANY = Finding(rule="capacity", verdict="block", reason=f"The plan raises more than {MAX_FINDINGS} objections.")
@@ -112,6 +113,9 @@ class Findings:
         for expression in expressions:
             if expression is not None:
                 values.update(expression.seen(scope))
+        # So that a reader can tell which reasons may quote the task.
+        if scope.task and source.reason and any(("task",) in part.paths for part in source.reason.expressions):
+            values.setdefault("task", shorten(scope.task, _SEEN_OF_TASK))
         self.seen.append(Seen(rule=source.id, step=step, values=values))
 
     def mask(self, secrets: Secrets) -> None:

@@ -10,12 +10,12 @@ from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.core.plans import stored_plan
 from supervisor_stream.core.vault import SealBroken
 from supervisor_stream.protocol import parts
-from supervisor_stream.protocol.audit import LookUp
+from supervisor_stream.protocol.audit import LookUp, LookUpEnding
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.limits import MAX_PLAIN_RESULT_BYTES
 from supervisor_stream.protocol.records import Finding, Outcome
 from supervisor_stream.protocol.text import shorten
-from supervisor_stream.protocol.times import to_ms
+from supervisor_stream.protocol.times import from_ms, to_ms
 
 _STALE_MS = 60_000
 """An answer that came in time outlasts a takeover, but not an outage."""
@@ -58,6 +58,7 @@ def take_answer(ctx: Context, look_up: LookUp, outcome: Outcome) -> None:
         look_up.failure = shorten(str(outcome.result["omitted"]), 500)
     else:
         look_up.result = outcome.result
+    _audit_ending(ctx, look_up)
 
 
 def time_out(ctx: Context, entry: ProposalEntry) -> None:
@@ -69,12 +70,21 @@ def give_up_overdue(ctx: Context, entry: ProposalEntry) -> None:
     for each in entry.look_ups:
         if each.is_out and to_ms(each.expires_at) <= ctx.now_ms:
             each.answered_at, each.failure = ctx.now, _TOO_LATE
+            _audit_ending(ctx, each)
+
+
+def _audit_ending(ctx: Context, look_up: LookUp) -> None:
+    ending = LookUpEnding(step=look_up.step, fact=look_up.fact, status="succeeded")
+    if look_up.failure is not None:
+        ending.status = "timeout" if look_up.failure == _TOO_LATE else "failed"
+    ctx.record.look_ups_ended.append(ending)
 
 
 def _go_on(ctx: Context, entry: ProposalEntry) -> None:
     if entry.results:
         outcomes.release_next(ctx, entry)
         return
+    is_first = entry.escalation is None
     try:
         plan = stored_plan(ctx, entry)
     except SealBroken as error:
@@ -89,5 +99,6 @@ def _go_on(ctx: Context, entry: ProposalEntry) -> None:
             plan.store(entry, ctx.vault)
             reviews.conclude(ctx, entry, plan, Check(ctx, entry, plan).whole_plan())
     if entry.state != "checking":
+        ctx.record.checking_since = from_ms(entry.received_ms) if is_first else None
         request, entry.request = entry.request, None
         lifecycle.tell(ctx, entry, request)

@@ -63,7 +63,7 @@ def take_seals(data: dict[bytes, bytes], survivors: dict[bytes, bytes]) -> None:
     rebuilt = _open_proposals(data)
     for key, survivor in _open_proposals(survivors).items():
         if (entry := rebuilt.get(key)) and (entry.token, entry.actions) == (survivor.token, survivor.actions):
-            entry.sealed, entry.secrets = survivor.sealed, survivor.secrets
+            entry.v, entry.sealed, entry.secrets = survivor.v, survivor.sealed, survivor.secrets
             data[key] = encode(entry)
 
 

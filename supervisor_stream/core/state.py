@@ -81,6 +81,8 @@ class PartitionState:
         """By kind of entry or counted state, and tenant."""
         self.escalated: dict[bytes, int] = {}
         """When each open escalation was proposed."""
+        self.checking: set[bytes] = set()
+        """The keys of proposals that wait for look-ups."""
         self.agents: dict[str, dict[str, int]] = {}
         self.actions: dict[str, dict[str, int]] = {}
         self.runs: dict[str, dict[str, int]] = {}
@@ -287,6 +289,10 @@ class PartitionState:
             self._approved.add(key)
         else:
             self._approved.discard(key)
+        if proposal.state == "checking":
+            self.checking.add(key)
+        elif self.checking:
+            self.checking.discard(key)
         if proposal.state == "escalated":
             self.escalated[key] = proposal.received_ms
         else:

@@ -57,7 +57,8 @@ class Pending:
     """Judged, and not yet committed."""
 
     batch: Batch = field(default_factory=lambda: Batch({}, [], [], []))
-    proposal_times_ms: list[int] = field(default_factory=list)
+    proposal_times_ms: dict[int, int] = field(default_factory=dict)
+    """By offset."""
     inputs: int = 0
     size_bytes: int = 0
     judging_s: float = 0.0
@@ -234,7 +235,7 @@ class Session:
         self._pending.inputs += count
         self._pending.judging_s += took_s
         if inbox.topic == topics.PROPOSALS:
-            self._pending.proposal_times_ms += [item.written_ms for item in inputs[:count] if item.written_ms]
+            self._pending.proposal_times_ms |= {i.offset: i.written_ms for i in inputs[:count] if i.written_ms}
 
     def _collect(self) -> None:
         batch = self.engine.take()

@@ -114,6 +114,12 @@ class LookUp(Record, kw_only=True):
         return self.answered_at is None
 
 
+class LookUpEnding(Record, kw_only=True):
+    step: int
+    fact: str
+    status: Literal["succeeded", "failed", "timeout"]
+
+
 class BudgetWarning(Record, kw_only=True):
     """One key of a budget has crossed its `warn_at`, or refused a call, for the first time in a window."""
 
@@ -191,6 +197,9 @@ class AuditRecord(Record, kw_only=True):
     remembered: list[MemoryEffect] = []
     look_ups: list[LookUp] = []
     """Those that this record granted. Each answer is an `outcome` with `fact`."""
+    look_ups_ended: list[LookUpEnding] = []
+    checking_since: Time | None = None
+    """When the proposal was received, if this is its first verdict and that waited for look-ups."""
     stands: bool = False
     """The approval was given with `standing`, which is now in force."""
     standing: str | None = None

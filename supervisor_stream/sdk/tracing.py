@@ -52,6 +52,8 @@ def executing(grant: Grant) -> AbstractContextManager[Span]:
         "supervisor.step": grant.step,
         "supervisor.executor": grant.executor,
     }
+    if grant.fact is not None:
+        attributes["supervisor.fact"] = grant.fact
     return _span(f"execute_tool {grant.action.name}", SpanKind.INTERNAL, attributes)
 
 

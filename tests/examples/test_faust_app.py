@@ -8,7 +8,12 @@ from tests.support.programs import Background
 from tests.support.tools import ROOT
 
 POLICY = """
-actions: {ping: {}, wire: {risk: high}, shout: {}}
+actions:
+  ping: {}
+  wire: {risk: high}
+  shout: {}
+  peek: {read_only: true}
+  look: {facts: {it: {action: peek, timeout: 5m}}}
 rules: [{id: quiet, action: shout, then: revise}]
 """
 
@@ -32,7 +37,7 @@ def test_the_faust_app_sees_each_committed_verdict_and_nothing_else(kafka, tmp_p
         deployment.produce(topics.OUTCOMES, {"id": "j", "tenant": "acme", "step": 0, "status": "unknown", "join": join})
         _, *others = read(deployment.connection, topics.APPROVED, count=3)
         assert {"recalled", "joined"} <= {field for record in others for field in record.json}
-        for name in ("ping", "wire", "shout", "unheard-of"):
+        for name in ("look", "ping", "wire", "shout", "unheard-of"):
             deployment.propose("acme", {"name": name}, id=name)
 
         script = ROOT / "examples/faust-app/verdicts.py"

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from supervisor_stream import SupervisorError, Unavailable
@@ -69,3 +71,44 @@ def test_a_result_that_travels_in_parts_arrives_whole(tmp_path):
     with MemorySupervisor(policy) as supervisor, supervisor.blocking_worker("support") as worker:
         supervisor.executor().action("export")(lambda grant: "row\n" * 500_000)
         assert worker.call("export", timeout=20).result.count("row\n") == 500_000
+
+
+SEEING = """
+version: 1
+actions:
+  get_order: {read_only: true, executor: orders}
+  pay: {targets: {payees: args.to}}
+  refund: {facts: {order: {action: get_order, args: {id: args.order}}}}
+rules:
+  - {id: shipped, action: refund, when: "facts.order.status != 'delivered'", then: block}
+  - {id: big, action: refund, when: args.amount > 100, then: escalate}
+queues: {default: {standing: 1h}}
+"""
+
+
+@pytest.fixture
+def seeing(tmp_path):
+    (policy := tmp_path / "policy.yaml").write_text(SEEING)
+    with MemorySupervisor(policy) as supervisor, supervisor.blocking_worker("support") as worker:
+        supervisor.executor().fallback(lambda grant: "done")
+        yield supervisor, worker
+
+
+def test_the_task_vouches_for_a_target(seeing):
+    _, worker = seeing
+    plans = [[("pay", {"to": to})] for to in ("ana@example.com", "eve@example.com")]
+    assert [worker.propose(plan, task="Pay ana@example.com.").state for plan in plans] == ["approved", "escalated"]
+
+
+def test_facts_come_from_an_executor_and_a_look_up_is_no_grant(seeing):
+    supervisor, worker = seeing
+    assert worker.propose([("refund", {"order": "delivered", "amount": 5})]).state == "blocked"
+    assert "the test has no executor `orders`" in supervisor.decisions[0].reason
+
+    supervisor.executor("orders").action("get_order")(lambda grant: time.sleep(0.05) or {"status": grant.args["id"]})
+    assert worker.call("refund", {"order": "shipped", "amount": 5}).findings[0].rule == "shipped"
+    big = worker.propose([("refund", {"order": "delivered", "amount": 500})], run="r")
+    supervisor.approve(big, standing={"for": "30m", "calls": 1})
+    supervisor.advance("1m")  # the second look-up is still out, and is not left to time out
+    assert worker.wait(big.id).ok and worker.call("refund", {"order": "delivered", "amount": 500}, run="r").ok
+    assert ([grant.action.name for grant in supervisor.grants], len(supervisor.look_ups)) == (["refund"] * 2, 5)

@@ -49,6 +49,12 @@ SHADOW_VERDICTS = _metric(
     "shadow_verdicts_total", "counter", "verdict", "Verdicts that would have been given in place of milder ones."
 )
 OUTCOMES = _metric("outcomes_total", "counter", "status", "Steps that ended, as reported or as assumed by a timer.")
+LOOK_UPS = _metric(
+    "look_ups_total",
+    "counter",
+    "fact status",
+    "Look-ups `granted`, and those that ended as `succeeded`, `failed` or `timeout`.",
+)
 COMMANDS = _metric("commands_total", "counter", "type result", "Commands from people, applied or refused.")
 CAPACITY_REFUSALS = _metric("capacity_refusals_total", "counter", "", "Inputs refused at a cap or a size limit.")
 CORE_ERRORS = _metric("core_errors_total", "counter", "", "Inputs refused because the processor failed on them.")
@@ -62,6 +68,7 @@ BUDGET_WARNINGS = _metric(
 BUDGET_USED = _metric(
     "budget_used_ratio", "gauge", "partition budget", "Spent and held, over the limit, for a budget's fullest key."
 )
+CHECKING = _metric("checking_proposals", "gauge", "partition", "Proposals that are waiting for look-ups.")
 OPEN_ESCALATIONS = _metric("open_escalations", "gauge", "partition", "Escalations that are waiting for people.")
 ESCALATION_AGE = _metric(
     "oldest_escalation_age_seconds", "gauge", "partition", "How long the oldest has waited; 0 if none is open."

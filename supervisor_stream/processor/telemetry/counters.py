@@ -1,7 +1,7 @@
 """The counters and the latency histogram. Plain dicts, because an OpenTelemetry instrument costs 10 µs a call."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import get_args
 
@@ -10,12 +10,14 @@ from supervisor_stream.processor.telemetry.catalog import Labels, Metric
 from supervisor_stream.protocol.audit import AuditRecord, input_of
 from supervisor_stream.protocol.commands import BaseCommand
 from supervisor_stream.protocol.records import Finding, Status, Verdict
+from supervisor_stream.protocol.times import to_ms
 
 MAX_SERIES = 2_000
 """Of one metric. Only reloads that keep renaming rules or budgets can reach it."""
 OVERFLOW = "(other)"
 
 _STATUSES = get_args(Status)
+_LOOK_UP_ENDINGS = ("succeeded", "failed", "timeout")
 _RELOADED = ("policy", "keyring")
 # Prometheus sees no increase in a series' first sample, so whatever an alert watches starts at zero.
 _FROM_ZERO: dict[Metric, Iterable[Labels]] = {
@@ -32,10 +34,21 @@ def command_type(record: AuditRecord) -> str:
 
 def outcome_status(record: AuditRecord) -> str | None:
     """How a step ended, if an executor or a timer ended one in this record."""
-    if record.kind == "outcome" and record.result == "applied":
+    if record.kind == "outcome" and record.result == "applied" and not record.look_ups_ended:
         # Only a success leads to another state: the next step's grant, or its refusal.
         return record.state if record.state in _STATUSES else "succeeded"
-    return "unknown" if record.kind == "timer" and record.state == "unknown" else None
+    # A `read_only` step whose outcome never comes has failed.
+    return record.state if record.kind == "timer" and record.state in ("unknown", "failed") else None
+
+
+def verdict_starts_ms(records: Sequence[AuditRecord], input_times_ms: Mapping[int, int]) -> Iterable[int]:
+    """A proposal that waits for look-ups is timed when it has its verdict."""
+    with_facts = [record for record in records if record.look_ups or record.checking_since]
+    if not with_facts:
+        return input_times_ms.values()
+    waiting = {int(r.source.rpartition("/")[2]) for r in with_facts if r.kind == "proposal" and r.source}
+    starts_ms = [to_ms(record.checking_since) for record in with_facts if record.checking_since]
+    return starts_ms + [time_ms for offset, time_ms in input_times_ms.items() if offset not in waiting]
 
 
 class Counters:
@@ -86,7 +99,13 @@ class Counters:
         # Findings on any other record were counted when they were first raised.
         if record.findings and (kind == "invalid" or verdict not in (None, "approve")):
             self._count_findings(record.findings, "enforce")
-        if kind == "proposal":
+        for look_up in record.look_ups:
+            self.add(catalog.LOOK_UPS, (look_up.fact, "granted"))
+            for ending in _LOOK_UP_ENDINGS:  # from zero, as above
+                self.add(catalog.LOOK_UPS, (look_up.fact, ending), 0)
+        for ended in record.look_ups_ended:
+            self.add(catalog.LOOK_UPS, (ended.fact, ended.status))
+        if kind == "proposal" or record.checking_since:
             if record.shadow:
                 self._count_findings(record.shadow, "shadow")
             if record.would_be is not None and record.would_be != verdict:

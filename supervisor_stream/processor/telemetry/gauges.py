@@ -116,6 +116,7 @@ def _read_state(values: Values, partition: str, engine: Engine, tracked: _Tracke
     state, policy = engine.state, engine.policy
     _read_policy(values, policy)
     values[catalog.STATE_KEYS][partition,] = len(state.data)
+    values[catalog.CHECKING][partition,] = len(state.checking)
     values[catalog.OPEN_ESCALATIONS][partition,] = len(state.escalated)
     values[catalog.ESCALATION_AGE][partition,] = (now_ms - min(state.escalated.values(), default=now_ms)) / 1000
     for budget, ratio in tracked.budgets.ratios(state.data, policy.budgets, now_ms).items():

@@ -23,10 +23,12 @@ from supervisor_stream.processor.telemetry.catalog import Snapshot
 from supervisor_stream.processor.telemetry.traces import (
     Attributes,
     arguments_of,
+    as_traced,
     clean,
     describe,
     is_sampled,
     reason_of,
+    timer_name,
 )
 from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.times import to_ms
@@ -101,7 +103,7 @@ class Spans:
         if self._with_arguments and (arguments := arguments_of(record)):
             attributes["supervisor.actions"] = arguments
         if record.source is None:
-            name, kind = "timeout outcome" if record.state == "unknown" else "timeout review", SpanKind.INTERNAL
+            name, kind = timer_name(record), SpanKind.INTERNAL
         else:
             attributes |= self._messaging(record, record.source)
             name, kind = f"process {attributes['messaging.destination.name']}", SpanKind.CONSUMER
@@ -145,7 +147,7 @@ class Spans:
             if finding.step is not None:
                 about["step"] = finding.step
             if self._with_reasons:
-                about["reason"] = clean(finding.reason)
+                about["reason"] = clean(as_traced(finding, record).reason)
             events.append(Event("supervisor.finding", {f"supervisor.{k}": v for k, v in about.items()}, at_ns))
         return events
 

@@ -11,7 +11,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal
@@ -22,7 +22,7 @@ from supervisor_stream.core.engine import Tracer
 from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.processor.telemetry import catalog
 from supervisor_stream.processor.telemetry.catalog import Labels, Metric, Snapshot
-from supervisor_stream.processor.telemetry.counters import Counters
+from supervisor_stream.processor.telemetry.counters import Counters, verdict_starts_ms
 from supervisor_stream.processor.telemetry.gauges import Gauges, PartitionStatus
 from supervisor_stream.processor.telemetry.traces import Sampler, describe
 from supervisor_stream.protocol.audit import AuditRecord
@@ -60,12 +60,12 @@ class Telemetry:
         with self._guard():
             self._start_exporters(prefix)
 
-    def committed(self, partition: int, records: Sequence[AuditRecord], input_times_ms: Iterable[int]) -> None:
-        """Report a batch once its transaction has committed, with the broker's timestamps of its proposals."""
+    def committed(self, partition: int, records: Sequence[AuditRecord], input_times_ms: Mapping[int, int]) -> None:
+        """Report a batch once its transaction has committed, with its proposals' broker timestamps by offset."""
         with self._guard():
             now_ms = self._now_ms()
             self._counters.count(records)
-            self._counters.time(input_times_ms, now_ms)
+            self._counters.time(verdict_starts_ms(records, input_times_ms), now_ms)
             self._gauges.note(partition, records)
             _log_decisions(records)
             if self._spans is not None:

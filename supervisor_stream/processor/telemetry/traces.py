@@ -1,4 +1,4 @@
-"""Which records get a span, its ids, and what it says. Results, errors' text and budget keys are never in it.
+"""Which records get a span, its ids, and what it says. Tasks, results, errors' text and budget keys are never in it.
 
 The ids go into the transaction, on the outputs' headers and in the audit record, while the span itself is sent
 only after the commit. So they are derived from the record: the core stays pure, and an aborted batch leaves no trace.
@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Literal, Self
 
+from msgspec.structs import replace
+
+from supervisor_stream.core import findings
 from supervisor_stream.processor.telemetry.counters import outcome_status
 from supervisor_stream.protocol.audit import AuditRecord, input_of
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import BaseCommand, Review
-from supervisor_stream.protocol.records import CLOCK_ID, Proposal
+from supervisor_stream.protocol.records import CLOCK_ID, Finding, Proposal
 from supervisor_stream.protocol.text import shorten, visible
 from supervisor_stream.service.settings import setting
 
@@ -107,13 +110,18 @@ def describe(record: AuditRecord) -> Attributes:
         "would_be": record.would_be,
         "state": record.state,
         "outcome": outcome_status(record),
+        "standing": record.standing,
         "policy": record.policy,
         "audit.partition": record.partition,
         "audit.seq": record.seq,
     }
-    if findings := record.findings:
-        found["rule"] = next((f for f in findings if f.verdict == record.verdict), findings[0]).rule
-        found["rules"] = tuple(dict.fromkeys(finding.rule for finding in findings))
+    if enforced := record.findings:
+        found["rule"] = next((f for f in enforced if f.verdict == record.verdict), enforced[0]).rule
+        found["rules"] = tuple(dict.fromkeys(finding.rule for finding in enforced))
+    if record.look_ups:
+        found["look_ups"] = tuple(dict.fromkeys(each.fact for each in record.look_ups))
+    if ended := record.look_ups_ended:
+        found |= {"fact": ended[0].fact, "look_up": ended[0].status}
     if record.shadow:
         found["shadow_rules"] = tuple(dict.fromkeys(finding.rule for finding in record.shadow))
     if record.kind == "command" and isinstance(command := input_of(record), BaseCommand):
@@ -123,7 +131,23 @@ def describe(record: AuditRecord) -> Attributes:
     return {name: visible(value) if type(value) is str else value for name, value in found.items() if value is not None}
 
 
+def as_traced(finding: Finding, record: AuditRecord) -> Finding:
+    """With a reason that quotes no task, and no more of a fact or a look-up's error than the agent hears."""
+    if any(seen.rule == finding.rule and "task" in seen.values for seen in record.seen):
+        return replace(finding, reason=f"{finding.rule} objects, for a reason that may quote the task.")
+    return findings.as_told(finding)
+
+
+def timer_name(record: AuditRecord) -> str:
+    return "timeout " + ("look-up" if record.look_ups_ended else "outcome" if outcome_status(record) else "review")
+
+
 def reason_of(record: AuditRecord) -> str:
+    if record.repeated and record.kind == "command":  # its first answer may quote findings that are not here
+        return "The same command again."
+    traced = [as_traced(finding, record) for finding in record.findings]
+    if record.verdict != "approve" and traced != record.findings:
+        return clean(findings.reason_of(traced))
     if record.kind == "outcome" and record.state in ("failed", "expired", "unknown"):
         # The executor's own words follow the first sentence, and an executor has seen the sensitive values.
         return record.reason.partition(". ")[0].removesuffix(".") + "."

@@ -3,14 +3,13 @@
 import itertools
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
 from supervisor_stream.core.replay import clock_time
 from supervisor_stream.policy import load_policy, parse_duration
 from supervisor_stream.protocol import topics
-from supervisor_stream.protocol.audit import AuditRecord
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.records import DEFAULT_TENANT, Decision, Grant, Reply
@@ -50,6 +49,7 @@ class MemorySupervisor:
     def close(self) -> None:
         """Stop the executors. Raises what the `reviewer` function raised, if anything."""
         thread, self._thread = self._thread, None
+        self._transport.executors.clear()
         if thread is not None:
             try:
                 while self._executors:
@@ -73,12 +73,18 @@ class MemorySupervisor:
             self._thread = self._thread or LoopThread()
             self._thread.submit(executor.start()).result()
             self._executors[name] = executor
+            self._transport.executors.add(name)
         return self._executors[name]
 
     @property
     def grants(self) -> list[Grant]:
         """Every action that was allowed to run, in order."""
         return list(self._transport.grants)
+
+    @property
+    def look_ups(self) -> list[Grant]:
+        """Those that the policy's `facts` made, in order. They are not among the `grants`."""
+        return list(self._transport.look_ups)
 
     @property
     def decisions(self) -> list[Decision]:
@@ -89,8 +95,8 @@ class MemorySupervisor:
         """Let the executors finish, then move the clock by `"4h"` or so, firing the timers on the way."""
         by_ms = parse_duration(duration) if isinstance(duration, str) else duration // timedelta(milliseconds=1)
         with self._transport.changed:
-            self._transport.changed.wait_for(self._settled, _SETTLE_S)
-            self._transport.advance(by_ms)
+            self._transport.changed.wait_for(self._transport.is_settled, _SETTLE_S)
+        self._transport.advance(by_ms)
 
     def reviewer(self, answer: Reviewer) -> Reviewer:
         """Decorates a function that gets each escalation as it is issued, for an agent that waits for its answer."""
@@ -104,9 +110,10 @@ class MemorySupervisor:
         *,
         by: str = _REVIEWER,
         groups: Sequence[str] | None = None,
+        standing: Mapping[str, Any] | None = None,
     ) -> None:
         """With no `groups`, the reviewer is in every group. Like each command, it raises if it is refused."""
-        self._review(escalation, "approve", by, groups, actions=actions and plan_of(actions))
+        self._review(escalation, "approve", by, groups, actions=actions and plan_of(actions), standing=standing)
 
     def reject(
         self,
@@ -142,10 +149,3 @@ class MemorySupervisor:
             # It runs inside the agent's call, which would take any other error for silence and wait for ever.
             self._reviewer_failure = error
             raise SupervisorError(f"The test's reviewer raised {error!r}.") from error
-
-    def _settled(self) -> bool:
-        latest: dict[tuple[str | None, str | None], AuditRecord] = {
-            (record.tenant, record.id): record for record in self._transport.audit if record.state
-        }
-        granted = {(grant.tenant, grant.id): grant.executor for grant in self._transport.grants}
-        return not any(latest[key].state == "approved" and name in self._executors for key, name in granted.items())

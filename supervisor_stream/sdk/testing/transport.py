@@ -14,9 +14,9 @@ from supervisor_stream.core.replay import Simulation
 from supervisor_stream.policy import Policy
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import AuditRecord
-from supervisor_stream.protocol.codec import decoder
+from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.headers import Headers
-from supervisor_stream.protocol.records import Decision, Grant, ReplyPart, ReplyParts
+from supervisor_stream.protocol.records import Decision, Grant, Outcome, ReplyPart, ReplyParts
 from supervisor_stream.sdk.transport import Commit, Delivery, GrantSink, OnFailure
 
 _read_grant = decoder(Grant).decode
@@ -32,8 +32,10 @@ class MemoryTransport:
         self.changed = threading.Condition()
         """Guards everything here, and is notified after each input."""
         self.grants: list[Grant] = []
+        self.look_ups: list[Grant] = []
         self.decisions: list[Decision] = []
-        self.audit: list[AuditRecord] = []
+        self.executors: set[str] = set()
+        """The names of those that are running."""
         self.approved: list[Delivery] = []
         self.parts: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
         self.links: list[_Link] = []
@@ -54,40 +56,64 @@ class MemoryTransport:
         """What it left on audit, which for a part of a result is nothing."""
         with self.changed:
             batch = self._simulation.send(topic, value, next(self._offsets))
-            escalations = self._publish([batch])
-        for escalation in escalations:
-            self._on_escalation(escalation)
+            published = self._publish([batch])
+        self._react(published)
         return batch.records
 
     def advance(self, by_ms: int) -> None:
         with self.changed:
-            self._publish(self._simulation.advance(self.now_ms() + by_ms))
+            published = self._publish(self._simulation.advance(self.now_ms() + by_ms))
+        self._react(published)
+
+    def is_settled(self) -> bool:
+        """Whether no running executor has a grant or a look-up to report on."""
+        with self.changed:
+            state = self._simulation.engine.state
+            entries = list(state.approved())
+            state.rollback()
+        steps = (entry.executor for entry in entries if entry.state == "approved")
+        look_ups = (each.executor for entry in entries for each in entry.look_ups if each.is_out)
+        return self.executors.isdisjoint([*steps, *look_ups])
+
+    def _react(self, published: list[Decision | Grant]) -> None:
+        for each in published:
+            if isinstance(each, Decision):
+                if each.verdict == "escalate":
+                    self._on_escalation(each)
+            elif each.fact is not None and each.executor not in self.executors:
+                # The clock stands still, so it would never time out.
+                error = f"the test has no executor `{each.executor}`"
+                failed = Outcome(
+                    id=each.id, tenant=each.tenant, step=each.step, fact=each.fact, status="failed", error=error
+                )
+                self.send(topics.OUTCOMES, encode(failed))
 
     def _open(self, link: "_Link") -> "_Link":
         with self.changed:
             self.links.append(link)
         return link
 
-    def _publish(self, batches: Iterable[Batch]) -> list[Decision]:
-        first = len(self.decisions)
+    def _publish(self, batches: Iterable[Batch]) -> list[Decision | Grant]:
+        published: list[Decision | Grant] = []
         for batch in batches:
             if batch.errors:
                 raise batch.errors[0]
-            self.audit += batch.records
             for output in batch.outputs:
                 if output.topic == topics.APPROVED:
                     if json.loads(output.value)["executor"]:  # recalls and echoes name none
-                        self.grants.append(_read_grant(output.value))
+                        published.append(grant := _read_grant(output.value))
+                        (self.grants if grant.fact is None else self.look_ups).append(grant)
                     self.approved.append(Delivery(len(self.approved), output.value, output.headers))
                 elif output.topic in topics.VERDICTS:
                     self.decisions.append(_read_decision(output.value))
+                    published.append(self.decisions[-1])
                 elif output.topic == topics.REPLIES and "part_of" in json.loads(output.value):
                     part = _read_part(output.value)
                     self.parts[part.part_of][part.part] = part.data
                 for link in self.links:
                     link.hear(output.topic, output.value)
         self.changed.notify_all()
-        return [decision for decision in self.decisions[first:] if decision.verdict == "escalate"]
+        return published
 
 
 @dataclass(eq=False)

@@ -150,11 +150,11 @@ def describe(timelines: list[Timeline]) -> Iterator[str]:
         if len(timelines) > 1:
             yield from ("", "=" * 80)
         yield from _heading(timeline)
-        policy = None
+        policy, traced = None, set[str]()
         for event in timeline.events:
             yield ""
             yield f"{when(event.at)}  {_title(event)}"
-            yield from (_INDENT + line for line in _details(event, timeline))
+            yield from (_INDENT + line for line in _details(event, timeline, traced))
             if event.policy != policy:
                 yield f"{_INDENT}policy {event.policy[:19]}"
             policy = event.policy
@@ -185,6 +185,8 @@ def _title(event: Event) -> str:
         title = f"the executor reported step {event.outcome.step} {event.outcome.status}"
     elif event.kind == "look_up" and event.outcome:
         title = f"the look-up of {event.fact} for step {event.outcome.step} {_ended(event.outcome.status)}"
+    elif event.look_ups_ended:
+        title = f"the look-up of {', '.join(each.fact for each in event.look_ups_ended)} timed out"
     else:
         title = _TITLES.get(event.kind, "an input under this id")
     title += f", {event.times:,} times" if event.times > 1 else ""
@@ -202,7 +204,8 @@ def _ended(status: str) -> str:
     return "was answered" if status == "succeeded" else f"ended as {status}"
 
 
-def _details(event: Event, timeline: Timeline) -> Iterator[str]:
+def _details(event: Event, timeline: Timeline, traced: set[str]) -> Iterator[str]:
+    """`traced` has the targets whose origins are already told."""
     if event.written_at is not None and event.at - event.written_at > _NOTABLE_DELAY:
         yield f"written at {when(event.written_at)}"
     if event.comment:
@@ -227,7 +230,7 @@ def _details(event: Event, timeline: Timeline) -> Iterator[str]:
         yield event.reason
     for objection in event.objections:
         yield from _objection(objection, overruled=event.verdict == "approve")
-        yield from _origins(objection, timeline.cut_in_run)
+        yield from _origins(objection, timeline.cut_in_run, traced)
     yield from (f"looks up {each.fact} for step {each.step}: {_call(each.action)}" for each in event.look_ups)
     if event.standing is not None:
         yield f"passed by the standing approval that {event.approved_by} gave on {event.standing}"
@@ -241,8 +244,11 @@ def _details(event: Event, timeline: Timeline) -> Iterator[str]:
     yield from map(_memory, event.remembered)
 
 
-def _origins(objection: Objection, cut: int) -> Iterator[str]:
+def _origins(objection: Objection, cut: int, traced: set[str]) -> Iterator[str]:
     for value in objection.finding.targets if objection.origins is not None else ():
+        if value in traced:
+            continue
+        traced.add(value)
         if origin := (objection.origins or {}).get(value):
             yield f"  {value_text(value)} first appeared in {origin.text}, at {when(origin.at)}:"
             yield f"    {value_text(origin.excerpt, 1_000)}"

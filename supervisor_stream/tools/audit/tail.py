@@ -14,7 +14,7 @@ from supervisor_stream.protocol.commands import BaseCommand
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.globs import Glob, selects
 from supervisor_stream.protocol.limits import MAX_CLOCK_SKEW_MS
-from supervisor_stream.protocol.records import Outcome, Proposal, Verdict
+from supervisor_stream.protocol.records import Proposal, Verdict
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import to_ms
 from supervisor_stream.tools.audit.log import decode
@@ -88,8 +88,8 @@ def line_of(record: AuditRecord) -> str:
         reason = f"Partition {record.partition} now judges by {record.policy[:19]}."
     elif record.kind == "outcome" and record.id is None:
         what = "join"
-    elif record.kind == "outcome" and isinstance(outcome := input_of(record), Outcome) and outcome.fact is not None:
-        what, about = "look-up", [*about, f"facts.{outcome.fact}"]
+    elif record.look_ups_ended:
+        what, about = "look-up", [*about, *(f"facts.{each.fact}" for each in record.look_ups_ended)]
     elif record.kind == "command" and isinstance(command := input_of(record), BaseCommand):
         what, about = command.type, [*about, f"by {command.by}"]
     elif record.kind == "timer" and isinstance(timer := input_of(record), Timer) and timer.timer == "sweep":

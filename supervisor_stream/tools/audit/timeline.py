@@ -15,6 +15,7 @@ from supervisor_stream.protocol.audit import (
     BudgetWarning,
     Digest,
     LookUp,
+    LookUpEnding,
     MemoryEffect,
     Timer,
     input_of,
@@ -110,6 +111,7 @@ class Event(Record, kw_only=True):
     fact: str | None = None
     look_ups: list[LookUp] = []
     """Those that were granted."""
+    look_ups_ended: list[LookUpEnding] = []
     masked: bool = False
     """The input had secrets, which rules saw and audit has masks for."""
     cut: Digest | None = None
@@ -264,6 +266,7 @@ def _event(record: AuditRecord, given: AuditInput | None, *, judges_plan: bool) 
         suggestion=record.suggestion,
         remembered=[replace(effect, secrets=None) for effect in record.remembered],
         look_ups=record.look_ups,
+        look_ups_ended=record.look_ups_ended,
         masked=record.masked,
         cut=record.cut,
         warnings=record.warnings,

@@ -4,21 +4,26 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import UNSET
+
 from supervisor_stream.core.entries import (
     ENDINGS,
     HALTS,
     PARTITION_KEY,
     POLICY_KEY,
+    PROPOSAL,
     REFUSALS,
     EndingsEntry,
     HaltsEntry,
     PartitionEntry,
     PolicyEntry,
+    ProposalEntry,
     RefusalsEntry,
     kind_and_tenant,
 )
 from supervisor_stream.core.state import PartitionState
 from supervisor_stream.kafka.connection import Connection
+from supervisor_stream.protocol import parts
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.keys import Keyring
@@ -89,8 +94,10 @@ def _entries_by_partition(
     """`in_place` gives each partition its own copy of a shared entry, which its audit records go on from."""
     states: list[dict[bytes, bytes]] = [{} for _ in range(partitions)]
     for key, value in entries.items():
-        if (tenant := kind_and_tenant(key)[1]) != EVERY_TENANT:
-            states[home_partition(tenant, partitions)][key] = value
+        kind, tenant = kind_and_tenant(key)
+        if tenant != EVERY_TENANT:
+            leaves_replies = kind == PROPOSAL and not in_place and b'"partition":' in value
+            states[home_partition(tenant, partitions)][key] = _without_old_replies(value) if leaves_replies else value
     shared: defaultdict[bytes, list[ExportedEntry]] = defaultdict(list)
     for line in export.lines:
         if kind_and_tenant(key := line.key.encode())[1] == EVERY_TENANT:
@@ -106,6 +113,17 @@ def _entries_by_partition(
             for state in states:
                 state[key] = merged
     return states
+
+
+def _without_old_replies(value: bytes) -> bytes:
+    """`replies` does not move. The new one lacks the large results, and may lack a listener's partition."""
+    entry = decoder(ProposalEntry).decode(value)
+    if entry.listener is not None:
+        entry.listener.partition = None
+    for result in entry.results:
+        if result.parts is not UNSET:
+            result.result, result.parts = parts.note("it stayed behind when the deployment moved"), UNSET
+    return encode(entry)
 
 
 def _merged(key: bytes, values: list[bytes]) -> bytes:

@@ -128,6 +128,19 @@ tests:
         exp_samples: [{labels: '{job="bad"}', value: 1}]
       - {expr: *EscalationWaiting, eval_time: 3m, exp_samples: []}
 
+  - name: many look-ups fail, rather than a few
+    interval: 1m
+    input_series:
+      - {series: 'supervisor_look_ups_total{job="bad", fact="order", status="granted"}', values: 0+100x20}
+      - {series: 'supervisor_look_ups_total{job="bad", fact="order", status="timeout"}', values: 0+20x20}
+      - {series: 'supervisor_look_ups_total{job="good", fact="order", status="granted"}', values: 0+100x20}
+      - {series: 'supervisor_look_ups_total{job="good", fact="order", status="failed"}', values: 0+5x20}
+    promql_expr_test:
+      - expr: &LookUpsFailing count by (job) (ALERTS{alertname="SupervisorLookUpsFailing", alertstate="firing"})
+        eval_time: 13m
+        exp_samples: [{labels: '{job="bad"}', value: 1}]
+      - {expr: *LookUpsFailing, eval_time: 8m, exp_samples: []}
+
   - name: an unknown step stays, rather than gets a late outcome
     interval: 1m
     input_series:

@@ -28,7 +28,7 @@ def per_record(label, clock=time.thread_time):
     desk = Desk(POLICY, tracer=telemetry.tracer)
     for n in range(BATCH // 2):
         desk.report(desk.propose(act("refund", amount=1), agent=f"a-{n % 10}"), "succeeded")
-    records, times_ms = desk.audit[1:], [time.time_ns() // 1_000_000 - 5] * (BATCH // 2)
+    records, times_ms = desk.audit[1:], dict.fromkeys(range(BATCH // 2), time.time_ns() // 1_000_000 - 5)
     telemetry.render()
 
     def report():

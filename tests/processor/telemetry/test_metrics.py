@@ -199,7 +199,7 @@ def test_latency_runs_from_the_kafka_timestamp_and_survives_wrong_clocks(monkeyp
     now_ms = 1_800_000_000_000
     monkeypatch.setattr(time, "time_ns", lambda: now_ms * 1_000_000)
     telemetry = Telemetry(list)
-    telemetry.committed(0, [], [now_ms - 10, now_ms - 11, now_ms - 120_000, now_ms + 5_000, -1])
+    telemetry.committed(0, [], dict(enumerate([now_ms - 10, now_ms - 11, now_ms - 120_000, now_ms + 5_000, -1])))
     found = samples(telemetry.render()[1].decode())
     buckets = [found[f"verdict_latency_seconds_bucket le={le}"] for le in ("0.002", "0.01", "0.025", "60.0", "+Inf")]
     assert (buckets, found["verdict_latency_seconds_sum"]) == ([1, 2, 3, 3, 4], 120.021)
@@ -231,7 +231,7 @@ def test_restores_failures_and_reloads_are_reported_and_a_revoked_partition_is_n
 
 def test_a_failure_in_telemetry_is_counted_and_never_raised():
     telemetry = Telemetry(lambda: 1 / 0)
-    telemetry.committed(0, [object()], [])
+    telemetry.committed(0, [object()], {})
     assert samples(telemetry.render()[1].decode())["telemetry_errors_total"] == 2
 
 
@@ -241,7 +241,7 @@ async def test_otlp_carries_the_same_metrics_and_reads_them_on_the_processors_lo
     monkeypatch.setattr(WatchedDesk, "status", lambda desk: threads.add(threading.current_thread()) or status(desk))
     desk = watch(POLICY, **collector.environment, OTEL_METRIC_EXPORT_INTERVAL="50", OTEL_TRACES_EXPORTER="none")
     desk.propose(refund(2000))
-    desk.telemetry.committed(0, [], [desk.now_ms - 30_000])
+    desk.telemetry.committed(0, [], {0: desk.now_ms - 30_000})
     async with asyncio.timeout(30):
         while not collector.metrics:
             await asyncio.sleep(0.02)

@@ -32,6 +32,7 @@ def exposition(watch, collector):
     desk = watch(POLICY, **collector.environment)
     desk.telemetry.restored(0, 0.1, 0)
     desk.propose(act("refund", amount=500))
+    desk.send("proposals", desk.proposal(act("cancel_order")))
     desk.review(desk.propose(act("refund", amount=5000)))
     return desk.telemetry.render()[1].decode()
 

@@ -11,6 +11,8 @@ capacity: {escalations: 3}
 actions:
   refund: {timeout: 1m, sensitive: [card]}
   send_email: {}
+  get_order: {read_only: true}
+  cancel_order: {facts: {order: {action: get_order}}}
 rules:
   - {id: large, action: refund, when: args.amount > 1000, then: escalate, reason: 'A refund of ${args.amount}.'}
   - {id: round, action: refund, when: args.amount == 500, then: block, mode: shadow}
@@ -45,4 +47,4 @@ class WatchedDesk(Desk):
         before = len(self.audit)
         super()._collect()
         if self.reporting:
-            self.telemetry.committed(0, self.audit[before:], [])
+            self.telemetry.committed(0, self.audit[before:], {})
