@@ -193,7 +193,7 @@ class BudgetTable:
             ends_ms = [until_ms or 0 for until_ms, _ in (*row.charges[-1:], *row.adjustments)]
             # A warning is kept for its window or, where that never ends, for a day.
             ends_ms += [ms if ms < _CALENDAR_END_MS else self._ctx.now_ms + _DAY_MS for ms in row.warned.values()]
-            row.due_ms = forget_at(max(ends_ms, default=self._ctx.now_ms + 1))
+            row.due_ms = forget_at(max([*ends_ms, self._ctx.now_ms + 1]))
         self._ctx.state.put(key, row)
 
 

@@ -242,6 +242,14 @@ def test_people_are_warned_once_in_a_window_that_a_key_is_near_and_that_it_refus
     assert warnings(desk)[2:] == [("near", 90, 100)]
 
 
+def test_a_warning_that_has_run_out_sets_no_timer_in_the_past():
+    desk = Desk("default: approve\ngrant_ttl: 2h\nbudgets: [{id: spend, cost: args.n, limit: 100, window: 1m}]")
+    call = desk.propose(act("pay", n=90))
+    desk.wait(hours=1)
+    desk.report(call, "failed")
+    assert desk.engine.next_due_ms > desk.now_ms
+
+
 def test_an_adjustment_is_taken_back_by_its_commands_id():
     desk = Desk("default: approve\nbudgets: [{id: spend, cost: args.n, limit: 100}]")
     raised = [desk.command("adjust", budget="spend", amount=50, until=desk.time(days=1)) for _ in range(2)]
