@@ -42,6 +42,7 @@ from supervisor_stream.core.entries import (
     PartitionEntry,
     PolicyEntry,
     ProposalEntry,
+    is_on_audit,
     kind_and_tenant,
 )
 from supervisor_stream.core.outbox import RecordOutbox
@@ -207,7 +208,7 @@ class Engine:
                     swept = self._record_sweep(swept)
                     error = self._attempt(self._time_out, key)
                 else:
-                    swept += 1
+                    swept += is_on_audit(key)
                     error = self._attempt(self._forget, timer)
                 if error is not None:
                     self._errors.append(error)  # its timer is gone until the next restore, so it cannot spin

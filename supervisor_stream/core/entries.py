@@ -61,6 +61,11 @@ def kind_and_tenant(key: bytes) -> tuple[str, str]:
     return kind, tenant
 
 
+def is_on_audit(key: bytes) -> bool:
+    """A part comes and goes with no record, so that a state that is rebuilt from audit has the same sweeps."""
+    return not key.startswith(b"part\0")
+
+
 def forget_at(time_ms: int) -> int:
     """Forgetting waits for a whole second, so that it costs at most one transaction a second."""
     return -(-time_ms // 1000) * 1000

@@ -32,7 +32,7 @@ from supervisor_stream.core.budgets import BudgetTable
 from supervisor_stream.core.check import enter
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.engine import Engine
-from supervisor_stream.core.entries import PROPOSAL, Hold, ProposalEntry, key_of
+from supervisor_stream.core.entries import PROPOSAL, Hold, ProposalEntry, is_on_audit, key_of
 from supervisor_stream.core.findings import Findings, unseen
 from supervisor_stream.core.memory import MemoryFull, Recollection
 from supervisor_stream.core.outbox import EFFECTS_IF_TOO_LARGE
@@ -133,7 +133,7 @@ class AuditFollower(Engine):
                 waiting.append(timer)
                 state.rollback()
             else:
-                left -= 1
+                left -= is_on_audit(timer[0])
                 error = self._attempt(self._forget, timer) or error
         for key, head in waiting:
             state.set_timer(key, head)
@@ -376,7 +376,7 @@ def _after_votes(ctx: Context, record: AuditRecord, entry: ProposalEntry) -> Non
         _look_up(ctx, record, entry)
     elif record.verdict == "escalate":
         new = [finding for finding in unseen(record.findings, entry.findings) if finding.rule != "review.changed"]
-        quorums, votes = reviews.counted(ctx, entry.escalation, new)
+        quorums, votes = reviews.counted(ctx, entry, new)
         lifecycle.escalate(ctx, entry, record.findings, record.budgets, quorums, votes, record.digest)
     elif record.verdict == "approve":
         reviews.accept_votes(ctx, entry, record.findings)

@@ -52,7 +52,7 @@ def report(ctx: Context, outcome: Outcome, entry: ProposalEntry | None) -> None:
 
 
 def _receive(ctx: Context, entry: ProposalEntry, outcome: Outcome) -> None:
-    damage = None
+    damage = ctx.vault.recorded_damage()
     if outcome.parts is not None:
         try:
             outcome = results.joined(ctx, entry, outcome)

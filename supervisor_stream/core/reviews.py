@@ -171,7 +171,7 @@ def conclude(ctx: Context, entry: ProposalEntry, plan: Plan, check: Check) -> st
         lifecycle.refuse(ctx, entry, findings)
         return entry.reason
     new = unseen(findings, entry.findings)
-    quorums, votes = counted(ctx, escalation, new)
+    quorums, votes = counted(ctx, entry, new)
     if new or lacking(quorums, votes):
         findings = findings + _edit_findings(findings, quorums, escalation.editor)
         lifecycle.escalate(ctx, entry, findings, check.effects, quorums, votes)
@@ -183,9 +183,13 @@ def conclude(ctx: Context, entry: ProposalEntry, plan: Plan, check: Check) -> st
     return entry.reason + (" It stands for further calls." if ctx.record.stands else "")
 
 
-def counted(ctx: Context, escalation: Escalation, new: list[Finding]) -> tuple[list[Quorum], list[Vote]]:
+def counted(ctx: Context, entry: ProposalEntry, new: list[Finding]) -> tuple[list[Quorum], list[Vote]]:
     """Votes lapse when there is more to review, except that of the person who made the change."""
-    return with_queues_of(ctx, escalation.quorums, new), escalation.votes if escalation.editor or not new else []
+    escalation = entry.escalation
+    assert escalation is not None
+    # The policy may have changed during the look-ups.
+    quorums = with_queues_of(ctx, current_quorums(ctx, entry), new)
+    return quorums, escalation.votes if escalation.editor or not new else []
 
 
 def accept_votes(ctx: Context, entry: ProposalEntry, findings: list[Finding]) -> None:

@@ -51,6 +51,10 @@ class Vault:
         reason = "`{}` has a hash that stands in for a sensitive value. Send the value itself."
         return [ArgumentProblem(name, reason.format(name)) for name in names]
 
+    def recorded_damage(self) -> Finding | None:
+        """Why the result in hand was lost on its way. Only audit knows that beforehand."""
+        return None
+
     def parts_key(self, name: str) -> bytes:
         return hmac.digest(self._parts_secret, name.encode(), "sha256")
 
@@ -80,6 +84,9 @@ class AuditVault(Vault):
     is_live = False
     findings: Sequence[Finding] = ()
     """What the input in hand met the first time. Only that check could say whether the values fitted."""
+
+    def recorded_damage(self) -> Finding | None:
+        return next((finding for finding in self.findings if finding.rule == "input.invalid"), None)
 
     def stand_in(self, tenant: str, value: Any) -> str:
         return str(value) if is_stand_in(value) else super().stand_in(tenant, value)

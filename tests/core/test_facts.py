@@ -178,6 +178,20 @@ def test_facts_are_fetched_again_after_the_last_vote(desk, status, state):
     assert desk.reply(first).state == state
 
 
+def test_a_quorum_that_grows_during_the_look_ups_after_a_vote_must_be_met():
+    policy = """
+        actions: {get: {read_only: true}, pay: {risk: high, facts: {thing: {action: get}}}}
+        queues: {default: {approvals: %d}}
+    """
+    desk = Desk(policy % 1)
+    answer(desk, first := start(desk, act("pay")), 1)
+    assert desk.review(first).state == "checking"
+    desk.load(policy % 2)
+    assert answer(desk, first, 1).state == "escalated"
+    desk.review(first, by="bo")
+    assert answer(desk, first, 1).state == "approved"
+
+
 def test_an_edit_is_judged_by_its_own_facts_and_the_reviews_deadline_stays():
     desk = Desk(POLICY.replace("timeout: 1h", "timeout: 1h, approvals: 2"))
     look_up(desk, first := start(desk, refund(90)))

@@ -6,6 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from supervisor_stream.core import Vault
+from supervisor_stream.core.replay import Rerun
+from supervisor_stream.policy import parse_policy
 from supervisor_stream.protocol import parts, topics
 from supervisor_stream.protocol.codec import decoder, encode
 from supervisor_stream.protocol.keys import Keyring
@@ -60,6 +62,8 @@ def test_damaged_parts_count_the_step_and_run_no_more(desk, numbers, cause):
     assert (reply.state, rules(reply), len(desk.grants(call))) == ("blocked", ["input.invalid"], 1)
     assert cause in reply.result["omitted"]
     assert desk.budget("spend") == (10, 0)
+    rerun = Rerun(parse_policy)
+    assert [rerun.apply(record).records[-1].verdict for record in desk.audit] == [None, "approve", "block"]
 
 
 def test_parts_that_never_complete_are_dropped_and_unasked_ones_are_not_kept(desk):
@@ -67,6 +71,7 @@ def test_parts_that_never_complete_are_dropped_and_unasked_ones_are_not_kept(des
     send_parts(desk, call, pieces, [0])
     assert "part" in desk.kinds_stored()
     desk.wait(minutes=11)
+    assert ("part" in desk.kinds_stored(), desk.audit[-1].kind) == (False, "proposal")
     desk.report(call, "failed")
     send_parts(desk, call, pieces, [1])
     assert ("part" in desk.kinds_stored(), "not waiting" in desk.audit[-1].reason) == (False, True)
