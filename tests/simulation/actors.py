@@ -6,7 +6,7 @@ from decimal import Decimal
 from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.times import from_ms
 from tests.simulation.executors import Executors
-from tests.simulation.policies import HOUR_MS, MINUTE_MS, PEOPLE, SECRET
+from tests.simulation.policies import HOUR_MS, KEY, MINUTE_MS, PEOPLE, SECRET, STANDING_MS
 
 TENANTS = ["acme", "bigco", "corner-shop"]
 AGENTS = ["support-1", "support-1", "support-1", "support-2", "support-2", "intern"]
@@ -28,7 +28,7 @@ class Actors:
         self._numbers = itertools.count()
         self._proposals, self._escalations, self._halts, self._stopped = [], [], [], []
         self._to_lift, self._unknown = [], {}
-        self._undated = []
+        self._undated, self._standing, self._asked_to_stand = [], [], set()
         self._executors = Executors(random, world, self._amount)
 
     def act(self):
@@ -37,6 +37,8 @@ class Actors:
             self._review: 22,
             self._executors.start_next: 8,
             self._executors.lose_group: 0.5,
+            self._call_in_new_run: 6,
+            self._withdraw: 2,
             self._resend: 6,
             self._repeat_undated: 2,
             self._ask: 4,
@@ -52,9 +54,13 @@ class Actors:
     def hear(self, topic, record):
         if topic == topics.APPROVED:
             self._executors.hear(record)
+            if record.get("id") in self._asked_to_stand and "action" in record and "fact" not in record:
+                self._call_again(record)
         elif topic == topics.ESCALATIONS:
             self._escalations.append(record)
-        elif topic == topics.REPLIES and not record.get("standalone"):
+            if record["run"].startswith("again") and self._chance(0.7):
+                self._review(record)
+        elif topic == topics.REPLIES and "state" in record and not record.get("standalone"):
             name = record["tenant"], record["id"]
             self._unknown.pop(name, None)
             if record["state"] == "unknown" and record["results"]:  # an id past `retention` has none
@@ -86,10 +92,14 @@ class Actors:
         return random.choice([random.randint(1, 30), random.randint(1, 100), Decimal(random.randint(1, 9_000)) / 100])
 
     def _action(self):
-        weights = {"refund": 24, "look": 8, "post": 4, "mail": 3, "set_password": 5, "unlisted": 1}
+        weights = {"refund": 24, "credit": 10, "look": 8, "post": 4, "mail": 3, "set_password": 5, "unlisted": 1}
         name = self._random.choices(list(weights), list(weights.values()))[0]
         if name == "refund":
             return {"name": name, "args": {"amount": self._amount()}}
+        if name == "credit":
+            return {"name": name, "args": {"order": self._random.choice("xy"), "amount": self._random.randint(1, 40)}}
+        if name == "post" and self._chance(0.5):
+            return {"name": name, "args": {"customer": "a", "key": KEY}}
         if name == "set_password":
             user = f"u{next(self._numbers)}"
             return {"name": name, "args": {"user": user, "password": f"{SECRET}-{user}"}}
@@ -106,10 +116,17 @@ class Actors:
             "created_at": from_ms(now_ms + self._skew_ms()),
             "actions": [self._action() for _ in range(random.choice([1, 1, 2, 3]))],
         }
-        if self._proposals and self._chance(0.1):  # an agent in a loop
+        if self._chance(0.06):  # a later step that needs facts, and no person
+            credit = {"name": "credit", "args": {"order": "y", "amount": 5}}
+            proposal["actions"] = [{"name": "look", "args": {"customer": "a", "rows": 10}}, credit]
+        elif self._proposals and self._chance(0.1):  # an agent in a loop
             proposal |= {name: self._proposals[-1][name] for name in ("tenant", "run", "actions")}
         elif self._proposals and self._chance(0.1):  # an old run goes on
             proposal |= {name: value for name, value in random.choice(self._proposals).items() if name in _RUN}
+        if self._chance(0.1):
+            proposal["intent"] = f"Use {KEY}"
+        if self._chance(0.5):
+            proposal["reply_to"] = random.randrange(4)
         if self._chance(0.15):
             proposal["undated"] = True
             self._undated.append(proposal)
@@ -117,6 +134,32 @@ class Actors:
             proposal["decide_by"] = from_ms(now_ms + MINUTE_MS)
         self._proposals.append(proposal)
         self._world.send(topics.PROPOSALS, proposal)
+
+    def _call_in_new_run(self):
+        """One that a standing approval could be given on."""
+        credit = {"name": "credit", "args": {"order": "x", "amount": 24}}
+        action = self._random.choice([credit, credit, {"name": "refund", "args": {"amount": 35}}])
+        run = {"tenant": self._random.choice(TENANTS), "agent": "support-1", "run": f"again{next(self._numbers)}"}
+        self._call(run, action)
+
+    def _call_again(self, grant):
+        """After a vote with `standing`: a little more and a little less, sooner and later."""
+        random, action = self._random, grant["action"]
+        self._standing.append(grant)
+        for change in (1, -1, -2, -3) if "amount" in action["args"] else ():
+            run = {name: grant[name] for name in ("tenant", "agent", "run")}
+            run |= random.choice([{"agent": "support-2"}, {"run": "other"}, *[{}] * 10])
+            args = action["args"] | {"amount": action["args"]["amount"] + change}
+            self._call(run, action | {"args": args}, 0 if change > 0 else random.choice([0, 30_000, 2 * MINUTE_MS]))
+
+    def _call(self, run, action, delay_ms=0):
+        proposal = {"id": f"p{next(self._numbers)}", "created_at": from_ms(self._world.now_ms + delay_ms)}
+        self._world.send(topics.PROPOSALS, proposal | run | {"actions": [action]}, delay_ms)
+
+    def _withdraw(self):
+        if self._standing:
+            grant = self._recent(self._standing, 2)
+            self._command("withdraw", tenant=grant["tenant"], proposal=grant["id"])
 
     def _resend(self):
         if self._proposals:
@@ -141,10 +184,10 @@ class Actors:
         dated = {"created_at": from_ms(self._world.now_ms)} if self._chance(0.8) else {}
         self._world.send(topics.COMMANDS, command | dated)
 
-    def _review(self):
+    def _review(self, shown=None):
         if not self._escalations:
             return
-        random, shown = self._random, self._recent(self._escalations, 3)
+        random, shown = self._random, shown or self._recent(self._escalations, 3)
         by = random.choice(list(PEOPLE))
         review = {"tenant": shown["tenant"], "proposal": shown["id"], "digest": shown["digest"]}
         if self._chance(0.3):
@@ -154,6 +197,10 @@ class Actors:
                 for action in kept
             ]
         decision = random.choices(["approve", "reject", "revise"], [14, 1, 1])[0]
+        if self._chance(0.6 if len(shown["actions"]) == 1 else 0.05):
+            lasts_ms = random.choice([MINUTE_MS, STANDING_MS, STANDING_MS, STANDING_MS, STANDING_MS + 1])
+            review["standing"] = {"for": f"{lasts_ms}ms", "calls": random.choice([1, 5]), "lower": ["amount"]}
+            self._asked_to_stand.add(shown["id"])
         self._command("review", by=by, groups=PEOPLE[by], decision=decision, **review)
 
     def _halt(self):

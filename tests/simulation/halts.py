@@ -14,6 +14,10 @@ def _selector(command):
     return tuple(command.get(name) for name in ("tenant", "agent", "run", "action"))
 
 
+def covers(halt, story, action):
+    return _covers(_selector(halt), story, action)
+
+
 def _covers(selector, story, action):
     pairs = zip((story.tenant, story.agent, story.run, action["name"]), selector, strict=True)
     return all(pattern is None or fnmatchcase(name, pattern) for name, pattern in pairs)
@@ -25,12 +29,17 @@ class Halts:
 
     def halt(self, command, stories, outputs, now_ms):
         self._selectors.add(selector := _selector(command))
-        covered = [s for s in stories if s.state == "approved" and _covers(selector, s, s.plan[s.step])]
+        covered = {}
+        for s in stories:
+            if s.state == "approved" and _covers(selector, s, s.plan[s.step]):
+                covered[s.granted_on, s.idempotency_key] = s.expires_ms
+            for key, out in s.look_ups.out.items() if s.state == "checking" else ():
+                if _covers(selector, s, out.action):
+                    covered[out.landed_on, key] = out.expires_ms
         recalls = [out for topic, out in outputs if topic == topics.APPROVED]
         recalled = {(out["landed_on"], key) for out in recalls for key in out["recalled"]}
-        must = {(s.granted_on, s.idempotency_key) for s in covered if s.expires_ms > now_ms}
-        may = {(s.granted_on, s.idempotency_key) for s in covered}
-        require(must <= recalled <= may, "halts recall their grants", command, recalled, must)
+        must = {grant for grant, expires_ms in covered.items() if expires_ms > now_ms}
+        require(must <= recalled <= covered.keys(), "halts recall their grants", command, recalled, must)
 
     def resume(self, command):
         self._selectors.discard(_selector(command))

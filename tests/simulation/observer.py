@@ -1,10 +1,8 @@
 """Watching what one partition commits, as an auditor with access to every topic could."""
 
 import hashlib
-import json
 import re
 from collections import Counter
-from decimal import Decimal
 
 from supervisor_stream.core.replay import Rerun
 from supervisor_stream.protocol import topics
@@ -13,11 +11,11 @@ from supervisor_stream.protocol.codec import decoder
 from supervisor_stream.protocol.signatures import verify_output
 from tests.simulation.halts import is_glob
 from tests.simulation.policies import SECRET, PolicyFile, compiled
-from tests.simulation.stories import Stories, time_ms
+from tests.simulation.results import read_json
+from tests.simulation.stories import OPEN, Stories, time_ms
 from tests.simulation.violation import require
 
 _read_audit = decoder(AuditRecord).decode
-read_json = json.JSONDecoder(parse_float=Decimal).decode
 
 
 class Observer:
@@ -27,7 +25,7 @@ class Observer:
         self._settings_by_text, self._public_keys, self._reached = settings_by_text, public_keys, reached
         self.audit, self._opener = [], opener
         self._handled = Counter()
-        self._newest = partition.file
+        self._newest, self._outcomes_read = partition.file, 0
 
     def watch(self, outputs):
         """One transaction."""
@@ -36,16 +34,21 @@ class Observer:
             if output.topic in topics.INPUTS:
                 self._forwarded(output)
                 continue
-            leaked = output.topic != topics.APPROVED and SECRET.encode() in output.value
+            may_have = not self._public_keys and output.topic in (topics.APPROVED, topics.REPLIES)
+            leaked = not may_have and SECRET.encode() in output.value
             require(not leaked, "no sensitive value leaks", output.value)
             record = read_json(self._opener.plain(output.topic, output.value).decode())
             if output.topic == topics.AUDIT:
                 self._link(record, output.value)
                 self._follow(record, caused)
                 caused = []
+            elif "part_of" in record:
+                self._reached["result sent in parts"] += 1
+                self.stories.results.part_written(record | {"landed_on": output.partition})
             else:
                 caused.append((output.topic, record | {"landed_on": output.partition}))
         require(not caused, "everything is audited", caused)
+        self._note_parts(self._partition.offsets[topics.OUTCOMES])
         if self._public_keys:
             last_audit = [output for output in outputs if output.topic == topics.AUDIT][-1:]
             for output in last_audit + [output for output in outputs if output.topic == topics.APPROVED]:
@@ -74,7 +77,7 @@ class Observer:
             for offset in range(len(log)):
                 source = f"{topic}/{partition.number}/{offset}"
                 require(self._handled[source] == 1, "everything is audited", source, self._handled[source], "times")
-        left = [story for story in self.stories.by_name.values() if story.state in ("new", "escalated", "approved")]
+        left = [story for story in self.stories.by_name.values() if story.state in ("new", *OPEN)]
         require(not left, "everything ends", left)
         require(len(partition.stored) == 2, "state drains", list(partition.stored))  # the policy and the partition
         self._rerun()
@@ -85,6 +88,17 @@ class Observer:
         require(output.value == self._logged(origin).value, "forwarded intact", output)
         if not is_glob(output.key.decode()):  # a copy for every partition is also handled where it landed
             self._handled[origin] += 1
+
+    def _note_parts(self, end):
+        """A part that is kept is the one input that leaves no record."""
+        partition = self._partition
+        for offset in range(self._outcomes_read, end):
+            source = f"{topics.OUTCOMES}/{partition.number}/{offset}"
+            if not self._handled[source] and b'"part":' in (value := self._logged(source).value or b""):
+                require(not self._logged(source).forged, "forgeries change nothing", value)
+                self._handled[source] += 1
+                self.stories.results.part_read(read_json(value.decode()), partition.engine.now_ms)
+        self._outcomes_read = max(end, self._outcomes_read)
 
     def _logged(self, source):
         topic, _, offset = source.split("/")
@@ -100,8 +114,12 @@ class Observer:
         require(time_ms(record["at"]) >= stories.now_ms, "time never goes back", record)
         stories.now_ms = time_ms(record["at"])
         if record["kind"] == "policy":
-            stories.settings = self._settings_by_text[record["input"]["text"]]
+            stories.change_policy(self._settings_by_text[record["input"]["text"]])
+        elif record["kind"] == "note":
+            stories.results.restored()
         if "source" in record:
+            if record["source"].startswith(topics.OUTCOMES):
+                self._note_parts(int(record["source"].rpartition("/")[2]))
             self._handled[record["source"]] += 1
             logged = self._logged(record["source"])
             require(record["kind"] == "invalid" or not logged.forged, "forgeries change nothing", record)
@@ -139,6 +157,11 @@ class Observer:
             labels.append("ending told")
         for finding in record.get("findings", []):
             labels += [f"cap on {cap}" for cap in re.findall(r"`capacity\.(\w+)`", finding["reason"])]
+        labels += [flag for flag in ("stands", "standing", "masked") if record.get(flag)]
+        if record.get("look_ups"):
+            labels.append(f"look-up after {kind}")
+        if kind == "outcome" and record["result"] == "applied" and "parts" in sent:
+            labels.append("parts damaged" if "rule input.invalid" in labels else "parts joined")
         if record.get("timers_waiting"):
             labels.append("timers waiting")
         self._reached.update(labels)

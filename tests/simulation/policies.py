@@ -15,7 +15,11 @@ STEP_TIMEOUT_MS = 2 * MINUTE_MS
 MEMORY_TTL_MS = 6 * HOUR_MS
 UNDATED_MS = 5 * HOUR_MS
 DEFAULT_ROWS = 500
+STANDING_MS = 30 * MINUTE_MS
+FACT_TIMEOUT_MS = 90_000
+REVIEW_CREDITS_OVER = 20
 SECRET = "hunter2"
+KEY = f"ghp_{SECRET}{'Zq7' * 9}xy"
 PEOPLE = {"ana": ["finance"], "bo": ["finance", "security"], "cy": ["finance"], "di": ["security"], "eve": []}
 
 
@@ -42,11 +46,11 @@ class Settings:
             hourly_limit=random.choice([120, 400]),
             hourly_verdict=random.choice(["block", "revise"]),
             daily_limit=random.choice([200, 2_000]),
-            approvals=random.choice([1, 2]),
+            approvals=random.choice([1, 1, 2]),
             retention_minutes=random.choice([2, 10, 120]),
             cap=random.choice([2, 100, 100]),
             most_rows=random.choice([100, 1_000, 1_000]),
-            stop=random.choice(["max_steps: 5, max_refusals: 9", "max_steps: 12, max_refusals: 3"]),
+            stop=random.choice(["max_steps: 5, max_refusals: 3", "max_steps: 12, max_refusals: 2"]),
             tight_cap=random.choice(["proposals: 8", "bytes: 15000", "tenants: 1", *["runs: 1000"] * 4]),
         )
 
@@ -69,6 +73,10 @@ actions:
   post: {{timeout: {STEP_TIMEOUT_MS}ms}}
   mail: {{timeout: {STEP_TIMEOUT_MS}ms}}
   refund: {{timeout: {STEP_TIMEOUT_MS}ms, scopes: [refunds], executor: payments, args: {{amount: number}}}}
+  get_order: {{timeout: {STEP_TIMEOUT_MS}ms, read_only: true}}
+  credit:
+    timeout: {STEP_TIMEOUT_MS}ms
+    facts: {{order: {{action: get_order, args: {{id: args.order}}, timeout: {FACT_TIMEOUT_MS}ms}}}}
   set_password:
     timeout: {STEP_TIMEOUT_MS}ms
     risk: high
@@ -81,6 +89,8 @@ memory:
 rules:
   - {{id: large, action: refund, when: args.amount > {self.escalate_over}, then: escalate, queue: finance}}
   - {{id: too-large, action: refund, when: args.amount > {self.block_over}, then: block}}
+  - {{id: large-credit, action: credit, when: args.amount > {REVIEW_CREDITS_OVER}, then: escalate, queue: finance}}
+  - {{id: not-owed, action: credit, unless: facts.order.delivered && args.amount <= facts.order.total, then: block}}
   - {{id: leak, action: post, when: size(memory.customers) > 0, then: block}}
   - {{id: late-leak, action: mail, when: size(memory.marked) > 0, then: block}}
   - {{id: too-wide, action: look, when: has(args.rows) && args.rows > {self.most_rows}, then: block}}
@@ -103,7 +113,7 @@ budgets:
     queue: finance
 stop: {{{self.stop}, max_repeats: 1, idle: {IDLE_MS}ms}}
 queues:
-  finance: {{reviewers: ["group:finance"], approvals: {self.approvals}, timeout: 10m}}
+  finance: {{reviewers: ["group:finance"], approvals: {self.approvals}, timeout: 10m, standing: {STANDING_MS}ms}}
   security: {{reviewers: ["group:security"], timeout: 20m}}
 capacity: {{escalations: {self.cap}, unknown_steps: {self.cap}, memories: {self.cap * 3}, {self.tight_cap}}}
 """

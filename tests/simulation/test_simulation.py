@@ -12,21 +12,37 @@ from typing import get_args
 
 import pytest
 
-from supervisor_stream.core import answers, budgets, capacity, endings, halts, lifecycle, plans, proposals, reviews
+from supervisor_stream.core import (
+    answers,
+    budgets,
+    capacity,
+    endings,
+    halts,
+    lifecycle,
+    look_ups,
+    plans,
+    proposals,
+    results,
+    reviews,
+    standing,
+)
 from supervisor_stream.core.check import Check
 from supervisor_stream.core.engine import Engine
+from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.core.following import AuditFollower
+from supervisor_stream.core.masks import Secrets
 from supervisor_stream.core.state import PartitionState
-from supervisor_stream.protocol import audit, records
+from supervisor_stream.protocol import audit, parts, records
+from supervisor_stream.protocol.codec import decoder
 from tests.simulation.violation import Violation
 from tests.simulation.world import World
 
 SEEDS = range(1, 7)
 EVENTS = [
-    *(f"state {state}" for state in get_args(records.State) if state != "checking"),
+    *(f"state {state}" for state in get_args(records.State)),
     *(
         f"{command} applied"
-        for command in ("review", "halt", "resume", "adjust", "resolve", "forget", "cancel", "status")
+        for command in ("review", "halt", "resume", "adjust", "resolve", "forget", "withdraw", "cancel", "status")
     ),
     *(f"{cause} to blocked" for cause in ("proposal", "review", "outcome", "cancel", "timer", "invalid")),
     *("review to approved", "review to escalations", "review to revise", "outcome to approved", "late outcome"),
@@ -36,6 +52,9 @@ EVENTS = [
     *("crash", "restart", "clock back", "clock on", "reload refused", "older policy file", "export restored"),
     *("halt to approved", "recalled in time", "handler hung", "group deleted", "join echoed", "ending told"),
     *("cap on proposals", "cap on bytes", "cap on tenants", "rule too-wide", "rule late-leak"),
+    *(f"look-up after {cause}" for cause in ("proposal", "review", "outcome")),
+    *("rule not-owed", "rule fact.order", "stands", "standing", "masked"),
+    *("parts joined", "parts damaged", "result sent in parts"),
 ]
 
 
@@ -93,7 +112,41 @@ def follow_only_policies(follower, record, follow=AuditFollower.follow):
         follow(follower, record)
 
 
+def take_late_answers(ctx, look_up, outcome):
+    look_up.answered_at, look_up.result = ctx.now, outcome.result
+
+
+def keep_earlier_facts(ctx, entry, plan, check, conclude=reviews.conclude):
+    """The answers from before the vote are put back."""
+    stored = ctx.state.data[entry.key]
+    entry.look_ups = decoder(ProposalEntry).decode(stored).look_ups if entry.state == "escalated" else entry.look_ups
+    return conclude(ctx, entry, plan, Check(ctx, entry, plan).whole_plan())
+
+
+def join_unchecked(expected, found, join=parts.join):
+    return join(parts.describe([found.get(number, b"") for number in range(expected.count)]), found)
+
+
+def never_used_up(ctx, entry, proposal):
+    ctx.record.standing = proposal
+
+
 BUGS = {
+    "verdicts rest on fresh facts: after a vote": (reviews, "conclude", keep_earlier_facts),
+    "verdicts rest on fresh facts: in time": (look_ups, "take_answer", take_late_answers),
+    "halts recall their grants: look-ups too": (
+        halts,
+        "_grants_out",
+        lambda entry, grants_out=halts._grants_out: grants_out(entry) if entry.state == "approved" else [],
+    ),
+    "damaged parts are noticed": (parts, "join", join_unchecked),
+    "results arrive whole: from parts": (results, "keep_part", nothing),
+    "results arrive whole: after a restart": (Secrets, "store", nothing),
+    "no sensitive value leaks: in a result": (Secrets, "add_sensitive", nothing),
+    "no sensitive value leaks: a key": (Secrets, "search", lambda *_, **__: None),
+    "standing approvals cover no more": (standing, "_is_within", lambda *_: True),
+    "standing approvals end: when used up": (standing, "use", never_used_up),
+    "standing approvals end: at a halt or a new policy": (standing, "end", nothing),
     "halts hold": (halts, "objection", nothing),
     "halts hold: a glob": (halts, "selects", operator.eq),
     "halts recall their grants": (
@@ -123,6 +176,18 @@ BUGS = {
 }
 
 
+SHOWN_BY = {
+    "damaged parts are noticed": 4,
+    "standing approvals end: when used up": 14,
+    "standing approvals end: at a halt or a new policy": 11,
+    "no review counts late": 10,
+    "quorum: one person in two queues": 22,
+    "a vote is for what was shown": 8,
+    "memories last": 6,
+}
+"""For bugs that few seeds meet: the one to try first, which only saves time."""
+
+
 def first_violation(seed):
     try:
         World(seed).run()
@@ -135,4 +200,5 @@ def first_violation(seed):
 def test_a_bug_put_into_the_core_breaks_its_invariant(invariant, monkeypatch):
     monkeypatch.setattr(*BUGS[invariant])
     # A run ends at its first violation, and a bug may break another invariant first.
-    assert any(re.match(invariant.partition(":")[0], first_violation(seed)) for seed in range(1, 41))
+    seeds = dict.fromkeys([SHOWN_BY.get(invariant, 1), *range(1, 41)])
+    assert any(re.match(invariant.partition(":")[0], first_violation(seed)) for seed in seeds)

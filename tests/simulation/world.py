@@ -15,9 +15,10 @@ from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.keys import Key, KeyName, Keyring
 from supervisor_stream.protocol.signatures import Notary, sign_input
 from tests.simulation.actors import Actors
-from tests.simulation.observer import Observer, read_json
+from tests.simulation.observer import Observer
 from tests.simulation.partition import Logged, Partition
 from tests.simulation.policies import DAY_MS, HOUR_MS, MINUTE_MS, PolicyFile, Settings
+from tests.simulation.results import read_json
 from tests.simulation.violation import require
 from tests.support.seals import Opener
 
