@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import logging
+import re
 from urllib.parse import quote
 
 from opentelemetry.sdk.trace import TracerProvider
@@ -139,5 +140,5 @@ async def test_secrets_are_only_where_they_must_be(
         "the SDK's spans": "".join(span.to_json() for span in spans.get_finished_spans()),
     }
     assert [place for place, data in seen.items() if has_canary(data)] == []
-    assert [place for place, text in with_masks.items() if "[api_key:" not in text] == []
+    assert [place for place, text in with_masks.items() if not re.search(r"\[(api_key:|hidden API key)", text)] == []
     assert "is unknown" in caplog.text and spans.get_finished_spans()

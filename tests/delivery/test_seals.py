@@ -57,7 +57,7 @@ def test_a_grant_opens_only_with_a_key_for_its_executor_and_tenant(deployment, t
         with pytest.raises(BadSeal):
             open_grant(record.value, stranger, prefix)
         # Nor does it help to skip the library's check, and use the key's secret as that of a pattern that matches.
-        [(_, _, held)] = stranger.audiences(record.json["generation"])
+        [held] = stranger.seals[record.json["generation"]]
         for names in ("payments", *(f"{'payments'[:n]}*" for n in range(9))):
             for tenants in (tenant, *(f"{tenant[:n]}*" for n in range(len(tenant) + 1))):
                 with pytest.raises(BadSeal):
