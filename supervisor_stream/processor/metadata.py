@@ -51,6 +51,8 @@ class Metadata:
         """By short name, as of no earlier than this call. Partitions that open together share one request."""
         if self._next_facts is None:
             self._next_facts = asyncio.create_task(self._gather_facts())
+            # It may fail after all who asked have given up, which asyncio would log as an error.
+            self._next_facts.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._next_facts)
 
     async def _gather_facts(self) -> dict[str, TopicFacts]:

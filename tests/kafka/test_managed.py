@@ -124,6 +124,15 @@ async def test_a_marker_that_compaction_has_emptied_is_read_past(broker):
         assert {record.value async for records, _ in reader.read(place, offsets) for record in records} == {b"last"}
 
 
+def test_an_idle_partition_keeps_its_transactional_id(broker, start_processor):
+    connection = deployed(broker, "kept.")
+    hurried = "from supervisor_stream.processor import session; session.IDLE_CHECKPOINT_S = session.IDLE_COMMIT_S = 0.2"
+    processor = start_processor(connection, policy(), prelude=hurried)
+    time.sleep(ID_EXPIRY_S + 0.5)
+    assert ask(connection, proposal("late")) == "approved"
+    assert "has dropped" not in processor.log
+
+
 def test_a_partition_whose_transactional_id_was_dropped_reopens_quietly(broker, start_processor):
     connection = deployed(broker, "idle.")
     processor = start_processor(connection, policy(limit=15))

@@ -103,6 +103,8 @@ public final class Payments {
     var settings = new Properties();
     settings.put(
         "bootstrap.servers", System.getenv().getOrDefault("SUPERVISOR_BROKER", "localhost:9092"));
+    // Load balancers forget an idle connection without a word: Azure's after 240 s.
+    settings.put("connections.max.idle.ms", "180000");
     for (String file : files) {
       if (!Files.isReadable(Path.of(file))) {
         throw new IOException("there is no readable file of Kafka properties at " + file);
