@@ -24,7 +24,17 @@ class Buildah:
     """With storage of its own, and none of the kernel's overlay or network namespaces."""
 
     def __init__(self, directory: Path) -> None:
-        self.command = ["buildah", "--storage-driver=vfs", f"--root={directory}/images", f"--runroot={directory}/run"]
+        # It would leave a lock in /etc/cni and, whatever its options, a cache in /var/lib.
+        (settings := directory / "containers.conf").write_text(f'[network]\nnetwork_config_dir = "{directory}/net"\n')
+        apart = ["env", f"CONTAINERS_CONF={settings}"]
+        apart += ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs tmpfs /var/lib; exec "$@"', "sh"]
+        self.command = [
+            *apart,
+            "buildah",
+            "--storage-driver=vfs",
+            f"--root={directory}/images",
+            f"--runroot={directory}/run",
+        ]
 
     def __call__(self, *words: object) -> str:
         done = subprocess.run([*self.command, *map(str, words)], stdout=subprocess.PIPE, text=True)
@@ -41,7 +51,16 @@ class Buildah:
         # A package mirror may have a private CA. The mount is no part of the image.
         authorities = ssl.get_default_verify_paths().cafile
         trust = [f"--volume={authorities}:/etc/ssl/certs/ca-certificates.crt:ro"] if authorities else []
-        self("build", "--isolation=chroot", "--pull-never", f"--build-arg=BASE={BASE}", *trust, f"--tag={name}", tree)
+        self(
+            "build",
+            "--quiet",
+            "--isolation=chroot",
+            "--pull-never",
+            f"--build-arg=BASE={BASE}",
+            *trust,
+            f"--tag={name}",
+            tree,
+        )
 
 
 def make_base(file: Path) -> Path:

@@ -1,6 +1,7 @@
 """`setup`: from a bare broker to a supervised call, however often it is stopped and repeated."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -16,7 +17,7 @@ from supervisor_stream.tools.cluster.layout import Layout
 from supervisor_stream.tools.cluster.setup import Setup
 from tests.helm.chart import FLEET, Manifests, render
 from tests.kafka.token_server import SECRET, TokenServer
-from tests.support.kafka import produce
+from tests.support.kafka import produce, run, wait_until
 from tests.support.manual import examples, shell
 
 POLICY = FLEET / "policy.yaml"
@@ -124,6 +125,30 @@ def test_no_role_gets_the_administrators_own_user_or_a_key_that_cannot_be_sealed
     (tmp_path / "worker/password").write_text(root.password)
     with pytest.raises(SupervisorError, match="who administers the cluster"):
         list(setup(root, tmp_path, "plain", roles=["worker=root"]).run())
+
+
+def test_a_role_with_a_certificate_gets_its_acls_under_the_certificates_subject(secured_kafka, tmp_path):
+    root = secured_kafka.as_certificate("broker", "certified.")
+    for folder in ("processor", "console", "worker", "executor-payments"):
+        (tmp_path / folder).mkdir()
+        for name, file in zip(("user.crt", "user.key"), secured_kafka.authority.issue(f"own-{folder}"), strict=True):
+            shutil.copy(file, tmp_path / folder / name)
+    work = setup(root, tmp_path, "tls")
+    assert "needed" not in {step.state for step in work.run()}
+    worker = work.layout.connection(Holder.parse("worker", root.names))
+    wait_until(lambda: any(acl.principal == "User:CN=own-worker" for acl in read_acls(root)))
+    assert run(worker.partition_count(["proposals", "replies"])) == 1
+
+
+def test_with_iam_each_pod_has_a_service_account_and_no_password(tmp_path):
+    layout = Layout(tmp_path, Connection("127.0.0.1:9098", aws_region="eu-west-1"), "aws-msk-iam")
+    processor = Holder.parse("processor", layout.admin.names)
+    layout.keyring.write_text("{}")
+    [values] = Manifests(layout.chart_values([processor], "image@sha256:" + "0" * 64, 1))
+    [pod] = render(None, values | {"policy": "version: 1", "policyCheck": {"enabled": False}}).pods().values()
+    made = Manifests(layout.manifests(processor))
+    assert made.one("ServiceAccount", pod["spec"]["serviceAccountName"])
+    assert made.one("Secret", "supervisor-processor")["data"].keys() == {"keyring.json"}
 
 
 def test_an_iam_policy_has_the_rights_of_the_acls():
