@@ -180,7 +180,7 @@ def _repeat(ctx: Context, proposal: Proposal, plan: Plan, known: ProposalEntry, 
 
 
 def _repeat_ended(ctx: Context, proposal: Proposal, plan: Plan, ending: Ending, created_ms: int | None) -> None:
-    until_s = forget_at(_copies_from_ms(ctx, created_ms) + ctx.policy.retention_ms) // 1000
+    until_s = forget_at(_copies_from_ms(ctx, created_ms) + _kept_for_ms(ctx, created_ms)) // 1000
     if created_ms is not None and until_s > ending.until_s:
         capacity.keep_refusal(ctx, proposal.tenant, proposal.id, replace(ending, until_s=until_s), created_ms)
     if any(endings.is_of(ending, proposal.agent, each) for each in _contents(ctx, proposal, ending.hidden)):
@@ -201,12 +201,17 @@ def refuse_for_room(ctx: Context, proposal: Proposal, plan: Plan, finding: Findi
     too_old = created_ms is not None and _too_old(ctx, created_ms)
     _turn_away(ctx, proposal, plan, finding, forgotten=too_old)
     if not too_old:
-        policy, from_ms = ctx.policy, _copies_from_ms(ctx, created_ms)
         undated = proposal.undated or created_ms is None
-        until_ms = max(ctx.now_ms, from_ms) + max(policy.retention_ms, policy.undated_retention_ms if undated else 0)
+        until_ms = max(ctx.now_ms, _copies_from_ms(ctx, created_ms)) + _kept_for_ms(ctx, created_ms, undated=undated)
         content = content_of(ctx, proposal, plan)
         ending = endings.new(until_ms, "blocked", proposal.agent, content, finding.rule, plan.hidden)
         capacity.keep_refusal(ctx, proposal.tenant, proposal.id, ending, created_ms)
+
+
+def _kept_for_ms(ctx: Context, created_ms: int | None, *, undated: bool = False) -> int:
+    """A time that is far ahead dates nothing: `retention` may have grown before it comes."""
+    far_ahead = created_ms is not None and created_ms - ctx.now_ms > MAX_CLOCK_SKEW_MS
+    return max(ctx.policy.retention_ms, ctx.policy.undated_retention_ms if undated or far_ahead else 0)
 
 
 def _copies_from_ms(ctx: Context, created_ms: int | None) -> int:

@@ -42,7 +42,7 @@ def test_what_was_blocked_at_a_cap_never_runs_once_there_is_room(cap, tenant, re
     assert desk.kinds_stored() == set()
 
 
-@pytest.mark.parametrize(("ahead_minutes", "retention"), [(0, "2h"), (20, "2m")])
+@pytest.mark.parametrize(("ahead_minutes", "retention"), [(0, "2h"), (20, "2m"), (20, "2h")])
 def test_nor_does_it_run_when_retention_grows_or_its_own_time_comes(ahead_minutes, retention):
     desk = Desk("default: approve\nretention: 2m\ncapacity: {proposals: 1}")
     finished(desk)
