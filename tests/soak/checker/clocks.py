@@ -27,5 +27,7 @@ def check(evidence: Evidence, report: Report) -> None:
             report.violation(_WRONG, f"an executor started {effect['id']} after it had expired")
     for outcome in evidence.outcomes:
         early = outcome.written < expiries.get(outcome.key or "", 0) - 1
-        if outcome.status == "expired" and early and outcome.key not in evidence.recalled:
+        # An executor also heeds a recall whose transaction was then aborted, and gives its reason.
+        recalled = outcome.key in evidence.recalled or str(outcome.error).startswith("Halted by")
+        if outcome.status == "expired" and early and not recalled:
             report.violation(_WRONG, f"an executor gave {outcome.step} up before it had expired")

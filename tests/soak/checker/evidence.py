@@ -86,6 +86,7 @@ class Outcome(NamedTuple):
     status: str
     amount: int | None
     written: float
+    error: Any = None
 
 
 class Answer(NamedTuple):
@@ -209,7 +210,8 @@ class Evidence:
                     self.facts[place] = Answer((*name, value["step"]), value["idempotency_key"], order)
                 elif topic == "outcomes" and "join" not in value and not part:
                     amount, key = (value.get("result") or {}).get("amount"), value.get("idempotency_key")
-                    self.outcomes.append(Outcome(place, (*name, value["step"]), key, value["status"], amount, written))
+                    step, error = (*name, value["step"]), value.get("error")
+                    self.outcomes.append(Outcome(place, step, key, value["status"], amount, written, error))
 
     def _read_audit(self) -> None:
         for message in self._searched("audit"):
