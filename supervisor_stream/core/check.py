@@ -229,9 +229,12 @@ class Check:
         self._object(rule.id, rule.then, reason, rule.queue, rule, told=None if told == reason else told)
         for argument, expression in rule.suggest.items() if not rule.shadow else ():
             try:
-                self._repair(argument, to_json(expression.evaluate(scope), scope.spend))
+                value = to_json(expression.evaluate(scope), scope.spend)
             except ExpressionError:
                 continue  # the verdict stands, with no suggestion
+            # Its name goes with it, since bare digits are found only beside a word for their kind.
+            if not rule.facts or self._masked_for_agent(named := {argument: value}) is named:
+                self._repair(argument, value)
 
     def _budget(self, budget: model.BudgetSpec) -> None:
         scope, tenant = self._scope, self._entry.tenant
@@ -297,11 +300,11 @@ class Check:
         if budget.then == "revise" and not (budget.shadow or budget.facts) and budget.cost.argument and free > 0:
             self._repair(budget.cost.argument, free)
 
-    def _masked_for_agent(self, reason: str) -> str:
-        """A reason may quote a fact, but not what its action's `mask` hides."""
+    def _masked_for_agent(self, value: Any) -> Any:
+        """A reason or a suggestion may quote a fact, but not what its action's `mask` hides."""
         action = self._ctx.policy.action
         kinds = {kind for fact in action(self._scope.action).facts for kind in action(fact.action).mask}
-        return str(masked(reason, kinds)) if kinds else reason
+        return masked(value, kinds) if kinds else value
 
     def _remember(self, memory: model.Memory, expression: Expression | None) -> None:
         """With no expression, the value will come with the result."""

@@ -146,7 +146,7 @@ def grant(ctx: Context, entry: ProposalEntry, action: Action, step: int) -> None
     entry.step, entry.executor, entry.read_only = step, spec.executor, spec.read_only
     entry.expires_ms = ctx.now_ms + ctx.policy.grant_ttl_ms
     if entry.look_ups:
-        entry.look_ups = [each for each in entry.look_ups if each.step == step]  # `settle` may read them
+        entry.look_ups = [each for each in entry.look_ups if each.step == step]  # the console shows them
         if not ctx.policy.shadow and not all(fact.shadow for fact in spec.facts):
             entry.expires_ms = min(entry.expires_ms, ctx.now_ms + _FACTS_HOLD_MS)
     _move(ctx, entry, "approved", entry.expires_ms + spec.timeout_ms)

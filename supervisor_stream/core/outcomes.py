@@ -150,8 +150,6 @@ def learn(ctx: Context, entry: ProposalEntry, result: Any, *, reported: bool) ->
     scope: Scope = ctx.scope(entry, lambda name: memory.read(name, scope, entry.step + 1))
     enter(scope, action, spec, entry.hidden[entry.step] if entry.hidden else ())
     scope.result = result = value_of(result, entry.id)
-    if entry.look_ups:
-        scope.facts = {each.fact: ctx.secrets.restore(each.result) for each in entry.look_ups if not each.failure}
     for kind, expression in spec.remember_result:
         try:
             if parts.is_note(result):
@@ -159,7 +157,9 @@ def learn(ctx: Context, entry: ProposalEntry, result: Any, *, reported: bool) ->
             memory.add(kind, _value(expression, scope, null_result=reported and result is None), scope, None)
         except (ExpressionError, MemoryFull) as error:
             scope.steps_left = MAX_STEPS
-            cause = ctx.secrets.mask(shorten(f"a result of `{action.name}` could not be remembered: {error}", 500))
+            # The agent is told the cause, and an expression's error may quote a piece of the result.
+            detail = "" if spec.mask and isinstance(error, ExpressionError) else f": {error}"
+            cause = ctx.secrets.mask(shorten(f"a result of `{action.name}` could not be remembered{detail}", 500))
             memory.add_gap(kind, cause, scope)
     memory.save(entry.step)
     return scope

@@ -166,6 +166,21 @@ def test_a_reason_may_quote_a_fact_but_not_what_its_action_masks(desk):
     assert desk.reply(first).reason == "Barred: [card]"
 
 
+@pytest.mark.parametrize(("on_file", "suggested"), [("voucher-7", ["voucher-7"]), (CUSTOMER["card"], [])])
+def test_a_suggestion_may_come_from_a_fact_but_not_from_what_its_action_masks(on_file, suggested):
+    desk = Desk("""
+    actions:
+      get_customer: {read_only: true, mask: [card]}
+      refund: {facts: {customer: {action: get_customer}}}
+    rules:
+      - {id: r, action: refund, when: args.to != facts.customer.paid, then: revise, suggest: {to: facts.customer.paid}}
+    """)
+    answer(desk, first := start(desk, act("refund", to="cash")), {"paid": on_file})
+    reply = desk.reply(first)
+    assert reply.state == "revise"
+    assert [action.args["to"] for action in (reply.suggestion.actions if reply.suggestion else [])] == suggested
+
+
 @pytest.mark.parametrize(("status", "state"), [("delivered", "approved"), ("returned", "blocked")])
 def test_facts_are_fetched_again_after_the_last_vote(desk, status, state):
     look_up(desk, first := start(desk, refund(90)))

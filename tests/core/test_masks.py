@@ -142,6 +142,19 @@ def test_mask_hides_its_kinds_from_the_agent_and_not_from_rules(desk):
     assert record.remembered[0].values == ["card 4111 1111 1111 1111 on file"]
 
 
+def test_a_masked_result_that_cannot_be_remembered_is_not_quoted_to_the_agent():
+    desk = Desk("""
+    actions:
+      customer: {mask: [card], remember_result: {seen: timestamp(result.text)}}
+      write: {}
+    rules: [{id: after, action: write, when: size(memory.seen) > 0, then: escalate}]
+    """)
+    desk.report(desk.propose(act("customer"), run="r"), "succeeded", result={"text": "4111 1111 1111 1111"})
+    reply = desk.propose(act("write"), run="r")
+    assert (reply.state, "could not be remembered" in reply.reason) == ("blocked", True)
+    assert b"4111" not in encode(reply)
+
+
 def test_text_that_spells_a_mask_is_never_taken_for_the_secret(desk):
     """An agent knows the hash from its reply. Restored, 5,000 such masks of a long secret would fill the memory."""
     spelt = f"[sensitive:{VAULT.hash('acme', PASSWORD)}]"
