@@ -165,6 +165,8 @@ class CaseRunner:
             case "review":
                 fields = {"decision": values["review"], "groups": values.get("groups", [])}
                 fields["actions"] = self._edited(values["edit"]) if "edit" in values else None
+                if standing := values.get("standing"):
+                    fields["standing"] = standing.values | {"for": f"{standing.get('for')}ms"}
             case "resolve":
                 fields = {"step": number, "status": values["resolve"]}
             case "adjust":

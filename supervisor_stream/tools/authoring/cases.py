@@ -169,6 +169,16 @@ _ADJUSTMENT = _record(
     {"budget": _TEXT, "key": _KEY, "amount": _NUMBER, "for": DURATION},
     **{"budget": "daily-refunds", "amount": "500", "for": "1h"},
 )
+_STANDING = _record(
+    {"for": DURATION, "calls": whole_number(1, _MAX_REPEATS), "vary": _TEXTS, "lower": _TEXTS},
+    **{"for": "30m", "calls": "5"},
+)
+_REVIEW = {
+    "review": choice("approve", "reject", "revise"),
+    "groups": _TEXTS,
+    "edit": FieldType({}, _suggestion),
+    "standing": _STANDING,
+}
 
 
 def _command_step(name: str, record: type[BaseCommand]) -> dict[str, FieldType]:
@@ -187,8 +197,7 @@ _VERBS: dict[str, dict[str, FieldType]] = {
         **_WORKER,
     },
     "outcome": {"outcome": choice(*get_args(Status)), "result": _VALUE, "error": _VALUE, "step": _STEP_NUMBER} | _ABOUT,
-    "review": {"review": choice("approve", "reject", "revise"), "groups": _TEXTS, "edit": FieldType({}, _suggestion)}
-    | _PERSON,
+    "review": _REVIEW | _PERSON,
     "resolve": {"resolve": choice("succeeded", "failed", "expired"), "step": _STEP_NUMBER} | _PERSON,
     "cancel": {"cancel": _TEXT, "expect": _ABOUT["expect"]},
     "halt": {"halt": _record(_SELECTORS)} | _PERSON,

@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.tools.authoring.conftest import POLICY
+
 SMALL = "propose: refund, args: {amount: 5}"
 LARGE = "propose: refund, args: {amount: 500}"
 
@@ -37,6 +39,21 @@ def test_a_case_can_halt_by_glob_and_forget(play, write):
         "propose: post, expect: {rule: after-reading}",
         "forget: {memory: opened, key: run}",
         "propose: post, expect: approve",
+    )
+    assert code == 0, out
+
+
+@pytest.mark.parametrize(
+    "ending", ["wait: 30m", "withdraw: {}, proposal: first", "propose: refund, args: {amount: 101}"]
+)
+def test_a_case_can_give_a_standing_approval_and_see_it_end(play, write, ending):
+    write("p.yaml", POLICY.replace("timeout: 1h", "standing: 1h"))
+    code, out = play(
+        f"{LARGE}, id: first, expect: escalate",
+        "review: approve, standing: {for: 30m, calls: 2, lower: amount}",
+        "propose: refund, args: {amount: 150}, expect: {verdict: approve, reason: call 1 of 2}",
+        ending,
+        "propose: refund, args: {amount: 150}, expect: escalate",
     )
     assert code == 0, out
 
