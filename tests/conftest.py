@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.support.processor"]
+pytest_plugins = ["tests.support.command_line", "tests.support.processor"]
 
 _BROKER_FIXTURES = {"kafka", "secured_kafka"}
 # These say where Kafka's jars come from, not how the product behaves.

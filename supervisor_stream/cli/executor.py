@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from supervisor_stream.cli.options import Broker, Prefix
-from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.cli.settings import require_key
 
 
 def executor(
@@ -33,11 +33,7 @@ def executor(
 
     A 2xx is `succeeded`. A 4xx but 408 and 409, or a request that was never sent, is `failed`. All else is `unknown`.
     """
-    if not executor_key and not unsigned:
-        raise SupervisorError(
-            "No executor key is given.",
-            fix="give either --executor-key (from `supervisor-stream keys issue executor`) or --unsigned",
-        )
+    require_key("executor", executor_key, unsigned)
 
     import asyncio
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from supervisor_stream.cli.options import Broker, Prefix
-from supervisor_stream.protocol.errors import SupervisorError
+from supervisor_stream.cli.settings import require_key
 
 app = typer.Typer(help="Supervise an unchanged MCP client and server.")
 
@@ -85,7 +85,7 @@ def gateway(
 
     _log_to_stderr()
     offered = catalogue.load(tool_list)
-    _require_one("worker", worker_key, unsigned)
+    require_key("worker", worker_key, unsigned)
     connection = Connection.from_env(broker, prefix)
     worker = Worker(agent, tenant, connection=connection, key=worker_key or None, unsigned=unsigned)
     journal = journal or default_path(connection, tenant, agent)
@@ -131,7 +131,7 @@ def executor(
 
     _log_to_stderr()
     address = Address(command or (), pass_env or (), server_url, server_token)
-    _require_one("executor", executor_key, unsigned)
+    require_key("executor", executor_key, unsigned)
     served = McpExecutor(
         server,
         Upstream(address),
@@ -147,14 +147,6 @@ def executor(
         health_host=web_host,
     )
     asyncio.run(served.serve())
-
-
-def _require_one(role: str, key: str | None, unsigned: bool) -> None:
-    if not key and not unsigned:
-        raise SupervisorError(
-            f"No {role} key is given.",
-            fix=f"give either --{role}-key (from `supervisor-stream keys issue {role}`) or --unsigned",
-        )
 
 
 def _log_to_stderr() -> None:

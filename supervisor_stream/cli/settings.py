@@ -41,6 +41,14 @@ def variable_of(command: str, option: TyperOption) -> str | None:
     return None
 
 
+def require_key(role: str, key: str | None, unsigned: bool) -> None:
+    if not key and not unsigned:
+        raise SupervisorError(
+            f"No {role} key is given.",
+            fix=f"give either --{role}-key (from `supervisor-stream keys issue {role}`) or --unsigned",
+        )
+
+
 class CheckedCommand(TyperCommand):
     """Every command is one, so that none can leave a check out."""
 

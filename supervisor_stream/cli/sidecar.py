@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from supervisor_stream.cli.options import Broker, Prefix
+from supervisor_stream.cli.settings import require_key
 from supervisor_stream.protocol.errors import SupervisorError
 
 
@@ -37,11 +38,7 @@ def sidecar(
         return
     if not agent:
         raise SupervisorError("The sidecar has no agent to speak for.", fix="pass --agent NAME or set SUPERVISOR_AGENT")
-    if not worker_key and not unsigned:
-        raise SupervisorError(
-            "The sidecar has no key to sign proposals.",
-            fix="give either --worker-key (from `supervisor-stream keys issue worker`) or --unsigned",
-        )
+    require_key("worker", worker_key, unsigned)
 
     from supervisor_stream.gateways.sidecar.server import Relay, serve
 

@@ -12,8 +12,7 @@ from pydantic import Field
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from supervisor_stream.console.notifications.budget_notices import BudgetNotice
-from supervisor_stream.console.notifications.notices import AnyNotice
+from supervisor_stream.console.notifications.notices import AnyNotice, BudgetNotice
 from supervisor_stream.protocol.codec import Unreadable
 from supervisor_stream.protocol.errors import SupervisorError, may_be_secret
 from supervisor_stream.protocol.globs import matches

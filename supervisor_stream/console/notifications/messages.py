@@ -9,8 +9,7 @@ from urllib.parse import urlencode
 from standardwebhooks import Webhook
 
 from supervisor_stream.console.backend import Console
-from supervisor_stream.console.notifications.budget_notices import BudgetNotice
-from supervisor_stream.console.notifications.notices import AnyNotice, Kind, Notice
+from supervisor_stream.console.notifications.notices import AnyNotice, BudgetNotice, Kind, Notice
 from supervisor_stream.console.proposals import shown_actions
 from supervisor_stream.console.wording import masks_in_words
 from supervisor_stream.protocol.codec import encode, fingerprint

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from supervisor_stream.console.notifications.budget_notices import BudgetNotice, budget_notices
-from supervisor_stream.console.state import StateView
+from supervisor_stream.console.state import BudgetAlarm, StateView
+from supervisor_stream.console.wording import amount, key_texts
 from supervisor_stream.core.entries import ProposalEntry
 from supervisor_stream.core.quorums import shortfall
 from supervisor_stream.policy.model import Queue
 
 Kind = Literal["escalation.opened", "escalation.reminder", "escalation.handed_over", "step.unknown"]
+_BUDGET_EVENTS: dict[str, Literal["budget.near", "budget.refused"]] = {
+    "near": "budget.near",
+    "refused": "budget.refused",
+}
 
 Subject = tuple[bytes, int, str | int, Kind, int | None]
 """One use of a proposal's id, its escalation's digest or its unknown step, and a notice's kind and time.
@@ -30,6 +34,33 @@ class Notice(NamedTuple):
     """Who is asked, as the policy names them."""
     due_ms: int | None = None
     """Set if it is the passing of time that calls for it, and not that record."""
+
+
+class BudgetNotice(NamedTuple):
+    """A budget's key has reached its `warn_at`, or refused a call."""
+
+    kind: Literal["budget.near", "budget.refused"]
+    alarm: BudgetAlarm
+    partition: int
+    offset: int
+    """Of the first changelog record that has the warning. Later ones, which only spend, are no news."""
+    due_ms: None = None
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {name: getattr(self.alarm, name) for name in ("tenant", "budget", "key", "used", "limit")}
+
+    @property
+    def headline(self) -> str:
+        """It holds nothing that an agent wrote."""
+        what = "is nearly used up" if self.kind == "budget.near" else "had no room for a call"
+        return f"The budget {self.alarm.budget} {what}"
+
+    @property
+    def line(self) -> str:
+        alarm = self.alarm
+        whose = f"{', '.join(key_texts(alarm.key))} in {alarm.tenant}" if alarm.key else alarm.tenant
+        return f"{amount(alarm.used)} of {amount(alarm.limit)} is spent or held, for {whose}"
 
 
 AnyNotice = Notice | BudgetNotice
@@ -61,7 +92,17 @@ def notices_at(state: StateView, now_ms: int) -> tuple[dict[Subject, AnyNotice],
                     same = found.get(subject, Notice(kind, entry, opened.partition, opened.offset, due_ms=due_ms))
                     people = (*same.reviewers, *(asked or quorum.reviewers))
                     found[subject] = same._replace(queues=(*same.queues, quorum.queue), reviewers=people)
-    return {**found, **budget_notices(state, now_ms)}, next_ms
+    return {**found, **_of_budgets(state, now_ms)}, next_ms
+
+
+def _of_budgets(state: StateView, now_ms: int) -> dict[Any, BudgetNotice]:
+    """One for each key, event and window, for as long as the window lasts."""
+    return {
+        (key, alarm.until_ms, event): BudgetNotice(_BUDGET_EVENTS[event], alarm, *alarm.place)
+        for key, alarms in state.budget_alarms.items()
+        for event, alarm in alarms.items()
+        if event in _BUDGET_EVENTS and alarm.until_ms > now_ms
+    }
 
 
 def _times(queue: Queue, entry: ProposalEntry, now_ms: int) -> Iterator[tuple[Kind, int, tuple[str, ...]]]:

@@ -56,7 +56,7 @@ class ProposedAction(Body):
 
 
 class Propose(ProposalRequest):
-    """Propose a plan, and return its first reply."""
+    """Propose a plan, and return its verdict."""
 
     actions: list[ProposedAction] = Field(min_length=1, max_length=MAX_ACTIONS)
 

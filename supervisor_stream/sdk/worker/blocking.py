@@ -80,7 +80,7 @@ class BlockingWorker:
         return self._run(self._worker.call(action, args, **options))
 
     def propose(self, actions: Sequence[Step], **options: Unpack[Options]) -> Reply:
-        """Propose a plan, and return the first reply. If that is not `final`, `wait` gives the one that is."""
+        """Propose a plan, and return its verdict. If that is not `final`, `wait` gives the one that is."""
         return self._run(self._worker.propose(actions, **options))
 
     def wait(self, id: str, *, created_at: datetime | str | None = None, timeout: float | None = None) -> Reply:

@@ -83,16 +83,6 @@ class OriginSearch:
                 yield origin("arguments", step, action.name), action.args
 
 
-def first_appearances(
-    records: Iterable[AuditRecord], tenant: str, run: str, values: Iterable[str], asking: str | None = None
-) -> dict[str, Origin]:
-    """`values` are a finding's `targets`. One that is in none of the records is left out."""
-    search = OriginSearch(tenant, run, values, asking)
-    for record in records:
-        search.add(record)
-    return search.found
-
-
 def _pattern(value: str) -> re.Pattern[str]:
     """Looser than `mentions`, since whoever plants a value need not set it off as a person would."""
     if value.isdigit() and len(value) < MIN_DIGITS:

@@ -2,7 +2,7 @@ import pytest
 
 from tests.console.deployment import ConsoleDeployment
 from tests.console.operating.story import POLICY
-from tests.console.terminal.conftest import ana, cli  # noqa: F401
+from tests.console.terminal.conftest import ana  # noqa: F401
 
 
 @pytest.fixture(scope="package")

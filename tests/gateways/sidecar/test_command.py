@@ -26,7 +26,7 @@ def refusal(*options):
     ("options", "cause"),
     [
         (["--unsigned"], "--agent NAME"),
-        (["--agent=support-7"], "no key to sign"),
+        (["--agent=support-7"], "No worker key"),
         (["--agent=support-7", "--unsigned", "--worker-key=worker.key"], "Both"),
         (["--agent=support-7", "--worker-key=absent.key"], "absent.key"),
     ],

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from supervisor_stream.tools.audit.origins import first_appearances
+from supervisor_stream.tools.audit.origins import OriginSearch
 from supervisor_stream.tools.audit.tail import Filter, line_of
 from supervisor_stream.tools.audit.timeline import timelines
 from tests.support.desk import act
@@ -67,7 +67,10 @@ def test_an_unknown_target_is_shown_with_the_task_and_where_it_first_appeared(le
 def test_a_value_appears_only_where_it_stands_whole(ledger, value, result, found):
     read(ledger, result)
     [target] = ledger.propose(act("pay", to=value, amount=5), run="ticket", id="pay").findings[0].targets
-    assert (target in first_appearances(ledger.audit, "acme", "ticket", [target], asking="pay")) == found
+    search = OriginSearch("acme", "ticket", [target], asking="pay")
+    for record in ledger.audit:
+        search.add(record)
+    assert (target in search.found) == found
 
 
 def test_a_result_too_large_for_audit_is_said_to_be_so(ledger, cli):
