@@ -16,7 +16,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from supervisor_stream.policy.diagnostics import PolicyError, Report, quote
 from supervisor_stream.protocol.errors import may_be_secret
-from supervisor_stream.protocol.text import decode_text
+from supervisor_stream.protocol.text import UNCARRIED, decode_text
 
 MAX_FILE_BYTES = 512 * 1024
 """A policy travels whole in one Kafka record, which holds 1 MB by default."""
@@ -38,7 +38,6 @@ _FRACTION = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _ODD_SPACE = re.compile(r"[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
-_UNCARRIABLE = re.compile("[\x00\ud800-\udfff]")
 # A key whose unquoted value YAML would read as something other than the text that was meant.
 _NEEDS_QUOTES = re.compile(r"""\s*(?:- )?([\w-]+): +([!*@`%].*|[^\s"'\[{|>&].*: .*|(["']).*\3 *[^\s#,}\]].*)""")
 _TAG_MESSAGE = "YAML reads an unquoted value that starts with `!` as a tag"
@@ -237,10 +236,10 @@ class _TreeBuilder:
 
     def scalar(self, event: Any) -> YamlNode:
         text: str = event.value
-        if event.style == '"' and _UNCARRIABLE.search(text):
+        if event.style == '"' and UNCARRIED.search(text):
             # JSON writers spell an emoji as two escapes.
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-            if _UNCARRIABLE.search(text):
+            if UNCARRIED.search(text):
                 raise self.report.fatal(self.line, "syntax", "text cannot hold NUL or a lone surrogate", "remove it")
         node = YamlNode(text, self.line, text, characters=len(text))
         if event.style is None and (event.ctag is None or event.tag != _STANDARD_TAG + "str"):

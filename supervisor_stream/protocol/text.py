@@ -4,6 +4,8 @@ import json
 import re
 import unicodedata
 
+UNCARRIED = re.compile("[\0\ud800-\udfff]")
+"""NUL and lone surrogates, which no record may hold."""
 # Controls, format characters (direction changes, zero widths, tags), surrogates, private use, line separators.
 _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Co", "Cn", "Zl", "Zp"})
 _BEYOND_ASCII = re.compile("[^\x00-\x7e]")

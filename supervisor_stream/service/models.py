@@ -7,12 +7,11 @@ protocol refuses is refused here too. An answer is a msgspec struct, like the re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from decimal import Decimal
 from importlib.metadata import version
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.json_schema import models_json_schema
 from pydantic_core import ErrorDetails
 
@@ -43,15 +42,8 @@ class Body(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
-def _exact_number(value: object) -> object:
-    if type(value) not in (int, Decimal):
-        raise ValueError("Expected `number`")
-    return value
-
-
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
 Time = Annotated[datetime, BeforeValidator(lambda value: codec.convert(value, records.Time))]
-Number = Annotated[int | Decimal, PlainValidator(_exact_number, json_schema_input_type=float)]
 
 
 def validate(model: type[M], value: object) -> M:

@@ -1,6 +1,7 @@
 """A request is checked in JSON's words with its numbers exact, and the same models make the OpenAPI document."""
 
 from decimal import Decimal
+from typing import Any
 
 import msgspec
 import pytest
@@ -8,11 +9,12 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from pydantic import BaseModel, Field
 
 from supervisor_stream.protocol import codec
-from supervisor_stream.service.models import Body, Name, Number, Operation, Time, openapi, validate
+from supervisor_stream.service.models import Body, Name, Operation, Time, openapi, validate
 
 
 class Item(Body):
-    price: Number
+    price: float
+    args: dict[str, Any] = {}
 
 
 class Order(Body):
@@ -35,8 +37,8 @@ def read(body):
 
 
 def test_numbers_stay_exact():
-    order = read('{"id": "a", "items": [{"price": 0.10}, {"price": 18446744073709551615}], "wait": 0.5}')
-    assert [item.price for item in order.items] == [Decimal("0.10"), 2**64 - 1] and order.wait == 0.5
+    order = read('{"id": "a", "items": [{"price": 1, "args": {"a": 0.10, "b": 18446744073709551615}}], "wait": 0.5}')
+    assert order.items[0].args == {"a": Decimal("0.10"), "b": 2**64 - 1} and order.wait == 0.5
 
 
 @pytest.mark.parametrize(

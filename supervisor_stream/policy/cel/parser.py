@@ -14,7 +14,7 @@ from cel_expr_python import cel
 from supervisor_stream.policy.cel import numbers
 from supervisor_stream.policy.cel.syntax import CompileError, Node
 from supervisor_stream.policy.cel.values import type_name
-from supervisor_stream.protocol.text import shorten, visible
+from supervisor_stream.protocol.text import UNCARRIED, shorten, visible
 
 MAX_CHARACTERS = 16_384
 MAX_DEPTH = 32
@@ -53,7 +53,7 @@ def parse(source: str) -> Node:
         )
     if not source.strip():
         raise CompileError("the expression is empty", "write one, such as `args.amount > 100`")
-    if re.search("[\0\ud800-\udfff]", source):
+    if UNCARRIED.search(source):
         raise CompileError("the expression holds a NUL or half of a surrogate pair", "remove it")
     try:
         packed = _environment().compile(source, disable_check=True).serialize()

@@ -1,16 +1,15 @@
 """`json(text)`: the value that JSON text holds. Text on which parsers disagree is an error."""
 
 import json
-import re
 from typing import Any, NoReturn
 
 from supervisor_stream.policy.cel import numbers
 from supervisor_stream.policy.cel.display import excerpt, require_text
 from supervisor_stream.policy.scope import ExpressionError, Number, Scope
 from supervisor_stream.protocol.limits import MAX_DEPTH
+from supervisor_stream.protocol.text import UNCARRIED
 
 _TOO_DEEP = f"it is nested past the limit of {MAX_DEPTH} levels"
-_UNPORTABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def read_json(scope: Scope, value: Any) -> Any:
@@ -44,7 +43,7 @@ def _parse(scope: Scope, text: str) -> Any:
         _refuse(_TOO_DEEP)
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        if any(isinstance(item, str) and _UNPORTABLE.search(item) for item in level):
+        if any(isinstance(item, str) and UNCARRIED.search(item) for item in level):
             _refuse("a string holds NUL or a lone surrogate")
         if not (holders := [item for item in level if isinstance(item, dict | list)]):
             return value

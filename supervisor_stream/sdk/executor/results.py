@@ -26,8 +26,8 @@ from supervisor_stream.protocol.limits import (
     PART_BYTES,
 )
 from supervisor_stream.protocol.records import Grant, Outcome, OutcomePart
+from supervisor_stream.protocol.text import UNCARRIED
 
-_UNCARRIED = re.compile("[\0\ud800-\udfff]")
 _BEGINNING_LENGTH = 16_384
 _ENVELOPE_BYTES = 4_096
 
@@ -82,7 +82,7 @@ class _Conversion:
             return self.of(value.value)
         if isinstance(value, str):
             self.room -= len(text := str.__str__(value))
-            return text if text.isascii() and "\0" not in text else _UNCARRIED.sub("\ufffd", text)
+            return text if text.isascii() and "\0" not in text else UNCARRIED.sub("\ufffd", text)
         if isinstance(value, int):
             return int(value) if -(2**63) <= value < 2**64 else self.of(str(Decimal(value)))
         if isinstance(value, float):
@@ -160,4 +160,4 @@ class _Conversion:
 
 
 def _note(cause: str) -> dict[str, str]:
-    return {"omitted": _UNCARRIED.sub("\ufffd", f"This value was left out, because {cause}.")}
+    return {"omitted": UNCARRIED.sub("\ufffd", f"This value was left out, because {cause}.")}

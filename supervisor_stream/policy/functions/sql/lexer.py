@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from supervisor_stream.policy.functions.sql.dialects import Dialect
+from supervisor_stream.protocol.text import UNCARRIED
 
 MAX_TOKENS = 10_000
 
 _COMMENT_MARK = re.compile(r"/\*|\*/")
-_CONTROL = re.compile(r"[\x00\ud800-\udfff]")
 _DOUBTFUL_LINE_END = re.compile(r"[\r\x0b\x0c\x85\u2028\u2029]")
 # MySQL and MariaDB run what is inside the first two. A hint can change settings, and has quotes of its own.
 _EXECUTABLE = re.compile(r"""/\*(?:M?!|\+.*(?:["'`]|SET_VAR))""", re.DOTALL | re.IGNORECASE)
@@ -51,7 +51,7 @@ class Script(NamedTuple):
 
 
 def lex(text: str, dialect: Dialect) -> Script:
-    if _CONTROL.search(text):
+    if UNCARRIED.search(text):
         raise UnreadableSql("it has a NUL or a lone surrogate")
     text = text.removeprefix("\ufeff")
     tokens = list(_scan(text, dialect.tokens, dialect))

@@ -1,17 +1,16 @@
 """A proposal's `task`: the person's own messages, as many of the latest as fit."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.protocol.limits import MAX_TASK_BYTES
+from supervisor_stream.protocol.text import UNCARRIED
 
 TaskOption = Callable[[Any], str | Sequence[str] | None] | Literal[False] | None
 
 _TEXT_BLOCKS = ("text", "input_text")
 _BETWEEN = "\n\n"
-_UNCARRIED = re.compile("[\0\ud800-\udfff]")
 
 
 def joined(messages: Iterable[str]) -> str:
@@ -19,7 +18,7 @@ def joined(messages: Iterable[str]) -> str:
     kept: list[str] = []
     room = MAX_TASK_BYTES + len(_BETWEEN)
     for message in reversed([each for each in messages if each.strip()]):
-        text = _UNCARRIED.sub("\ufffd", message[: MAX_TASK_BYTES + 1])
+        text = UNCARRIED.sub("\ufffd", message[: MAX_TASK_BYTES + 1])
         room -= len(text.encode()) + len(_BETWEEN)
         if room < 0:
             break
