@@ -67,10 +67,11 @@ class Lookahead(Reader):
                     by_leader[hooks.leader_of(self.consumer, self._partition(place))].append(place)
                 for leader, places in by_leader.items():
                     if leader not in asking or asking[leader].done():
-                        asking[leader] = tasks.create_task(self._ask(places))
+                        asking[leader] = tasks.create_task(self._ask(places, self._ends))
                 await asyncio.sleep(_ASK_EVERY_S)
 
-    async def _ask(self, places: list[Place]) -> None:
+    async def _ask(self, places: list[Place], known: Mapping[Place, deque[tuple[int, int]]]) -> None:
+        """`known` is the assignment's own: an answer may come between a new one and our cancellation."""
         asked_ms = steady_ms()
         try:
             ends = await self.ends(places)
@@ -79,4 +80,4 @@ class Lookahead(Reader):
             log.warning("%s The end of `%s` is not known.", self.connection.explain(error).message, topic)
             return
         for place, end in ends.items():
-            self._ends[place].append((asked_ms, end))
+            known[place].append((asked_ms, end))

@@ -208,6 +208,7 @@ def test_a_wrong_password_names_the_user(secured_kafka, roles):
 
 def test_no_password_is_logged_even_at_debug(secured_kafka, caplog):
     caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "aiokafka")  # a command that ran in this process may have silenced it
     create_topics(replace(secured_kafka.root, prefix="logged."), 1)
     assert "Request to" in caplog.text
     assert secured_kafka.root.password not in caplog.text

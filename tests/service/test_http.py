@@ -13,12 +13,12 @@ from supervisor_stream.service.signals import on_stop_signal
 async def test_a_stop_signal_lets_a_request_finish_and_then_has_its_old_handler_back():
     before, arrived, stopping = signal.getsignal(signal.SIGTERM), asyncio.Event(), asyncio.Event()
 
-    async def app(*request):
+    async def app(scope, receive, send):
         arrived.set()
         await stopping.wait()
         while server.servers[0].is_serving():
             await asyncio.sleep(0.01)
-        await PlainTextResponse("done")(*request)
+        await PlainTextResponse("done")(scope, receive, send)
 
     server = HttpServer(app, drain_s=60)
     async with httpx.AsyncClient(trust_env=False, timeout=60) as client:
