@@ -91,7 +91,9 @@ def test_a_secret_is_masked_everywhere_and_an_edit_around_it_keeps_it(deployment
     proposed = action("publish", text=f"Deploy with {KEY} today", env={"token": KEY})
     escalation = deployment.escalate(tenant, proposed, intent=f"Use {KEY}", context={"key": KEY})
     console = deployment.console.console
-    (notice,) = (n for n in notices_at(console.state, 0)[0].values() if hasattr(n, "entry") and n.entry.tenant == tenant)
+    (notice,) = (
+        n for n in notices_at(console.state, 0)[0].values() if hasattr(n, "entry") and n.entry.tenant == tenant
+    )
     page = browser.open(escalation["url"])
     form = page.press("Edit")
     preview = form.press("Preview the change", {"arg:0:text": form.field("arg:0:text").replace("today", "tomorrow")})

@@ -1,10 +1,13 @@
 """The one reader, on a real broker."""
 
+import asyncio
+
 import pytest
 
 from supervisor_stream.kafka import reader as reader_module
 from supervisor_stream.kafka.errors import KafkaFailure, OffsetOutOfRange
 from supervisor_stream.kafka.groups import GroupReader
+from supervisor_stream.kafka.lookahead import Lookahead
 from supervisor_stream.kafka.reader import Place, reading
 from tests.support.kafka import Record, produce_all
 
@@ -47,3 +50,18 @@ async def test_counting_a_groups_members_outlasts_the_loss_of_its_coordinator(co
         assert await group.count_members() == 0
         group.consumer._coordinator.coordinator_id = 99  # a broker that is gone
         assert await group.count_members() == 0
+
+
+async def test_an_end_that_arrives_as_the_partitions_are_given_up_is_no_failure(connection):
+    class GivenUp(Lookahead):
+        async def ends(self, places):
+            found = await super().ends(places)
+            watching.cancel()
+            self.assign({})
+            return found
+
+    async with GivenUp(connection) as lookahead:
+        lookahead.assign({Place("approved", 0): 0})
+        watching = asyncio.create_task(lookahead.watch_ends())
+        with pytest.raises(asyncio.CancelledError):
+            await watching

@@ -11,6 +11,7 @@ from supervisor_stream.protocol.keys import Keyring
 from supervisor_stream.protocol.signatures import sign_input
 from tests.processor.story import ask, delete_before, proposal, reply_to
 from tests.support.kafka import produce, read
+from tests.support.seals import Opener
 from tests.tools.backup.test_mishaps import granted, lose, resume_all
 from tests.tools.backup.test_state import POLICY, state
 
@@ -23,11 +24,12 @@ def send(connection, topic, value):
     raw = json.dumps({"tenant": "acme"} | dated | value).encode()
     headers = sign_input(KEYRING.issue(ROLES[topic]), topic, connection.prefix, raw)
     produce(connection, topic, raw, key="acme", headers=headers)
+    return headers
 
 
 def objections(connection, id, amount, **fields):
-    send(connection, "proposals", proposal(id, amount, **fields))
-    return [finding["rule"] for finding in reply_to(connection, id).get("findings", [])]
+    (opener := Opener(KEYRING, connection.prefix)).note(send(connection, "proposals", proposal(id, amount, **fields)))
+    return [finding.rule for finding in opener.reply(json.dumps(reply_to(connection, id)).encode()).findings]
 
 
 def command(connection, id, type, **fields):
