@@ -1,4 +1,4 @@
-"""The records that tell others about a proposal: grants, decisions and replies."""
+"""The records that tell others about a proposal: grants, recalls, decisions and replies."""
 
 from datetime import timedelta
 from typing import Literal
@@ -22,6 +22,7 @@ from supervisor_stream.protocol.records import (
     Grant,
     Join,
     Joined,
+    Recall,
     Reply,
     State,
 )
@@ -93,6 +94,17 @@ def look_up(ctx: Context, entry: ProposalEntry, look_up: LookUp, action: Action)
         fact=look_up.fact,
     )
     _send_grant(ctx, record)
+
+
+def recall(ctx: Context, partition: int, idempotency_keys: list[str], reason: str, expires_ms: int) -> None:
+    record = Recall(
+        executor="", recalled=idempotency_keys, reason=reason, decided_at=ctx.now, expires_at=from_ms(expires_ms)
+    )
+    ctx.send(topics.APPROVED, partition, None, record)
+
+
+def grants_partition(ctx: Context, entry: ProposalEntry) -> int:
+    return topics.run_partition(f"{entry.tenant}/{entry.run}".encode(), ctx.partitions)
 
 
 def decision(ctx: Context, entry: ProposalEntry, verdict: Literal["escalate", "revise", "block"]) -> None:

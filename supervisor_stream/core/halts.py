@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple, get_args
 
-from supervisor_stream.core import runs, standing
+from supervisor_stream.core import answers, runs, standing
 from supervisor_stream.core.context import Context, Refused
 from supervisor_stream.core.entries import (
     BUDGET,
@@ -26,12 +26,11 @@ from supervisor_stream.core.entries import (
     key_of,
 )
 from supervisor_stream.policy.model import Policy
-from supervisor_stream.protocol import topics
 from supervisor_stream.protocol.audit import LiveGrant, LiveGrants, Selector
 from supervisor_stream.protocol.codec import encode
 from supervisor_stream.protocol.commands import Halt, Resume, Selection
 from supervisor_stream.protocol.globs import Glob, is_glob, selects
-from supervisor_stream.protocol.records import EVERY_TENANT, Finding, Recall, StepResult
+from supervisor_stream.protocol.records import EVERY_TENANT, Finding, StepResult
 from supervisor_stream.protocol.text import shorten
 from supervisor_stream.protocol.times import from_ms, to_ms
 
@@ -225,19 +224,12 @@ def _recall(ctx: Context, live: list[_Out], reason: str) -> None:
     """Only an executor knows that a grant has not started, so the holds stay until it says so."""
     by_partition: defaultdict[int, list[_Out]] = defaultdict(list)
     for grant in live:
-        run = f"{grant.entry.tenant}/{grant.entry.run}"
-        by_partition[topics.run_partition(run.encode(), ctx.partitions)].append(grant)
+        by_partition[answers.grants_partition(ctx, grant.entry)].append(grant)
     for partition, grants in by_partition.items():
         for start in range(0, len(grants), _GRANTS_PER_RECALL):
             some = grants[start : start + _GRANTS_PER_RECALL]
-            recall = Recall(
-                executor="",
-                recalled=[grant.idempotency_key for grant in some],
-                reason=reason,
-                decided_at=ctx.now,
-                expires_at=from_ms(max(grant.expires_ms for grant in some)),
-            )
-            ctx.send(topics.APPROVED, partition, None, recall)
+            keys = [grant.idempotency_key for grant in some]
+            answers.recall(ctx, partition, keys, reason, max(grant.expires_ms for grant in some))
     listed = [
         LiveGrant(id=g.entry.id, tenant=g.entry.tenant, step=g.step, action=g.action, expires_at=from_ms(g.expires_ms))
         for g in heapq.nlargest(_LISTED_GRANTS, live, key=lambda grant: grant.expires_ms)

@@ -12,6 +12,7 @@ from supervisor_stream.core.findings import reason_of, verdict_of
 from supervisor_stream.core.masks import masks_in
 from supervisor_stream.core.plans import Plan
 from supervisor_stream.core.state import COUNTED_STATES, bounded
+from supervisor_stream.protocol.audit import LookUp
 from supervisor_stream.protocol.codec import encode, fingerprint
 from supervisor_stream.protocol.limits import MAX_RECORD_BYTES
 from supervisor_stream.protocol.records import OPEN_STATES, Action, BudgetEffect, Finding, Quorum, State, Suggestion
@@ -120,6 +121,7 @@ def look_up(ctx: Context, entry: ProposalEntry, wanted: list[Wanted]) -> None:
         entry.escalation.due_ms = entry.due_ms
     ctx.record.look_ups = [replace(each) for each, _ in wanted]
     again = {(each.step, each.fact) for each, _ in wanted}
+    _recall(ctx, entry, [each for each in entry.look_ups if (each.step, each.fact) in again])
     entry.look_ups = [each for each in entry.look_ups if (each.step, each.fact) not in again]
     for each, action in wanted:
         entry.look_ups.append(each)
@@ -134,6 +136,19 @@ def look_up(ctx: Context, entry: ProposalEntry, wanted: list[Wanted]) -> None:
     _move(ctx, entry, "checking", min(to_ms(each.expires_at) for each in awaited))
 
 
+def _stop_waiting(ctx: Context, entry: ProposalEntry) -> None:
+    if entry.state == "checking":
+        _recall(ctx, entry, entry.look_ups)
+        entry.look_ups = [each for each in entry.look_ups if not each.is_out]
+
+
+def _recall(ctx: Context, entry: ProposalEntry, unwanted: list[LookUp]) -> None:
+    """A halt finds only the look-ups that a proposal is waiting for, so no other may be left to start."""
+    if out := [each for each in unwanted if each.is_out]:
+        keys, expires_ms = list(map(entry.look_up_key, out)), max(to_ms(each.expires_at) for each in out)
+        answers.recall(ctx, answers.grants_partition(ctx, entry), keys, "The fact is no longer needed.", expires_ms)
+
+
 def release_step(ctx: Context, entry: ProposalEntry, plan: Plan, check: Check, step: int) -> None:
     """Accept a check, and grant one step."""
     check.accept()
@@ -142,6 +157,7 @@ def release_step(ctx: Context, entry: ProposalEntry, plan: Plan, check: Check, s
 
 def grant(ctx: Context, entry: ProposalEntry, action: Action, step: int) -> None:
     spec = ctx.policy.action(action.name)
+    _stop_waiting(ctx, entry)
     entry.escalation = None
     entry.step, entry.executor, entry.read_only = step, spec.executor, spec.read_only
     entry.expires_ms = ctx.now_ms + ctx.policy.grant_ttl_ms
@@ -168,6 +184,7 @@ def escalate(
     digest: str | None = None,
 ) -> None:
     """Put a plan before people, for the first time or again. The timeout never moves. A restore gives `digest`."""
+    _stop_waiting(ctx, entry)
     earlier = entry.escalation
     digest = digest or fingerprint([earlier.digest if earlier else entry.token, entry.actions, findings])
     entry.findings, entry.reason = findings, reason_of(findings)
@@ -200,6 +217,7 @@ def release_holds(ctx: Context, entry: ProposalEntry, from_step: int) -> None:
 
 def end(ctx: Context, entry: ProposalEntry, state: State) -> None:
     """Close a proposal. An `unknown` one keeps what it takes to settle its step later."""
+    _stop_waiting(ctx, entry)
     entry.escalation = None
     # Counted from `created_at` if that is later, or a copy could outlive the memory of the first.
     due_ms: int | None = forget_at(max(ctx.now_ms, entry.received_ms + entry.ahead_ms) + ctx.policy.retention_ms)

@@ -240,6 +240,48 @@ def test_the_agent_can_cancel_while_facts_are_out(desk):
     assert answer(desk, first, ORDER).result == "ignored"
 
 
+TWO_FACTS = """
+actions:
+  get: {read_only: true}
+  pay: {risk: RISK, facts: {one: {action: get, args: {n: "1"}}, two: {action: get, args: {n: "2"}}}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "state"),
+    [
+        ({}, "cancel", "blocked"),
+        ({}, "failed", "blocked"),
+        ({', two: {action: get, args: {n: "2"}}': ""}, "succeeded", "approved"),
+        ({', two: {action: get, args: {n: "2"}}': "", "RISK": "high"}, "succeeded", "escalated"),
+        ({'n: "2"': 'n: "3"'}, "succeeded", "checking"),
+    ],
+)
+def test_a_look_up_that_is_no_longer_awaited_is_recalled_since_no_halt_would_find_it(changes, status, state):
+    desk = Desk(TWO_FACTS.replace("RISK", "low"))
+    start(desk, act("pay"))
+    one, two = desk.log[topics.APPROVED]
+    policy = TWO_FACTS
+    for old, new in changes.items():
+        policy = policy.replace(old, new)
+    desk.load(policy.replace("RISK", "low"))
+    if status == "cancel":
+        desk.ask("cancel", one)
+    else:
+        fields = {"id": one.id, "tenant": one.tenant, "step": 0, "fact": "one", "status": status}
+        desk.send(topics.OUTCOMES, fields)
+
+    assert desk.ask("status", one).state == state
+    [recall] = desk.recalls
+    assert recall.recalled == [each.idempotency_key for each in ([one, two] if status == "cancel" else [two])]
+    assert recall.expires_at == two.expires_at
+
+
+def test_a_look_up_that_is_answered_is_not_recalled(desk):
+    answer(desk, first := start(desk, refund()), ORDER | {"status": "lost"})
+    assert (desk.reply(first).state, desk.recalls) == ("blocked", [])
+
+
 def test_a_fact_that_only_shadow_rules_read_changes_no_verdict():
     desk = Desk("""
         actions:

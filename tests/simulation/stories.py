@@ -130,6 +130,11 @@ class Stories:
         elif kind == "command":
             self._command(story, record, sent, outputs)
 
+        if verdicts:
+            recalled = {key for _, out in outputs for key in out.get("recalled", ())}
+            live = {key for key, out in story.look_ups.out.items() if out.expires_ms > self.now_ms}
+            require(live <= recalled, "no look-up is left to start", record, live)
+            story.look_ups.out = {}
         for topic, verdict in verdicts:
             self._verdict(story, topic, verdict, record)
         for grant in look_ups:

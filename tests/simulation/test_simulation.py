@@ -139,6 +139,7 @@ BUGS = {
         "_grants_out",
         lambda entry, grants_out=halts._grants_out: grants_out(entry) if entry.state == "approved" else [],
     ),
+    "no look-up is left to start": (lifecycle, "_recall", nothing),
     "damaged parts are noticed": (parts, "join", join_unchecked),
     "results arrive whole: from parts": (results, "keep_part", nothing),
     "results arrive whole: after a restart": (Secrets, "store", nothing),
@@ -179,11 +180,12 @@ BUGS = {
 SHOWN_BY = {
     "damaged parts are noticed": 4,
     "standing approvals end: when used up": 14,
-    "standing approvals end: at a halt or a new policy": 11,
-    "no review counts late": 10,
+    "standing approvals end: at a halt or a new policy": 16,
+    "standing approvals cover no more": 4,
+    "one first verdict": 13,
+    "one first verdict: after a refusal at a cap": 4,
     "quorum: one person in two queues": 22,
     "a vote is for what was shown": 8,
-    "memories last": 6,
 }
 """For bugs that few seeds meet: the one to try first, which only saves time."""
 

@@ -8,6 +8,7 @@ _SLACK_S = 15
 # A proposal can wait to be sent for as long as a broker is down.
 _UNSENT_S = 60
 _WRONG = "wrong clock followed"
+_RECALLED_BECAUSE = ("Halted by", "The fact is no longer needed")
 
 
 def check(evidence: Evidence, report: Report) -> None:
@@ -28,6 +29,6 @@ def check(evidence: Evidence, report: Report) -> None:
     for outcome in evidence.outcomes:
         early = outcome.written < expiries.get(outcome.key or "", 0) - 1
         # An executor also heeds a recall whose transaction was then aborted, and gives its reason.
-        recalled = outcome.key in evidence.recalled or str(outcome.error).startswith("Halted by")
+        recalled = outcome.key in evidence.recalled or str(outcome.error).startswith(_RECALLED_BECAUSE)
         if outcome.status == "expired" and early and not recalled:
             report.violation(_WRONG, f"an executor gave {outcome.step} up before it had expired")
