@@ -1,5 +1,6 @@
 """Where the processor's time goes: in the real process under load, and in the core alone."""
 
+import itertools
 import re
 import shutil
 import signal
@@ -108,15 +109,17 @@ async def targets(bench: Bench) -> None:
     # A rule that names `task` has it stored too, so the difference is the targets' alone.
     plain = "version: 1\nrules: [{id: r, when: \"task == ''\", then: block}]\nactions:\n  pay: "
     policies = {"plain": plain + "{}", "three": plain + "{targets: {a: args.to, b: args.account, c: args.url}}"}
-    for _ in range(3 * bench.size.rounds):
-        took_us = {}
+    for _ in range(bench.size.rounds):
+        engines, took_us = {name: Engine() for name in policies}, dict.fromkeys(policies, 0.0)
         for name, text in policies.items():
-            (engine := Engine()).load(parse_policy(text), now_ms())
+            engines[name].load(parse_policy(text), now_ms())
+        # They take turns slice by slice, since the machine drifts by more than the difference.
+        for start, name in itertools.product(range(0, len(inputs), _SLICE_INPUTS), policies):
             with undisturbed():
-                took_s, verdicts, _ = _run(engine, inputs)
+                took_s, verdicts, _ = _run(engines[name], inputs[start : start + _SLICE_INPUTS])
             if {answer_in(verdict)[1].verdict for verdict in verdicts} != {"approve"}:
                 raise Wrong("A target that the task mentions was not approved.")
-            took_us[name] = 1e6 * took_s / len(inputs)
+            took_us[name] += 1e6 * took_s / len(inputs)
         bench.results.add("targets", added_us=took_us["three"] - took_us["plain"])
 
 
