@@ -38,7 +38,7 @@ from supervisor_stream.kafka.errors import (
     topics_missing,
     unreachable,
 )
-from supervisor_stream.kafka.hooks import ApiVersionRequest, DescribeAclsRequest, MetadataRequest
+from supervisor_stream.kafka.hooks import ApiVersionRequest, DescribeAclsRequest
 from supervisor_stream.kafka.probe import ask_any
 from supervisor_stream.kafka.tokens import Tokens
 from supervisor_stream.protocol.errors import SupervisorError
@@ -264,11 +264,6 @@ def read_acls(connection: Connection) -> list[Acl] | None:
         if resource_type in kinds
         for principal, host, operation, permission in rules
     ]
-
-
-def brokers_known_to(connection: Connection) -> int:
-    """How many brokers the one at this address has heard of. `Admin` could put the question to any other."""
-    return len(_ask(connection, MetadataRequest([])).brokers)
 
 
 def connect(connection: Connection) -> AdminClient:

@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
-from supervisor_stream.kafka.admin import TIMEOUT_S, brokers_known_to
+from aiokafka.protocol.metadata import MetadataRequest
+
+from supervisor_stream.kafka.admin import TIMEOUT_S, _ask
 from supervisor_stream.kafka.connection import Connection
 from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.tools.dev.kafka import HOST, LocalKafka, classpath, free_port
@@ -86,7 +88,8 @@ class LocalCluster:
         """A node that has not yet heard of the others would have topics created with too few replicas."""
         deadline = time.monotonic() + TIMEOUT_S
         for node in self.nodes:
-            while brokers_known_to(Connection(f"{HOST}:{node.port}")) < len(self.nodes):
+            # `Admin` could put the question to any other node.
+            while len(_ask(Connection(f"{HOST}:{node.port}"), MetadataRequest([])).brokers) < len(self.nodes):
                 if time.monotonic() > deadline:
                     raise SupervisorError("The local Kafka nodes did not find each other.", fix=f"see {node.log_file}")
                 time.sleep(0.05)
