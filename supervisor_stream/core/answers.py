@@ -1,6 +1,5 @@
 """The records that tell others about a proposal: grants, recalls, decisions and replies."""
 
-from datetime import timedelta
 from typing import Literal
 
 from msgspec import UNSET
@@ -63,7 +62,7 @@ def grant(ctx: Context, entry: ProposalEntry, action: Action, spec: model.Action
         step=step,
         executor=spec.executor,
         idempotency_key=entry.idempotency_key(step),
-        expires_at=ctx.now + timedelta(0, 0, 0, entry.expires_ms - ctx.now_ms),
+        expires_at=from_ms(entry.expires_ms),
         timeout_ms=spec.timeout_ms,
         reviews=entry.reviews,
         echoes_joins=True,

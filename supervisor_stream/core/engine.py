@@ -6,6 +6,7 @@ away. Given the same calls, an engine gives the same records, however the inputs
 their seals and signatures differ.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from decimal import localcontext
 from typing import Any
@@ -61,7 +62,7 @@ Tracer = Callable[[AuditRecord], str | None]
 """Gives a finished audit record the `traceparent` of its own span. It must be pure."""
 
 TIMERS_PER_TICK = 500
-_READ_TOGETHER = 32
+_READ_TOGETHER = 100
 _SWEEPS = {RUN: runs.sweep, MEMORY: memory_pages.delete, ENDINGS: endings.sweep}
 _TIME_OUTS: dict[State, Callable[[Context, ProposalEntry], None]] = {
     "checking": look_ups.time_out,
@@ -97,6 +98,8 @@ class Engine:
         self._ctx = Context(self.state, vault or Vault(b""), partition, partitions, handlers, notary, stores_results)
         self._errors: list[Exception] = []
         self._waiting_timer: bytes | None = None
+        self._read_ahead: deque[reading.Read] = deque()
+        """Inputs that the last call read and had no time for."""
 
         stored = self.state.get(PARTITION_KEY, PartitionEntry)
         if stored is not None and stored.partitions != partitions:
@@ -122,6 +125,7 @@ class Engine:
     @notary.setter
     def notary(self, notary: Notary | None) -> None:
         self._ctx.notary = notary
+        self._read_ahead.clear()  # a key that signed them may now be revoked
 
     @property
     def now_ms(self) -> int:
@@ -272,8 +276,12 @@ class Engine:
         return None
 
     def _read(self, inputs: Sequence[Input]) -> Iterator[reading.Read]:
-        for start in range(0, len(inputs), _READ_TOGETHER):
-            yield from reading.read(inputs[start : start + _READ_TOGETHER], self._ctx.notary)
+        ahead = self._read_ahead
+        for index, item in enumerate(inputs):
+            if not ahead or ahead[0].item is not item:
+                ahead.clear()
+                ahead.extend(reading.read(inputs[index : index + _READ_TOGETHER], self._ctx.notary))
+            yield ahead.popleft()
 
     def _admit(self, read: reading.Read) -> None:
         self._begin_input(read.item)

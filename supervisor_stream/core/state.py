@@ -38,6 +38,7 @@ COUNTED_STATES = ("escalated", "unknown", IDLE, IDLE_MEMORY, SHADOW)
 _GRANTED = ("approved", "checking")
 MAX_STALE_TIMERS = 20_000
 """How many one call may clear away."""
+_MAX_DECODED_ROWS = 4_096
 
 _DECODE: dict[type, Any] = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 _read_head = decoder(Head).decode
@@ -98,6 +99,8 @@ class PartitionState:
         self._timers = Timers()
         self._approved: set[bytes] = set()
         self._overlay: dict[bytes, Any] = {}
+        self._rows: dict[bytes, tuple[bytes, Any]] = {}
+        """Budget rows that were lately committed, as JSON and decoded, since the next inputs mostly need them again."""
         self._dirty: dict[bytes, None] = {}
         self._scheduled_ms: dict[bytes, int | None] = {}
         self._stored_actions: dict[bytes, list[Action]] = {}
@@ -146,7 +149,11 @@ class PartitionState:
         value = self.data.get(key)
         if value is None:
             return None
-        stored: E = _DECODE[kind](value if type(value) is bytes else unpacked(key, value))
+        # A row leaves for the overlay, so that a rollback drops it with its changes.
+        if kind is BudgetEntry and (row := self._rows.pop(key, None)) and row[0] is value:
+            stored: E = row[1]
+        else:
+            stored = _DECODE[kind](value if type(value) is bytes else unpacked(key, value))
         self._overlay[key] = stored
         self._scheduled_ms.setdefault(key, stored.due_ms)
         if isinstance(stored, ProposalEntry):
@@ -225,6 +232,7 @@ class PartitionState:
                     self._count_actions(tenant, earlier, -1)
             elif type(entry) is BudgetEntry:
                 tenant = entry.tenant
+                self._rows[key] = value, entry
                 self.has_masked_keys |= before is None and _MASKED_KEY in key
                 if entry.state == SHADOW:
                     grown -= len(key) + len(value)
@@ -248,6 +256,8 @@ class PartitionState:
             self._resize(tenant, grown)
         self.changes.update(values)
         self._clear()
+        if len(self._rows) > _MAX_DECODED_ROWS:
+            self._rows.clear()
         if len(self._timers) > 2 * len(self.data) + 1_000:
             self._timers = self._timers.thinned(self.data)  # that at least halves them, so the cost is spread
 

@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 _SWITCH_INTERVAL_S = 0.0005
 # Judging makes no cycles, so at the default of 700 the collector would walk every batch many times for nothing.
 _YOUNG_OBJECTS = 50_000
+# glibc keeps freed blocks up to the size of the largest so far. Else each batch would fault its buffers in anew.
+_KEPT_BLOCK_BYTES = 16 * 1024 * 1024
 
 
 def serve(settings: ProcessorSettings, web_host: str, web_port: int | None) -> None:
@@ -24,6 +26,7 @@ def serve(settings: ProcessorSettings, web_host: str, web_port: int | None) -> N
     log_as_json()
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     gc.set_threshold(_YOUNG_OBJECTS)
+    bytes(_KEPT_BLOCK_BYTES)
     loop = _new_loop()
     asyncio.set_event_loop(loop)
     try:

@@ -73,9 +73,16 @@ class Slicer:
         def timed() -> tuple[int, float]:
             began = time.thread_time()
             ends_at, not_before = began + length_s, time.perf_counter() + length_s
-            # Reading the CPU time is a system call, and reading the clock is not.
-            count = handle(lambda: time.perf_counter() >= not_before and time.thread_time() >= ends_at)
-            return count, time.thread_time() - began
+
+            def is_over() -> bool:
+                """Reading the CPU time is a system call, and reading the clock is not."""
+                nonlocal not_before
+                if (now := time.perf_counter()) < not_before:
+                    return False
+                not_before = now + ends_at - time.thread_time()
+                return not_before <= now
+
+            return handle(is_over), time.thread_time() - began
 
         collections = gc.get_count()[1:]
         count, took_s = await off_loop(timed) if self._has_thread else timed()

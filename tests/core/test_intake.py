@@ -118,6 +118,14 @@ def test_a_bug_undoes_and_refuses_that_one_input(monkeypatch):
     assert not any(b"a secret" in output.value for output in desk.outputs)
 
 
+def test_inputs_that_were_read_ahead_are_never_taken_for_others():
+    desk = Desk(POLICY)
+    inputs = {name: Input(topics.PROPOSALS, encode(desk.proposal(PAY, id=name))) for name in "abcdef"}
+    for names in ("abc", "bc", "def", "ce"):
+        assert desk.engine.handle([inputs[name] for name in names], desk.now_ms, lambda: True) == 1
+    assert [record.id for record in desk.engine.take().records] == list("abdc")
+
+
 def test_an_input_on_another_partition_is_forwarded_intact_and_not_judged():
     home = topics.home_partition("acme", 4)
     desk = Desk(POLICY, partition=(home + 1) % 4, partitions=4)
@@ -196,6 +204,15 @@ class TestSigned:
             self.send(desk, key, topics.PROPOSALS, proposal, "test." if fault == "prefix" else "prod.")
         assert [rules(blocked) for blocked in desk.log[topics.BLOCKED]] == [["identity"]]
         assert (desk.log[topics.REPLIES], set(desk.stored)) == ([], before)
+
+    def test_an_input_that_was_read_ahead_is_verified_again_when_the_keyring_changes(self, desk):
+        values = [encode(desk.proposal(PAY, created_at=desk.time())) for _ in range(3)]
+        signed = [(value, sign_input(self.worker, topics.PROPOSALS, "prod.", value)) for value in values]
+        inputs = [Input(topics.PROPOSALS, *each) for each in signed]
+        assert desk.engine.handle(inputs, desk.now_ms, lambda: True) == 1
+        desk.engine.notary = Notary(Keyring.create(), "prod.")
+        desk.engine.handle(inputs[1:], desk.now_ms)
+        assert [record.verdict for record in desk.engine.take().records] == ["approve", "block", "block"]
 
     def test_a_signed_proposal_needs_created_at(self, desk):
         assert "created_at" in self.send(desk, self.worker, topics.PROPOSALS, desk.proposal(PAY)).reason

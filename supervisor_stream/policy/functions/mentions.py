@@ -93,7 +93,7 @@ def comparable(value: str | Number) -> str:
 def is_mentioned(text: str, value: str | Number, spend: Spend = free) -> bool:
     wanted = value if isinstance(value, str) else plain(value)
     spend(4 + (len(text) + len(wanted)) // CHARACTERS_PER_STEP)
-    if _TOO_SLIGHT.fullmatch(wanted):
+    if not wanted[:1].isalpha() and _TOO_SLIGHT.fullmatch(wanted):
         return False
     # Most often it is there once, between spaces, just as the agent wrote it.
     start = text.find(wanted)
