@@ -35,8 +35,6 @@ BATCH_INPUTS = 1_000
 BATCH_BYTES = 4 * 1024 * 1024
 BATCH_JUDGING_S = 0.12
 _SLICE_INPUTS = 100
-_GATHER_AFTER_INPUTS = 3
-_GATHER_S = 0.015
 _SLICE_BYTES = 256 * 1024
 # A proposal leaves up to a few entries to forget, and sweeps must keep up.
 _TIMERS_PER_TICK = 64
@@ -109,7 +107,6 @@ class Session:
         self._committed_at = time.monotonic()
         self._wake = asyncio.Event()
         self._closing = False
-        self._gather_until = 0.0
         self._failure: Exception | None = None
         self._slicer = Slicer(resources.turns, self._number)
         self._revocations = checkpoint.revocations
@@ -147,7 +144,6 @@ class Session:
             while not (self._closing or self._writer.worn_out):
                 self._wake.clear()
                 self._reap()
-                await self._gather()
                 judged = not self._pending.full and await self.judge()
                 # A backlog fills a batch first; a lone input goes out at once.
                 more = judged and not self._pending.full and self._has_work()
@@ -207,13 +203,6 @@ class Session:
     def _deliver(self, inbox: Inbox, records: list[Any]) -> None:
         inbox.add(records)
         self.wake()
-
-    async def _gather(self) -> None:
-        """A transaction costs as much as twenty inputs, so where they come thick and fast, let a few more come."""
-        wait_s = self._gather_until - time.monotonic()
-        if wait_s > 0 and sum(len(inbox.records) for inbox in self._inboxes.values()) < _SLICE_INPUTS:
-            await asyncio.sleep(wait_s)
-        self._gather_until = 0.0
 
     def _has_work(self) -> bool:
         return self._ends_for_timers is not None or any(inbox.records for inbox in self._inboxes.values())
@@ -317,7 +306,6 @@ class Session:
 
     def _start_commit(self) -> None:
         pending, self._pending = self._pending, Pending()
-        self._gather_until = time.monotonic() + _GATHER_S if pending.inputs >= _GATHER_AFTER_INPUTS else 0.0
         checkpoint = self.checkpoint.moved(self._offsets(), len(self.engine.state.data))
         checkpoint = replace(checkpoint, revocations=self._revocations)
         self._committing = asyncio.create_task(self.commit(pending, checkpoint))
