@@ -52,3 +52,4 @@ def test_the_faust_app_sees_each_committed_verdict_and_nothing_else(kafka, tmp_p
                 "revise #1: shout",
             ]
             assert "Traceback" not in app.output
+            app.process.kill()  # Faust can take over a minute to stop
