@@ -162,7 +162,7 @@ class CatchUp:
         )
         engine = Engine(data, partition=self._partition, partitions=self._partitions, notary=notary, vault=self._vault)
         engine.load(parse_policy(policy.text, "the stored policy"), now_ms, policy.written_ms or None)
-        engine.note(reason, details | {"caught_up": self.reached and not self.doubt}, now_ms)
+        engine.note(reason, details | {"caught_up": self.reached and not self.doubt}, now_ms, halted=bool(self.doubt))
         return engine
 
     def _follow(self, record: AuditRecord) -> None:

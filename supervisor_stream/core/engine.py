@@ -6,7 +6,7 @@ away. Given the same calls, an engine gives the same records, however the inputs
 their seals and signatures differ.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from decimal import localcontext
 from typing import Any
@@ -18,6 +18,7 @@ from supervisor_stream.core import (
     capacity,
     commands,
     endings,
+    halts,
     intake,
     lifecycle,
     look_ups,
@@ -98,8 +99,8 @@ class Engine:
         self._ctx = Context(self.state, vault or Vault(b""), partition, partitions, handlers, notary, stores_results)
         self._errors: list[Exception] = []
         self._waiting_timer: bytes | None = None
-        self._read_ahead: deque[reading.Read] = deque()
-        """Inputs that the last call read and had no time for."""
+        self._read_ahead: defaultdict[str, deque[reading.Read]] = defaultdict(deque)
+        """By topic: the inputs that an earlier call read and had no time for."""
 
         stored = self.state.get(PARTITION_KEY, PartitionEntry)
         if stored is not None and stored.partitions != partitions:
@@ -219,11 +220,14 @@ class Engine:
         self._record_sweep(swept)
         return fired
 
-    def note(self, reason: str, details: dict[str, Any], now_ms: int) -> None:
-        """Put on audit something that was done to the state from outside."""
+    def note(self, reason: str, details: dict[str, Any], now_ms: int, *, halted: bool = False) -> None:
+        """Put on audit something that was done to the state from outside. If that `halted` it, recall its grants."""
         self._advance(now_ms)
         self._begin("note", details)
         self._ctx.record.reason = reason
+        if halted:
+            halts.recall_for_restore(self._ctx)
+            self.state.commit()
         self._finish_alone()
 
     def take(self) -> Batch:
@@ -276,7 +280,7 @@ class Engine:
         return None
 
     def _read(self, inputs: Sequence[Input]) -> Iterator[reading.Read]:
-        ahead = self._read_ahead
+        ahead = self._read_ahead[inputs[0].topic]
         for index, item in enumerate(inputs):
             if not ahead or ahead[0].item is not item:
                 ahead.clear()

@@ -131,11 +131,8 @@ def halt(ctx: Context, command: Halt) -> str:
             raise Refused(f"The tenant is at its cap of {len(halts):,} halts. Halt more widely, or resume some.")
         _store(ctx, owner, [*halts, new])
     standing.end(ctx, owner, partial(_selects, new))
-    out = (grant for entry in ctx.state.approved(owner) for grant in _grants_out(entry))
-    live = [g for g in out if _selects(new, g.entry.tenant, g.entry.agent, g.entry.run, g.action)]
-    _recall(ctx, live, _reason(new))
-    if live:
-        return f"Halted. Matching grants that are recalled, unless they have started: {len(live):,}."
+    if recalled := _recall_for(ctx, owner, new):
+        return f"Halted. Matching grants that are recalled, unless they have started: {recalled:,}."
     unmatched = ctx.record.unmatched = _unmatched(ctx, command)
     if not unmatched:
         return "Halted. No matching grant is out."
@@ -143,6 +140,12 @@ def halt(ctx: Context, command: Halt) -> str:
     where = " on this partition" if owner == EVERY_TENANT else ""
     verb = "matches" if len(named) == 1 else "match"
     return f"The halt is in force, but {' and '.join(named)} {verb} nothing that is known{where}."
+
+
+def recall_for_restore(ctx: Context) -> None:
+    """A restore writes its halt straight into the state."""
+    _recall_for(ctx, EVERY_TENANT, next(halt for halt in _of(ctx, EVERY_TENANT) if halt.by_restore))
+    ctx.record.live_grants = None  # every tenant's export has this record
 
 
 def resume(ctx: Context, command: Resume) -> str:
@@ -218,6 +221,14 @@ def _grants_out(entry: ProposalEntry) -> list[_Out]:
         return [_Out(entry, step, entry.actions[step].name, entry.idempotency_key(step), entry.expires_ms)]
     out = (each for each in entry.look_ups if each.is_out)
     return [_Out(entry, each.step, each.action.name, entry.look_up_key(each), to_ms(each.expires_at)) for each in out]
+
+
+def _recall_for(ctx: Context, owner: str, halt: ActiveHalt) -> int:
+    """Returns how many grants it covers."""
+    out = (grant for entry in ctx.state.approved(owner) for grant in _grants_out(entry))
+    live = [g for g in out if _selects(halt, g.entry.tenant, g.entry.agent, g.entry.run, g.action)]
+    _recall(ctx, live, _reason(halt))
+    return len(live)
 
 
 def _recall(ctx: Context, live: list[_Out], reason: str) -> None:

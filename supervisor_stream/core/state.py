@@ -38,7 +38,7 @@ COUNTED_STATES = ("escalated", "unknown", IDLE, IDLE_MEMORY, SHADOW)
 _GRANTED = ("approved", "checking")
 MAX_STALE_TIMERS = 20_000
 """How many one call may clear away."""
-_MAX_DECODED_ROWS = 4_096
+_MAX_DECODED_ROWS = 512  # a row with a full window takes 12 KiB
 
 _DECODE: dict[type, Any] = {kind: decoder(kind).decode for kind in Entry.__subclasses__()}
 _read_head = decoder(Head).decode

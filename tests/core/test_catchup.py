@@ -253,6 +253,17 @@ def test_a_gap_halts_the_partition_and_its_escalation_is_not_approved_twice(desk
     assert desk.budget("spend") == (55, 1)
 
 
+@pytest.mark.parametrize("audit_reaches", [True, False])
+def test_the_halt_of_a_restore_recalls_the_grants_that_are_out(desk, audit_reaches):
+    [grant] = desk.grants(desk.propose(act("pay", amount=5)))
+    snapshot = dict(desk.stored)
+    desk.report(desk.propose(act("pay", amount=1)), "succeeded")
+    restore(desk, snapshot, audit_of(desk) if audit_reaches else audit_of(desk)[-1:])
+    assert [recall.recalled for recall in desk.recalls] == ([] if audit_reaches else [[grant.idempotency_key]])
+    assert all(recall.reason.startswith("Halted by a restore") for recall in desk.recalls)
+    assert [record.live_grants for record in desk.audit if record.kind == "note"] == [None]
+
+
 def test_a_record_that_does_not_fit_the_state_halts_the_partition_and_still_counts(desk):
     paid = desk.propose(act("pay", amount=30))
     snapshot = {key: value for key, value in desk.stored.items() if not key.startswith((b"proposal", b"budget"))}

@@ -3,7 +3,7 @@ import hashlib
 import msgspec
 import pytest
 
-from supervisor_stream.core import Engine, Input, check
+from supervisor_stream.core import Engine, Input, check, reading
 from supervisor_stream.protocol import headers, topics
 from supervisor_stream.protocol.audit import CHAIN_START, link
 from supervisor_stream.protocol.codec import encode
@@ -124,6 +124,16 @@ def test_inputs_that_were_read_ahead_are_never_taken_for_others():
     for names in ("abc", "bc", "def", "ce"):
         assert desk.engine.handle([inputs[name] for name in names], desk.now_ms, lambda: True) == 1
     assert [record.id for record in desk.engine.take().records] == list("abdc")
+
+
+def test_each_input_is_read_once_however_the_slices_fall(monkeypatch):
+    desk, counts, read = Desk(POLICY), [], reading.read
+    monkeypatch.setattr(reading, "read", lambda inputs, notary: counts.append(len(inputs)) or read(inputs, notary))
+    proposals = [Input(topics.PROPOSALS, encode(desk.proposal(PAY))) for _ in range(10)]
+    for start in range(9):
+        desk.engine.handle(proposals[start:], desk.now_ms, lambda: True)
+        desk.engine.handle([Input(topics.OUTCOMES, b"{}") for _ in range(2)], desk.now_ms)
+    assert sum(counts) == 10 + 9 * 2
 
 
 def test_an_input_on_another_partition_is_forwarded_intact_and_not_judged():
