@@ -105,6 +105,7 @@ class _KafkaLink:
         self.connection = reader.connection
         self._sender = Sender(self.connection, timeout_ms=_SEND_TIMEOUT_MS)
         self._reading: asyncio.Task[None] | None = None
+        self._left = False
 
     @asynccontextmanager
     async def opening(self) -> AsyncIterator[None]:
@@ -133,11 +134,13 @@ class _KafkaLink:
         self._reading = asyncio.create_task(keep_reading())
 
     async def persist(self, attempt: Callable[[], Awaitable[None]]) -> bool:
-        """Try until the broker is back. Any other failure is reported, and gives False."""
-        while True:
+        """Try until the broker is back. Any other failure is reported, and gives False. So does having left."""
+        while not self._left:
             try:
                 await attempt()
             except Exception as error:
+                if self._left:  # a rebalance can still end, and start work, while the readers are closing
+                    break
                 cause = error if isinstance(error, SupervisorError) else self.connection.explain(error)
                 if not isinstance(cause, BrokerUnreachable):
                     self._on_failure(cause)
@@ -146,6 +149,7 @@ class _KafkaLink:
                 await asyncio.sleep(_RETRY_S)
             else:
                 return True
+        return False
 
     async def send(self, topic: str, tenant: str, value: bytes, headers: Headers) -> None:
         place, sent_ms = Place(topic, topics.home_partition(tenant, self.partitions)), steady_ms()
@@ -153,6 +157,7 @@ class _KafkaLink:
         self._clock.hear(self.connection.names.topic(topic), receipt.stamped_ms, sent_ms)
 
     async def leave(self) -> None:
+        self._left = True
         if self._reading is not None:
             self._reading.cancel()
         await self.reader.close()

@@ -3,7 +3,10 @@
 import asyncio
 import signal
 import urllib.request
+from unittest.mock import AsyncMock, Mock
 
+from supervisor_stream.sdk.kafka import KafkaTransport
+from supervisor_stream.sdk.transport import Starts
 from tests.sdk.grants import Office, grant, until
 from tests.support.kafka import free_port
 
@@ -75,3 +78,18 @@ async def test_a_rollout_under_load_runs_every_grant_once_in_order_and_leaves_no
     effects = [int(key.removeprefix("key-g")) for key in office.ledger]
     for run in range(12):
         assert [n for n in effects if n % 12 == run] == issued[run::12]
+
+
+async def test_a_rebalance_that_ends_while_an_executor_is_leaving_is_no_failure(connection):
+    failures, sink = [], Mock(**{"assign.return_value": Starts(0, 0)}, revoke=AsyncMock())
+    link = await KafkaTransport(connection, None, None).open_executor("default", failures.append)
+    try:
+        await link.join(sink)
+        assigned = list(link.reader.assigned)
+        await link.leave()
+        link._on_assigned(assigned)
+        await asyncio.wait([link._taking_on], timeout=30)
+        assert link._taking_on.done() and link._looking == []
+    finally:
+        await link.close()
+    assert assigned and failures == []
