@@ -5,9 +5,10 @@ import contextlib
 import gc
 import logging
 import time
-from collections.abc import Awaitable, Coroutine, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from supervisor_stream.kafka.clock import BrokerClock
 from supervisor_stream.kafka.connection import Connection
@@ -30,11 +31,14 @@ from supervisor_stream.protocol.errors import SupervisorError
 from supervisor_stream.service.background import cancel, wait_for_event
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _HEALTH_CHECK_S = 1.0
 _HEALTH_CHECK_TIMEOUT_S = 3.0
 TOPIC_CHECK_S = 15.0
 STUCK_AFTER_S = 60.0
+# A cluster takes 9 s by default to give up on a broker, and longer if it must first elect a controller.
+START_PATIENCE_S = 60.0
 # For the last commit, when a partition is revoked or the processor stops.
 _LAST_COMMIT_S = 2.0
 _LEAVE_TIMEOUT_S = 1.0
@@ -112,11 +116,11 @@ class Processor:
                 raise
             raise SupervisorError(f"{bad_policy}\nNo stored policy can be used instead: {error}") from error
         async with connection.explaining():
-            await metadata.facts()
+            await _patiently(metadata.facts)
             await metadata.start()
             # Before joining, so that a processor which cannot serve does not disturb those that do.
             for number in range(0 if self._policies.has_policy else count):
-                if not any((await metadata.ends([topics.AUDIT], number)).values()):
+                if not any((await _patiently(partial(metadata.ends, [topics.AUDIT], number))).values()):
                     await self._policies.require_file()
         return count
 
@@ -217,6 +221,19 @@ class Processor:
             yield PartitionStatus(
                 number, session is not None, session.lag if session else {}, session.engine if session else None
             )
+
+
+async def _patiently(ask: Callable[[], Awaitable[T]]) -> T:
+    """For a start, once Kafka has answered. Brokers go on sending clients to one that has just died."""
+    deadline = time.monotonic() + START_PATIENCE_S
+    while True:
+        try:
+            return await ask()
+        except BrokerUnreachable as failure:
+            if time.monotonic() >= deadline:
+                raise
+            log.warning("A broker does not answer; asking again", extra={"cause": failure.message})
+            await asyncio.sleep(_HEALTH_CHECK_S)
 
 
 async def _succeeds(request: Awaitable[object], timeout_s: float) -> bool:

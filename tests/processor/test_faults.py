@@ -126,6 +126,39 @@ def test_state_is_kept_through_a_rebalance_only_if_nobody_else_has_written(make_
     assert_one_verdict_each(verdicts(connection, 3), ["first", "second", "third"])
 
 
+# Whether a question goes to a broker that has just died is chance, so here the first of each kind does.
+FIRST_QUESTIONS_GO_UNANSWERED = """
+from supervisor_stream.kafka.errors import unreachable
+from supervisor_stream.processor.metadata import Metadata
+
+def unanswered_once(name):
+    ask, failures = getattr(Metadata, name), [unreachable("a dead broker", "no answer in time")]
+    async def asking(*args):
+        if failures:
+            raise failures.pop()
+        return await ask(*args)
+    setattr(Metadata, name, asking)
+
+unanswered_once("facts")
+unanswered_once("ends")
+"""
+
+
+def test_a_start_outlasts_a_broker_that_has_just_died_but_not_for_ever(make_connection, start_processor):
+    connection = make_connection(partitions=1)
+    impatient = "from supervisor_stream.processor import processor\nprocessor.START_PATIENCE_S = 0"
+    gives_up = start_processor(connection, policy(), prelude=FIRST_QUESTIONS_GO_UNANSWERED + impatient, wait=False)
+    assert_stops_saying(gives_up, "Cannot reach Kafka at a dead broker")
+
+    first = start_processor(connection, policy())
+    assert ask(connection, proposal("before")) == "approved"
+    assert first.stop() == 0
+    # With a bad file it also asks whether a policy is stored.
+    second = start_processor(connection, "rules: [", prelude=FIRST_QUESTIONS_GO_UNANSWERED)
+    assert ask(connection, proposal("after")) == "approved"
+    assert len(second.events("A broker does not answer")) == 2
+
+
 def test_a_crash_inside_faust_ends_the_process(make_connection, start_processor):
     crash = """
     from faust.agents.manager import AgentManager
