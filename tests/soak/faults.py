@@ -119,6 +119,8 @@ class Faults:
         names, number = self._deployment.connection.names, rng.randrange(self._deployment.partitions)
         with suppress(KafkaException):
             partitions = self._admin.list_topics(topic, timeout=5).topics[topic].partitions
+            if not partitions:
+                return False  # a restore has deleted the changelog, and has yet to create it
             owners = {
                 "__transaction_state": names.transactional_id(number),
                 "__consumer_offsets": names.processor_group,
